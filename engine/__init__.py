@@ -1,0 +1,1 @@
+"""All computation and storage. Only the worker imports Qt."""

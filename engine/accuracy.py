@@ -1,0 +1,113 @@
+"""Clean accuracy and the confusion matrix."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from fissure.engine.data.imageset import ImageSet
+from fissure.engine.job import Batch, Findings, Job
+from fissure.engine.jobs import Method, Step, register
+from fissure.engine.models.classifier import Classifier
+from fissure.engine.models.info import ModelInfo
+from fissure.engine.params import Params
+from fissure.engine.progress import Steps, Work
+from fissure.engine.results import Bars, Group, Heatmap, Result, where
+from fissure.engine.stats import Rate
+
+STAGE = "predictions"
+_MOST_CLASSES_DRAWN = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class AccuracyParams(Params):
+    pass
+
+
+def predict(model: Classifier, batch: Batch) -> Steps[Findings]:
+    yield None
+    logits = model.logits(batch.images)
+    prediction = logits.argmax(1)
+    confidence = logits.softmax(1).amax(1)
+    return {
+        "prediction": prediction,
+        "correct": prediction == batch.labels,
+        "confidence": confidence,
+    }
+
+
+def work(job: Job, params: AccuracyParams) -> Work[None]:
+    images = job.seeds if job.inputs.sets or job.inputs.limit else job.imported(None)
+    yield from job.per_image(STAGE, images, partial(predict, job.model))
+
+
+def describe(job: Job, params: AccuracyParams) -> Result:
+    images = job.stage(STAGE)
+    if images is None:
+        return Result()
+    accuracy = Rate.of(images["correct"], images.source)
+    help = "The share of the images that the model gets right as they are."
+    blocks = (
+        accuracy.headline("Clean accuracy", help, where(correct=True)),
+        Rate.of(~images["correct"], images.source).headline(
+            "Mistakes", "The images that the model gets wrong as they are.", where(correct=False)
+        ),
+        confusion_matrix(images, job.info),
+    )
+    summary = {"images": len(images), **accuracy.summary("accuracy")}
+    return Result(summary, blocks, (job.shown(STAGE, images),))
+
+
+def confusion_matrix(images: ImageSet, model: ModelInfo) -> Heatmap:
+    pairs = np.stack([images.labels, images["prediction"]], 1)
+    classes, title = np.arange(model.classes), "Confusion matrix"
+    if model.classes > _MOST_CLASSES_DRAWN:
+        mistakes = pairs[pairs[:, 0] != pairs[:, 1]]
+        confused, counts = np.unique(
+            mistakes if len(mistakes) else pairs, axis=0, return_counts=True
+        )
+        commonest = dict.fromkeys(confused[np.argsort(-counts, kind="stable")].ravel().tolist())
+        classes = np.sort(list(commonest)[:_MOST_CLASSES_DRAWN])
+        title += f" (the {len(classes)} most confused classes)"
+    shown = np.searchsorted(classes, pairs[np.isin(pairs, classes).all(1)])
+    cells, counts = np.unique(shown, axis=0, return_counts=True)
+    return Heatmap(
+        title,
+        "Right answers lie on the diagonal; every other cell is one kind of mistake.",
+        "Prediction",
+        "True class",
+        tuple(Group(model.class_names[c], where(label=c)) for c in classes.tolist()),
+        tuple(Group(model.class_names[c], where(prediction=c)) for c in classes.tolist()),
+        tuple((r, c, n) for (r, c), n in zip(cells.tolist(), counts.tolist(), strict=True)),
+    )
+
+
+def accuracy_by_class(title: str, images: ImageSet, right: np.ndarray, model: ModelInfo) -> Bars:
+    rates = {c: Rate.of(right[images.labels == c]) for c in np.unique(images.labels).tolist()}
+    classes = list(rates)
+    if len(classes) > _MOST_CLASSES_DRAWN:
+        classes = sorted(classes, key=lambda c: rates[c].value)[:_MOST_CLASSES_DRAWN]
+        title += f" (the {len(classes)} weakest)"
+    return Bars(
+        title,
+        "A short bar is a weak class.",
+        "True class",
+        "Accuracy (%)",
+        tuple(Group(model.class_names[c], where(label=c), "adversarial") for c in classes),
+        tuple(100 * rates[c].value for c in classes),
+        tuple(str(rates[c]) for c in classes),
+        (0, 100),
+    )
+
+
+register(
+    Method(
+        name="accuracy",
+        title="Clean accuracy",
+        step=Step.SET_UP,
+        about="Scores every imported image as it is, and shows which classes are confused.",
+        params=AccuracyParams,
+        work=work,
+        describe=describe,
+    )
+)

@@ -1,0 +1,1 @@
+"""Attacks, and the judge that decides whether they succeeded."""

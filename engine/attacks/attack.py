@@ -1,0 +1,166 @@
+"""What all attacks share: their common keys, and the job that runs a search through the judge."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+import torch
+
+from fissure.engine.attacks.budget import Budget, Norm
+from fissure.engine.attacks.judge import Judge
+from fissure.engine.attacks.outcome import describe_attack
+from fissure.engine.errors import UserError
+from fissure.engine.job import Batch, Findings, Job
+from fissure.engine.jobs import Method, Step, register
+from fissure.engine.models.classifier import Classifier
+from fissure.engine.models.info import Capability, ModelInfo
+from fissure.engine.params import About, Params
+from fissure.engine.progress import Steps, Work
+from fissure.engine.results import Result
+
+STAGE = "attack"
+
+Mode = Literal["fixed", "smallest"]
+EpsilonKey = Annotated[
+    float | None,
+    About(
+        "Budget ε",
+        "How much an image may change, with pixels running from 0 to 1. Under linf, 8/255 lets "
+        "each pixel move by 8 of its 255 levels. Auto is the usual budget for such images, or no "
+        "limit when the smallest change is sought.",
+        low=0,
+    ),
+]
+NormKey = Annotated[
+    Norm,
+    About(
+        "Norm", "linf limits the change of each pixel; l2 limits the length of the whole change."
+    ),
+]
+ModeKey = Annotated[
+    Mode,
+    About("Mode", "fixed spends the whole budget; smallest seeks the least change that fools."),
+]
+QuantizeKey = Annotated[
+    bool,
+    About(
+        "8-bit images",
+        "Judge images as they would be saved to a file. Turn off to compare with papers.",
+        advanced=True,
+    ),
+]
+TargetKey = Annotated[
+    int | None,
+    About(
+        "Target class",
+        "The number of the class that the model should answer. Auto takes any wrong one.",
+        low=0,
+        advanced=True,
+    ),
+]
+
+
+def usual_epsilon(model: ModelInfo, norm: Norm) -> float:
+    channels, height, width = model.input_shape
+    if max(height, width) > 64:
+        return 4 / 255 if norm == "linf" else 3.0
+    if channels == 1:
+        return 0.1 if norm == "linf" else 2.0
+    return 8 / 255 if norm == "linf" else 0.5
+
+
+def check_epsilon(epsilon: float | None, norm: Norm) -> None:
+    if epsilon is not None and norm == "linf" and epsilon > 1:
+        raise UserError(
+            f"An ε of {epsilon:g} is more than the whole range of a pixel, which is 1.",
+            f"For {epsilon:g} grey levels, write {epsilon:g}/255.",
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttackParams(Params):
+    epsilon: EpsilonKey = None
+    norm: NormKey = "linf"
+    mode: ModeKey = "fixed"
+    quantize: QuantizeKey = True
+    target: TargetKey = None
+
+    def __post_init__(self) -> None:
+        check_epsilon(self.epsilon, self.norm)
+
+    @property
+    def budget(self) -> Budget:
+        return Budget(self.norm, self.epsilon, self.quantize)
+
+    def settled(self, model: ModelInfo) -> Self:
+        if self.target is not None and self.target >= model.classes:
+            raise UserError(
+                f"The model has no class {self.target}.", f"Give 0 to {model.classes - 1}."
+            )
+        if self.epsilon is None and self.mode == "fixed":
+            return replace(self, epsilon=usual_epsilon(model, self.norm))
+        return self
+
+
+# Proposes images to the judge for the judge's seeds, of which there is at least one.
+Search = Callable[[Judge, Any, torch.Generator], Steps[None]]
+S = TypeVar("S", bound=Search)
+
+
+def attack(
+    name: str,
+    title: str,
+    about: str,
+    params: type[AttackParams],
+    *,
+    paper: str,
+    needs: tuple[Capability, ...] = ("gradients",),
+    rank: int = 50,
+) -> Callable[[S], S]:
+    """Registers a search as a method."""
+
+    def decorate(search: S) -> S:
+        register(
+            Method(
+                name=name,
+                title=title,
+                step=Step.ATTACK,
+                about=about,
+                params=params,
+                work=partial(run_search, search, title),
+                describe=describe,
+                needs=needs,
+                paper=paper,
+                on_one_image=True,
+                rank=rank,
+            )
+        )
+        return search
+
+    return decorate
+
+
+def run_search(search: Search, title: str, job: Job, params: AttackParams) -> Work[None]:
+    name = f"{title}, {params.budget if params.mode == 'fixed' else 'smallest change'}"
+    work = partial(attack_batch, search, job.model, params)
+    yield from job.per_image(STAGE, job.seeds, work, name=name)
+
+
+def attack_batch(
+    search: Search, model: Classifier, params: AttackParams, batch: Batch
+) -> Steps[Findings]:
+    judge = Judge(model, batch.images, batch.labels, params.budget, params.target)
+    if len(judge.seeds) and params.budget.epsilon > 0:
+        yield from search(judge, params, batch.random)
+    return judge.findings()
+
+
+def describe(job: Job, params: AttackParams) -> Result:
+    images = job.stage(STAGE)
+    if images is None:
+        return Result()
+    summary, blocks = describe_attack(
+        images, job.info, params.budget, params.mode == "smallest", params.target
+    )
+    return Result(summary, blocks, (job.shown(STAGE, images),))

@@ -1,0 +1,87 @@
+"""DeepFool: step to the nearest boundary of the linearised model, and repeat."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import torch
+from torch import Tensor
+
+from fissure.engine.attacks.attack import AttackParams, ModeKey, NormKey, attack
+from fissure.engine.attacks.budget import per_image
+from fissure.engine.attacks.gradients import gradient_of, tracked
+from fissure.engine.attacks.judge import Judge
+from fissure.engine.params import About
+from fissure.engine.progress import Steps
+
+_NUDGE = 1e-4  # added to each step, so that it ends beyond the boundary and not on it
+_FIRST_PUSH, _PUSH_GROWTH = 0.02, 1.5
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeepFoolParams(AttackParams):
+    norm: NormKey = "l2"
+    mode: ModeKey = "smallest"
+    steps: Annotated[int, About("Steps", "The most steps for one image.", 1, 10_000)] = 50
+    overshoot: Annotated[
+        float, About("Overshoot", "The share by which to go past the boundary.", 0, 1, True)
+    ] = 0.02
+    candidates: Annotated[
+        int, About("Classes tried", "How many of the likeliest classes to consider.", 2, 1000, True)
+    ] = 10
+
+
+@attack(
+    "deepfool",
+    "DeepFool",
+    "Walks to the nearest decision boundary, and so finds a small change quickly.",
+    DeepFoolParams,
+    paper='Moosavi-Dezfooli, Fawzi and Frossard, "DeepFool: A Simple and Accurate Method to Fool '
+    'Deep Neural Networks"',
+    rank=40,
+)
+def deepfool(judge: Judge, params: DeepFoolParams, random: torch.Generator) -> Steps[None]:
+    rows = judge.seeds
+    total = torch.zeros_like(judge.clean[rows])
+    push = total.new_full((len(rows),), _FIRST_PUSH)
+    for step in range(params.steps + 1):
+        images = (judge.clean[rows] + (1 + params.overshoot) * total).clamp_(0, 1)
+        if step == params.steps:
+            judge.submit(rows, images)
+            return
+        logits = judge.model.logits(images)
+        crossed = judge.goal_met(logits, rows)
+        firm = judge.submit_promising(rows, images, logits)
+        # Across the boundary but beyond the budget: going further cannot help.
+        length = judge.budget.length(images - judge.clean[rows])
+        left = ~firm & ~(crossed & (length >= judge.budget.epsilon))
+        rows, total, push, images, crossed = (x[left] for x in (rows, total, push, images, crossed))
+        if not len(rows):
+            return
+        # Across the boundary until it is rounded to 8 bits: go on in the same direction.
+        total[crossed] *= per_image(1 + push[crossed])
+        push[crossed] *= _PUSH_GROWTH
+        if not crossed.all():
+            total[~crossed] += yield from _step(judge, rows[~crossed], images[~crossed], params)
+        yield 1 - len(rows) / len(judge.seeds)
+
+
+def _step(judge: Judge, rows: Tensor, images: Tensor, params: DeepFoolParams) -> Steps[Tensor]:
+    """One gradient at a time is held, however many classes there are."""
+    leaf, logits = tracked(judge, images)
+    own, others = judge.split(logits, rows)
+    if judge.target is None:
+        at_start = judge.split(judge.clean_logits[rows], rows)[1]
+        rivals = at_start.topk(min(params.candidates, logits.shape[1]) - 1).indices
+        gaps = logits.gather(1, rivals) - own[:, None]
+    else:
+        gaps = (own - others.amax(1))[:, None]
+    best, shortest = torch.zeros_like(images), torch.full_like(own, torch.inf).detach()
+    for gap in gaps.unbind(1):
+        gradient = gradient_of(judge, rows, gap, leaf, again=True)
+        direction = judge.budget.steepest(gradient)
+        length = gap.detach().abs() / (gradient * direction).sum((1, 2, 3))
+        nearer = length < shortest
+        shortest = torch.where(nearer, length, shortest)
+        best = torch.where(nearer.view(-1, 1, 1, 1), direction * per_image(length + _NUDGE), best)
+        yield None
+    return best

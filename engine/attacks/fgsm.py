@@ -1,0 +1,59 @@
+"""The fast gradient method: one step along the gradient."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from fissure.engine.attacks.attack import AttackParams, attack
+from fissure.engine.attacks.budget import LEVELS, per_image
+from fissure.engine.attacks.gradients import loss_gradient
+from fissure.engine.attacks.judge import Judge
+from fissure.engine.progress import Steps
+
+_SCAN, _RESCAN, _MOST_RESCANS = 1000, 20, 4
+
+
+@attack(
+    "fgsm",
+    "FGSM",
+    "One step along the gradient. The quickest attack, and the weakest.",
+    AttackParams,
+    paper='Goodfellow, Shlens and Szegedy, "Explaining and Harnessing Adversarial Examples"',
+    rank=30,
+)
+def fgsm(judge: Judge, params: AttackParams, random: torch.Generator) -> Steps[None]:
+    rows, budget = judge.seeds, judge.budget
+    direction = budget.steepest(loss_gradient(judge, rows, judge.clean[rows])[1])
+    if params.mode == "fixed":
+        judge.submit(rows, judge.clean[rows] + budget.epsilon * direction)
+        return
+    # Success is not monotone in the length of the step, so it is scanned and not bisected.
+    widest = min(budget.epsilon, 1 if budget.norm == "linf" else math.sqrt(direction[0].numel()))
+    whole_levels = budget.quantize and budget.norm == "linf"
+    count = round(widest * LEVELS) if whole_levels else _SCAN
+    stride = direction.new_full((len(rows),), widest / count)
+    found_at = yield from _scan(judge, rows, direction, stride, count)
+    coarse = found_at <= _RESCAN
+    for _ in range(0 if whole_levels else _MOST_RESCANS):
+        stride = (stride * found_at / _RESCAN)[coarse]
+        rows, direction = rows[coarse], direction[coarse]
+        found_at = yield from _scan(judge, rows, direction, stride, _RESCAN)
+        coarse = found_at <= _RESCAN // 2
+
+
+def _scan(
+    judge: Judge, rows: Tensor, direction: Tensor, stride: Tensor, count: int
+) -> Steps[Tensor]:
+    """The number of the first stride that succeeds; infinite if none does."""
+    found_at = torch.full_like(stride, torch.inf)
+    left = torch.arange(len(rows), device=rows.device)
+    for step in range(1, count + 1):
+        if not len(left):
+            break
+        change = direction[left] * per_image(stride[left] * step)
+        firm = judge.submit(rows[left], judge.clean[rows[left]] + change)
+        found_at[left[firm]] = step
+        left = left[~firm]
+        yield 1 - len(left) / len(rows)
+    return found_at

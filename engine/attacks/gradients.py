@@ -1,0 +1,40 @@
+"""Gradients with respect to the image. The weights take no part."""
+
+import torch
+from torch import Tensor
+
+from fissure.engine.attacks.judge import Judge
+
+_HUGE = 1e12  # stands for an infinite slope, whose sign is still right
+
+
+def tracked(judge: Judge, images: Tensor) -> tuple[Tensor, Tensor]:
+    """The images as a leaf that gradients can be taken for, and their logits."""
+    leaf = images.detach().requires_grad_()
+    with torch.enable_grad():
+        return leaf, judge.model(leaf)
+
+
+def gradient_of(
+    judge: Judge, rows: Tensor, values: Tensor, leaf: Tensor, *, again: bool = False
+) -> Tensor:
+    """Of one value for each image. What is not finite is mended, and flagged for the result."""
+    (gradient,) = torch.autograd.grad(values.sum(), leaf, retain_graph=again)
+    judge.flags["bad_gradient"][rows] |= ~gradient.sum((1, 2, 3)).isfinite()
+    return gradient.nan_to_num(0, _HUGE, -_HUGE)
+
+
+def log_odds(judge: Judge, rows: Tensor, logits: Tensor) -> Tensor:
+    """Rises towards the goal. Cross-entropy is an increasing function of it.
+
+    So the two have gradients of the same direction, but this one's does not underflow to zero
+    when the model is very sure.
+    """
+    own, others = judge.split(logits, rows)
+    return others.logsumexp(1) - own if judge.target is None else own - others.logsumexp(1)
+
+
+def loss_gradient(judge: Judge, rows: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:
+    """The logits, and the direction in which cross-entropy moves towards the goal."""
+    leaf, logits = tracked(judge, images)
+    return logits.detach(), gradient_of(judge, rows, log_odds(judge, rows, logits), leaf)

@@ -1,0 +1,150 @@
+"""BIM and PGD: many small steps along the gradient. PGD starts from a random point."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated, Self
+
+import torch
+from torch import Tensor
+
+from fissure.engine.attacks.attack import AttackParams, attack
+from fissure.engine.attacks.budget import LEVELS, per_image
+from fissure.engine.attacks.gradients import loss_gradient
+from fissure.engine.attacks.judge import Judge
+from fissure.engine.errors import UserError
+from fissure.engine.models.info import ModelInfo
+from fissure.engine.params import About
+from fissure.engine.progress import Steps, holding_at
+
+_FIRST_EPSILON, _GROWTH, _MOST_GROWTHS, _BISECTIONS = 0.3, 1.5, 20, 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class IterativeParams(AttackParams):
+    steps: Annotated[
+        int | None,
+        About(
+            "Steps",
+            "More is stronger and slower. Auto is 40, or 10 for each try at a smallest change.",
+            1,
+            100_000,
+        ),
+    ] = None
+    step_size: Annotated[
+        float | None,
+        About(
+            "Step size",
+            "The length of one step, in the units of ε. Auto is ε/10, or more for few steps.",
+            low=0,
+            advanced=True,
+        ),
+    ] = None
+
+    def settled(self, model: ModelInfo) -> Self:
+        params = super().settled(model)
+        if self.mode == "smallest":
+            if self.step_size is not None:
+                raise UserError(
+                    "When the smallest change is sought, the step size follows each ε tried.",
+                    "Leave step_size out.",
+                )
+            return replace(params, steps=self.steps or 10)
+        steps = self.steps or 40
+        usual = params.budget.epsilon * max(0.1, 2.5 / steps)
+        return replace(
+            params, steps=steps, step_size=usual if self.step_size is None else self.step_size
+        )
+
+
+@attack(
+    "pgd",
+    "PGD",
+    "Many small steps along the gradient, from a random start. The usual test of robustness.",
+    IterativeParams,
+    paper='Madry, Makelov, Schmidt, Tsipras and Vladu, "Towards Deep Learning Models Resistant '
+    'to Adversarial Attacks"',
+    rank=10,
+)
+def pgd(judge: Judge, params: IterativeParams, random: torch.Generator) -> Steps[None]:
+    return _search(judge, params, random)
+
+
+@attack(
+    "bim",
+    "BIM",
+    "Many small steps along the gradient, from the image itself.",
+    IterativeParams,
+    paper='Kurakin, Goodfellow and Bengio, "Adversarial Examples in the Physical World"',
+    rank=20,
+)
+def bim(judge: Judge, params: IterativeParams, random: torch.Generator) -> Steps[None]:
+    return _search(judge, params, None)
+
+
+def _search(judge: Judge, params: IterativeParams, random: torch.Generator | None) -> Steps[None]:
+    assert params.steps
+    if params.mode == "smallest":
+        yield from _smallest(judge, params.steps, random)
+    else:
+        epsilon = judge.clean.new_full((len(judge.seeds),), judge.budget.epsilon)
+        stride = torch.full_like(epsilon, params.step_size or 0)
+        yield from descend(judge, judge.seeds, epsilon, stride, params.steps, random)
+
+
+def descend(
+    judge: Judge,
+    rows: Tensor,
+    epsilon: Tensor,
+    stride: Tensor,
+    steps: int,
+    random: torch.Generator | None,
+) -> Steps[Tensor]:
+    """Which of `rows` were broken. An image retires as soon as the judge accepts an iterate."""
+    budget = judge.budget
+    broken = torch.ones_like(rows, dtype=torch.bool)
+    left = torch.arange(len(rows), device=rows.device)
+    images = clean = judge.clean[rows]
+    if random is not None:
+        images = (clean + per_image(epsilon) * budget.noise(clean, random)).clamp_(0, 1)
+    for step in range(steps):
+        logits, gradient = loss_gradient(judge, rows, images)
+        firm = judge.submit_promising(rows, images, logits, epsilon)
+        images = budget.project(
+            images + per_image(stride) * budget.steepest(gradient), clean, epsilon
+        )
+        if firm.any():
+            state = (left, rows, images, clean, epsilon, stride)
+            left, rows, images, clean, epsilon, stride = (part[~firm] for part in state)
+        yield (step + 1) / steps
+        if not len(left):
+            break
+    broken[left] = judge.submit(rows, images, epsilon)
+    return broken
+
+
+def _smallest(judge: Judge, steps: int, random: torch.Generator | None) -> Steps[None]:
+    """Grow ε until the attack succeeds, then bisect it, separately for each image."""
+    rows, budget = judge.seeds, judge.budget
+    whole_levels = budget.quantize and budget.norm == "linf"
+    widest = min(budget.epsilon, 1 if budget.norm == "linf" else judge.clean[0].numel() ** 0.5)
+    epsilon = judge.clean.new_full((len(rows),), min(_FIRST_EPSILON, widest))
+    failed, bisections = torch.zeros_like(epsilon), torch.zeros_like(epsilon)
+    worked = torch.full_like(epsilon, torch.inf)
+    for attempt in range(_MOST_GROWTHS + _BISECTIONS + 1):
+        if whole_levels:
+            epsilon = (epsilon * LEVELS + 0.01).floor().clamp_min(1) / LEVELS
+        descent = descend(judge, rows, epsilon, epsilon * 10 / (6 * min(steps, 10)), steps, random)
+        broken = yield from holding_at(attempt / (8 if whole_levels else _BISECTIONS), descent)
+        bisections += worked.isfinite()
+        failed, worked = torch.where(broken, failed, epsilon), torch.where(broken, epsilon, worked)
+        growing = worked.isinf()
+        epsilon = torch.where(growing, (epsilon * _GROWTH).clamp_max(widest), (failed + worked) / 2)
+        resolution = 1.5 / LEVELS if whole_levels else 1e-4 * worked
+        unsettled = torch.where(
+            growing,
+            failed < widest * 0.9999,
+            (worked - failed > resolution) & (bisections < _BISECTIONS),
+        )
+        state = (rows, epsilon, failed, worked, bisections)
+        rows, epsilon, failed, worked, bisections = (part[unsettled] for part in state)
+        if not len(rows):
+            break

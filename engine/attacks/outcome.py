@@ -1,0 +1,142 @@
+"""The figures and plots of an attack, from the judge's columns."""
+
+from typing import Any
+
+import numpy as np
+
+from fissure.engine.accuracy import accuracy_by_class
+from fissure.engine.attacks.budget import LEVELS, Budget, epsilon_text, norm_symbol
+from fissure.engine.data.imageset import ImageSet
+from fissure.engine.models.info import ModelInfo
+from fissure.engine.results import (
+    Block,
+    Condition,
+    Curves,
+    Guide,
+    Headline,
+    Note,
+    Series,
+    Where,
+    where,
+)
+from fissure.engine.stats import Rate, clopper_pearson
+
+ROBUST_HELP = (
+    "The share of images that the model gets right both before and after the attack. It is an "
+    "upper bound on robustness: a stronger attack can only lower it."
+)
+CLEAN_HELP = "The share of the unchanged images that the model gets right."
+_CURVE_POINTS = 60
+
+
+def clean_accuracy(images: ImageSet) -> Rate:
+    return Rate.of(images["clean_prediction"] == images.labels, images.source)
+
+
+def survivors(images: ImageSet) -> np.ndarray:
+    return (images["clean_prediction"] == images.labels) & (images["prediction"] == images.labels)
+
+
+def robust_accuracy(images: ImageSet) -> Rate:
+    return Rate.of(survivors(images), images.source)
+
+
+def describe_attack(
+    images: ImageSet, model: ModelInfo, budget: Budget, smallest: bool, target: int | None
+) -> tuple[dict[str, Any], tuple[Block, ...]]:
+    clean, robust = clean_accuracy(images), robust_accuracy(images)
+    tried = images["clean_prediction"] == images.labels
+    if target is not None:
+        tried &= images.labels != target
+    fooled = Rate.of(images["success"][tried], images.source[tried])
+    changed = (*where(success=True), Condition("distance", ">", 0))
+    summary = {"images": len(images), **clean.summary("clean_accuracy")}
+    summary |= fooled.summary("success_rate") | {"bad_gradients": int(images["bad_gradient"].sum())}
+    blocks: list[Block] = []
+    if budget.asked is not None:
+        summary |= robust.summary("robust_accuracy") | {"effective_epsilon": budget.epsilon}
+        blocks.append(
+            robust.headline(f"Robust accuracy at {budget}", ROBUST_HELP, where(success=False))
+        )
+    if smallest:
+        distances = np.where(images["success"], images["distance"], np.inf)[tried]
+        median = float(np.median(distances)) if tried.any() else np.inf
+        summary["median_distance"] = median if np.isfinite(median) else None
+        blocks.append(_median_headline(median, budget, changed))
+    blocks += [
+        clean.headline("Clean accuracy", CLEAN_HELP, ()),
+        fooled.headline("Fooled", "Of the images that the model got right unchanged.", changed),
+        *budget_notes(budget),
+    ]
+    if count := summary["bad_gradients"]:
+        text = (
+            f"The gradient was not a finite number for {count:,} images, which weakens the attack."
+        )
+        blocks.append(Note(text, "warning", where(bad_gradient=True)))
+    if smallest:
+        blocks.append(accuracy_curve(images, budget))
+    else:
+        blocks.append(
+            accuracy_by_class("Robust accuracy by class", images, survivors(images), model)
+        )
+    return summary, tuple(blocks)
+
+
+def _median_headline(median: float, budget: Budget, images: Where) -> Headline:
+    value = epsilon_text(median, budget.norm) if np.isfinite(median) else "not reached"
+    return Headline(
+        "Median smallest change",
+        value,
+        f"{norm_symbol(budget.norm)}, with pixels from 0 to 1",
+        "A change of this size fools the model on half of the images that it got right.",
+        images,
+    )
+
+
+def budget_notes(budget: Budget) -> list[Note]:
+    if not budget.asked or budget.asked - budget.epsilon < 1e-6:
+        return []
+    if budget.epsilon == 0:
+        text = (
+            f"ε = {budget.asked:g} is less than one grey level (1/255), so no 8-bit image could "
+            "change. Raise ε, or turn 8-bit images off."
+        )
+        return [Note(text, "warning")]
+    effective = epsilon_text(budget.epsilon, budget.norm)
+    return [Note(f"Images have 8 bits, so ε = {budget.asked:g} allows a change of {effective}.")]
+
+
+def accuracy_curve(
+    images: ImageSet, budget: Budget, among: Where = (), guides: tuple[Guide, ...] = ()
+) -> Curves:
+    """Each image's smallest change says at which ε it falls, so one run gives the whole curve."""
+    falls_at = np.sort(np.where(survivors(images), np.inf, images["distance"]))
+    finite = falls_at[np.isfinite(falls_at)]
+    marks = [guide.value for guide in guides if guide.axis == "x"]
+    furthest = max([np.quantile(finite, 0.99) if len(finite) else 0, *marks]) * 1.1 or 0.1
+    budgets = np.linspace(0, min(furthest, budget.epsilon), _CURVE_POINTS)
+    if budget.quantize and budget.norm == "linf":
+        budgets = np.unique(np.ceil(budgets * LEVELS - 1e-6)) / LEVELS
+    accuracy = 1 - np.searchsorted(falls_at, budgets, "right") / len(images)
+    trials = robust_accuracy(images).independent
+    low, high = clopper_pearson(accuracy * trials, trials)
+    broken = (*among, *where(success=True))
+    series = Series(
+        "Accuracy",
+        tuple(budgets.tolist()),
+        tuple((100 * accuracy).tolist()),
+        "adversarial",
+        tuple((100 * low).tolist()),
+        tuple((100 * high).tolist()),
+        tuple((*broken, Condition("distance", "≤", value)) for value in budgets.tolist()),
+    )
+    return Curves(
+        "Accuracy against ε",
+        "The sooner the line falls, the less change it takes to fool the model. The band is the "
+        "95% interval.",
+        f"ε ({norm_symbol(budget.norm)}, pixels from 0 to 1)",
+        "Accuracy (%)",
+        (series,),
+        (0, 100),
+        guides,
+    )

@@ -1,0 +1,1 @@
+"""Plans made of other methods, their verdict and their report."""

@@ -1,0 +1,1 @@
+"""Reading image collections into image sets."""

@@ -1,0 +1,59 @@
+"""The image set: what every method takes, and what every generator makes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from fissure.engine.columns import Columns
+from fissure.engine.data.pixels import as_floats
+from fissure.engine.models.info import Shape
+
+
+@dataclass(frozen=True)
+class Bank:
+    """Where pixels are kept. `read` gives NCHW images, uint8 or float32, by position."""
+
+    key: str
+    shape: Shape
+    read: Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class ImageSet:
+    """Holds the labels and columns. Pixels are read on demand, so no set has to fit in memory."""
+
+    name: str
+    data: str  # the imported data that `source` counts in
+    bank: Bank
+    positions: np.ndarray
+    labels: np.ndarray  # as the model numbers its outputs
+    source: np.ndarray
+    columns: Columns = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, column: str) -> np.ndarray:
+        return self.table()[column]
+
+    def table(self) -> Columns:
+        return {"source": self.source, "label": self.labels, **self.columns}
+
+    def take(self, rows: slice | np.ndarray) -> "ImageSet":
+        return replace(
+            self,
+            positions=self.positions[rows],
+            labels=self.labels[rows],
+            source=self.source[rows],
+            columns={name: values[rows] for name, values in self.columns.items()},
+        )
+
+    def head(self, count: int | None) -> "ImageSet":
+        return self.take(slice(count))
+
+    def images(self) -> np.ndarray:
+        """All of them, as NCHW float32 in [0,1]. Use `take` first on a large set."""
+        if not len(self):
+            return np.empty((0, *self.bank.shape), np.float32)
+        return as_floats(self.bank.read(self.positions))

@@ -1,0 +1,13 @@
+"""The bundled model and images."""
+
+from fissure import resources
+from fissure.engine.models.info import ModelOptions
+from fissure.engine.project.setup import Request
+
+# We trained this model, so nothing about it has to be assumed.
+DEMO = Request(
+    resources.DEMO_MODEL,
+    resources.DEMO_TEST,
+    resources.DEMO_TRAIN,
+    ModelOptions(arch="lenet5", scale=1, mean=(0,), std=(1,), channels="rgb"),
+)

@@ -1,0 +1,66 @@
+"""The error that users see."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+class UserError(Exception):
+    """Bad input: says what is wrong (`cause`) and what to do about it (`fix`)."""
+
+    def __init__(self, cause: str, fix: str) -> None:
+        super().__init__(cause, fix)
+        self.cause = cause
+        self.fix = fix
+
+    def __str__(self) -> str:
+        return f"{self.cause} {self.fix}"
+
+
+class ConsentNeeded(UserError):
+    """A file is a program, and the user has not yet said that this very file may run."""
+
+    def __init__(self, name: str, sha256: str) -> None:
+        super().__init__(
+            f"{name} is a program: opening it runs code, which could do anything on this computer.",
+            "If you trust whoever made it, allow it to run (--trust-code on the command line).",
+        )
+        self.name = name
+        self.sha256 = sha256
+
+
+def first_line(error: BaseException) -> str:
+    """A library's complaint, short enough to quote inside one of our sentences."""
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror.splitlines()[0][:160]
+    lines = str(error).strip().splitlines()
+    return lines[0].split(". ")[0][:160].rstrip(".:") if lines else type(error).__name__
+
+
+@contextmanager
+def reading(path: Path, kind: str) -> Iterator[None]:
+    """Parsers raise every type of exception on a damaged file; all become one message."""
+    try:
+        yield
+    except UserError:
+        raise
+    except PermissionError as error:
+        raise UserError(
+            f"Fissure is not allowed to read {path.name}.", "Check the file's permissions."
+        ) from error
+    except Exception as error:
+        raise UserError(
+            f"{path.name} could not be read as {kind} ({first_line(error)}).",
+            "It may be damaged or cut short: copy or download it again.",
+        ) from error
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(
+            f"{path} could not be written ({first_line(error)}).",
+            "Free some disk space, or choose a folder that you may write to.",
+        ) from error

@@ -1,0 +1,211 @@
+"""What a running method gets: its inputs, and a way to keep its findings."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fissure.engine.columns import Columns
+from fissure.engine.data.imageset import ImageSet
+from fissure.engine.data.info import DataInfo, Role
+from fissure.engine.data.pixels import compact
+from fissure.engine.devices import is_out_of_memory, keyed_generator
+from fissure.engine.models.classifier import Classifier
+from fissure.engine.models.info import ModelInfo
+from fissure.engine.progress import Progress, Steps, Work, within
+from fissure.engine.records import Record, Records, read_meta, read_record, to_json
+from fissure.engine.results import Result, ShownSet
+from fissure.engine.runs import Inputs, RunInfo, SetRef, StageHeader, run_key
+
+T = TypeVar("T")
+
+
+class Workspace(Protocol):
+    """The project as a job sees it."""
+
+    records: Records
+
+    def data_info(self, data: str) -> DataInfo: ...
+    def model_info(self, model: str) -> ModelInfo: ...
+    def load_model(self, model: str) -> Classifier: ...
+    def add_model(self, model: Classifier, also: Callable[[str], dict[str, Record]]) -> str: ...
+    def data_images(self, data: str, model: str | ModelInfo, role: Role | None) -> ImageSet: ...
+    def image_set(self, ref: SetRef, model: str) -> ImageSet: ...
+    def new_id(self, branch: str) -> str: ...
+    def run_info(self, run: str) -> RunInfo: ...
+    def result(self, run: str) -> Result: ...
+
+
+@dataclass(frozen=True)
+class Batch:
+    images: Tensor
+    labels: Tensor
+    random: torch.Generator  # keyed by seed, stage and position: the same after a resume
+    columns: Columns
+
+
+# Columns, one row for each image. "images" holds new pixels. A method that makes fewer or more
+# rows than it was given says in "row" which image of the batch each came from.
+Findings = Mapping[str, Tensor | np.ndarray]
+PerImage = Callable[[Batch], Steps[Findings]]
+
+
+class Job:
+    def __init__(self, workspace: Workspace, run: RunInfo, device: torch.device) -> None:
+        self.workspace = workspace
+        self.run = run
+        self.device = device
+        self.changed = False  # something has been stored since the result was last described
+        self._largest_batch = 2**30  # until memory runs out
+
+    @property
+    def inputs(self) -> Inputs:
+        return self.run.inputs
+
+    @cached_property
+    def info(self) -> ModelInfo:
+        return self.workspace.model_info(self._model_id)
+
+    @cached_property
+    def model(self) -> Classifier:
+        """This job's own copy, on its device."""
+        return self.workspace.load_model(self._model_id).placed(self.device)
+
+    @property
+    def _model_id(self) -> str:
+        assert self.inputs.model, "the method does not declare that it takes a model"
+        return self.inputs.model
+
+    @property
+    def data(self) -> DataInfo:
+        assert self.inputs.data, "the method does not declare that it takes images"
+        return self.workspace.data_info(self.inputs.data)
+
+    def imported(self, role: Role | None) -> ImageSet:
+        """The imported images with that role; all of the evaluation data for None."""
+        data = self.inputs.train_data if role == "training" else self.inputs.data
+        assert data, "the method does not declare that it takes these images"
+        return self.workspace.data_images(data, self._model_id, role)
+
+    @property
+    def sets(self) -> list[ImageSet]:
+        sets = (self.workspace.image_set(ref, self._model_id) for ref in self.inputs.sets)
+        return [images.head(self.inputs.limit) for images in sets]
+
+    @property
+    def seeds(self) -> ImageSet:
+        if self.inputs.sets:
+            return self.sets[0]
+        return self.imported("evaluation").head(self.inputs.limit)
+
+    def random(self, *key: object) -> torch.Generator:
+        return keyed_generator(self.device, self.run.seed, *key)
+
+    def tensors(self, images: ImageSet) -> tuple[Tensor, Tensor]:
+        pixels, labels = torch.from_numpy(images.images()), torch.from_numpy(images.labels.copy())
+        return pixels.to(self.device), labels.to(self.device)
+
+    def key(self, *parts: str) -> str:
+        return run_key(self.run.id, *parts)
+
+    def keep(self, name: str, record: Record) -> None:
+        """Store a checkpoint or a finding, in place of any earlier one of that name."""
+        self.workspace.records.commit({self.key("kept", name): record})
+        self.changed = True
+
+    def kept(self, name: str) -> Record | None:
+        key = self.key("kept", name)
+        return read_record(self.workspace.records, key) if key in self.workspace.records else None
+
+    def kept_as(self, name: str, kind: type[T]) -> T | None:
+        """Only the record's JSON part, which is quick even for a checkpoint."""
+        key = self.key("kept", name)
+        records = self.workspace.records
+        return read_meta(records, key, kind) if key in records else None
+
+    def keep_model(self, model: Classifier) -> str:
+        """Add the model that this run has made to the project, once."""
+        self.changed = True
+        return self.kept_as("model", str) or self.workspace.add_model(
+            model, lambda made: {self.key("kept", "model"): Record(made)}
+        )
+
+    def shared(self, question: Any, kind: type[T], work: Callable[[], Work[T]]) -> Work[T]:
+        """The answer to a costly `question` about this model and data, worked out only once."""
+        subject = [self.inputs.model, self.inputs.data, question]
+        key = "shared/" + hashlib.sha256(to_json(subject)).hexdigest()[:16]
+        if key not in self.workspace.records:
+            self.workspace.records.commit({key: Record((yield from work()))})
+        return read_meta(self.workspace.records, key, kind)
+
+    def per_image(
+        self,
+        stage: str,
+        images: ImageSet,
+        work: PerImage,
+        *,
+        name: str = "",
+        shard_size: int | None = None,
+    ) -> Work[ImageSet]:
+        """Apply `work` to each shard of `images` that is not stored yet, and store it."""
+        records, header_key = self.workspace.records, self.key("stages", stage, "header")
+        if header_key not in records:
+            size = shard_size or self.model.batch_size
+            header = StageHeader(
+                name or images.name, images.data, images.bank.key, len(images), size
+            )
+            records.commit({header_key: Record(header)})
+        header = read_meta(records, header_key, StageHeader)
+        images = images.head(header.total)
+        for start in range(0, len(images), header.shard_size):
+            key = self.key("stages", stage, "shards", f"{start:09d}")
+            if key not in records:
+                shard = images.take(slice(start, start + header.shard_size))
+                first, last = start / len(images), (start + len(shard)) / len(images)
+                found = yield from within(self._shard(stage, start, shard, work), first, last)
+                records.commit({key: Record({"inputs": len(shard)}, found)})
+                self.changed = True
+                yield Progress(last)
+        return self.workspace.image_set(SetRef(self.key("stages", stage)), self._model_id)
+
+    def _shard(self, stage: str, start: int, shard: ImageSet, work: PerImage) -> Steps[Columns]:
+        parts: list[Columns] = []
+        done = 0
+        while done < len(shard):
+            part = shard.take(slice(done, done + self._largest_batch))
+            try:
+                batch = Batch(*self.tensors(part), self.random(stage, start + done), part.columns)
+                parts.append(_stored_form(part, (yield from work(batch))))
+                done += len(part)
+            except Exception as error:
+                if not is_out_of_memory(error) or len(part) == 1:
+                    raise
+                self._largest_batch = len(part) // 2
+        found = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        return found | ({"images": compact(found["images"])} if "images" in found else {})
+
+    def stage(self, stage: str) -> ImageSet | None:
+        """The rows of a stage that are stored so far, if there are any."""
+        if not self.workspace.records.under(self.key("stages", stage, "shards")):
+            return None
+        return self.workspace.image_set(SetRef(self.key("stages", stage)), self._model_id)
+
+    def shown(self, stage: str, images: ImageSet, *, reference: bool = False) -> ShownSet:
+        return ShownSet(images.name, self.key("stages", stage), reference)
+
+
+def _stored_form(given: ImageSet, findings: Findings) -> Columns:
+    found = {
+        k: v.detach().cpu().numpy() if isinstance(v, Tensor) else v for k, v in findings.items()
+    }
+    given = given.take(found.pop("row", np.arange(len(given))))
+    identity = {"label": given.labels, "source": given.source}
+    if "images" in found:
+        return identity | found
+    # The images are unchanged, so what was known about them still holds.
+    return identity | {"position": given.positions} | given.columns | found

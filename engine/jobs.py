@@ -1,0 +1,113 @@
+"""The contract that every method fulfils, and the registry of methods."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any
+
+from fissure.engine.errors import UserError
+from fissure.engine.models.info import Capability, ModelInfo
+from fissure.engine.params import Field, Params, fields_of, suggestion
+from fissure.engine.progress import Work
+from fissure.engine.results import Result
+from fissure.engine.runs import Inputs
+
+if TYPE_CHECKING:
+    from fissure.engine.job import Job
+
+
+class Step(StrEnum):
+    """Where a method appears in the window, in working order."""
+
+    SET_UP = "Set up"
+    AUDIT = "Audit"
+    ATTACK = "Attack"
+    UNCERTAINTY = "Uncertainty"
+    GENERATE = "Generate"
+    PRIORITISE = "Prioritise"
+    DETECT = "Detect"
+    HARDEN = "Harden"
+
+
+class Takes(StrEnum):
+    """The inputs of a method, by role."""
+
+    MODEL = "model"
+    SEEDS = "seeds"  # one image set; the evaluation images unless another is given
+    SETS = "sets"  # any number of image sets, with the evaluation images as the benign one
+    EVALUATION = "evaluation"  # the evaluation images, and no other set
+    TRAINING = "training"
+
+
+_ABILITIES = {
+    "gradients": "gives no gradients",
+    "layers": "does not show its layers",
+    "training": "cannot be trained",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Method:
+    """`work` stores its findings through the Job, and goes on from them when it is resumed.
+
+    `describe` turns whatever is stored so far into a Result. It runs no model: it is called for
+    live plots, after a stop, and at the end.
+    """
+
+    name: str
+    title: str
+    step: Step
+    about: str
+    params: type[Params]
+    work: Callable[[Job, Any], Work[None]]
+    describe: Callable[[Job, Any], Result]
+    estimate: Callable[[Job, Any], float] | None = None  # seconds, from a trial that stores nothing
+    takes: tuple[Takes, ...] = (Takes.MODEL, Takes.SEEDS)
+    needs: tuple[Capability, ...] = ()
+    paper: str = ""
+    on_one_image: bool = False  # offered in the inspector
+    rank: int = 50  # its place among the methods of its step
+
+    @property
+    def fields(self) -> tuple[Field, ...]:
+        return fields_of(self.params)
+
+    def obstacle(self, inputs: Inputs, model: ModelInfo | None) -> UserError | None:
+        """Why it cannot run on these inputs, if it cannot."""
+        if Takes.MODEL in self.takes and model is None:
+            return UserError(f"{self.title} needs a model.", "Add one first.")
+        if {Takes.SEEDS, Takes.SETS, Takes.EVALUATION} & set(self.takes) and not inputs.data:
+            return UserError(f"{self.title} needs images.", "Add some first.")
+        if Takes.TRAINING in self.takes and not inputs.train_data:
+            return UserError(f"{self.title} needs training images.", "Add some first.")
+        most_sets = None if Takes.SETS in self.takes else int(Takes.SEEDS in self.takes)
+        if most_sets is not None and len(inputs.sets) > most_sets:
+            takes = "one image set" if most_sets else "no image set from another run"
+            return UserError(f"{self.title} takes {takes}.", "Leave the others out.")
+        for need in self.needs:
+            if model and need not in model.capabilities:
+                return UserError(
+                    f"{self.title} cannot run, because {model.name} {_ABILITIES[need]}.",
+                    "Choose another method, or get the model in another format.",
+                )
+        return None
+
+
+_METHODS: dict[str, Method] = {}
+
+
+def register(method: Method) -> Method:
+    _METHODS[method.name] = method
+    return method
+
+
+def registered() -> list[Method]:
+    return sorted(_METHODS.values(), key=lambda m: (list(Step).index(m.step), m.rank, m.name))
+
+
+def method_named(name: str) -> Method:
+    if name not in _METHODS:
+        raise UserError(f"There is no method called {name!r}.", suggestion(name, sorted(_METHODS)))
+    return _METHODS[name]

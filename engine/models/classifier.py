@@ -1,0 +1,123 @@
+"""The one wrapper that every method sees."""
+
+import copy
+from collections.abc import Sequence
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+
+from fissure.engine.errors import UserError
+from fissure.engine.models.graph import Node, pruned
+from fissure.engine.models.info import ModelInfo, Output
+from fissure.engine.models.network import Network
+
+# Values held by one batch's forward pass: near the cache on a CPU, well inside memory on a GPU.
+_BATCH_VALUES = {"cpu": 2**25, "mps": 2**27, "cuda": 2**29}
+_BATCH_LIMIT = {"cpu": 256, "mps": 1024, "cuda": 4096}
+_SMALLEST_BATCH = 4
+
+
+class Classifier(nn.Module):
+    """Takes NCHW floats in [0,1] and returns logits, whatever the file did."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, network: nn.Module, info: ModelInfo) -> None:
+        super().__init__()
+        self.network = network
+        self.info = info
+        for name in ("mean", "std"):
+            values = getattr(info.preprocessing, name)
+            self.register_buffer(name, torch.tensor(values, device="cpu").float().view(-1, 1, 1))
+        self.eval()
+
+    @property
+    def device(self) -> torch.device:
+        return self.mean.device
+
+    @property
+    def graph(self) -> Network:
+        if not isinstance(self.network, Network):
+            raise UserError(
+                f"The layers of {self.info.name} cannot be reached.",
+                "Export the model as ONNX, and open that file.",
+            )
+        return self.network
+
+    def prepare(self, images: Tensor) -> Tensor:
+        """Pixels as the network wants them."""
+        preprocessing = self.info.preprocessing
+        if preprocessing.channels == "bgr":
+            images = images.flip(1)
+        if preprocessing.scale != 1:
+            images = images * preprocessing.scale
+        if any(preprocessing.mean) or set(preprocessing.std) != {1}:
+            images = (images - self.mean) / self.std
+        return images
+
+    def forward(self, images: Tensor) -> Tensor:
+        return as_logits(self.network(self.prepare(images)))
+
+    def logits(self, images: Tensor) -> Tensor:
+        """For any number of images, without gradients."""
+        with torch.no_grad():
+            return torch.cat([self(batch) for batch in images.split(self.batch_size)])
+
+    def placed(self, device: torch.device) -> "Classifier":
+        """A private copy on `device`."""
+        twin = copy.deepcopy(self).to(device)
+        for layer in twin.modules():
+            # Convolutions and pooling are faster with channels last; the weights decide the layout.
+            if isinstance(layer, nn.Conv2d) and isinstance(self.network, Network):
+                layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
+        return twin
+
+    def with_nodes(self, nodes: Sequence[Node]) -> "Classifier":
+        """A classifier with the same preprocessing and device, round another graph."""
+        return Classifier(Network(nodes), self.info).placed(self.device)
+
+    @property
+    def batch_size(self) -> int:
+        kind = self.device.type
+        fitting = max(_BATCH_VALUES[kind] // self._values_per_image, _SMALLEST_BATCH)
+        return min(1 << (fitting.bit_length() - 1), _BATCH_LIMIT[kind])
+
+    @cached_property
+    def _values_per_image(self) -> int:
+        image = torch.zeros(1, *self.info.input_shape, device=self.device)
+        if not isinstance(self.network, Network):
+            return 100 * image.numel()  # typical of convolutional networks
+        sizes = [image.numel()]
+        with torch.no_grad():
+            self.network(image, tap=lambda _, value: sizes.append(value.numel()))
+        return sum(sizes)
+
+
+def as_logits(output: Tensor) -> Tensor:
+    """One row for each image. A single logit becomes its two-logit twin."""
+    output = output.reshape(len(output), -1)
+    return torch.cat([torch.zeros_like(output), output], 1) if output.shape[1] == 1 else output
+
+
+def without_final_activation(nodes: Sequence[Node]) -> tuple[list[Node], Output]:
+    """Cut off a closing softmax or sigmoid, whose saturation would hide gradients from attacks."""
+    kept = list(nodes)
+    output: Output = "logits"
+    end = len(kept)
+    logarithm = False
+    while end:
+        node = kept[end - 1]
+        if node.op in ("Softmax", "Sigmoid", "LogSoftmax"):
+            if output == "logits":
+                as_log = logarithm or node.op == "LogSoftmax"
+                output = "log-probabilities" if as_log else "probabilities"
+            kept = pruned(kept, node.inputs[0])
+            end = len(kept)
+        elif node.op in ("Reshape", "Dropout") or node.args.get("function") == "log":
+            logarithm |= node.op == "Unary"
+            end = node.inputs[0]
+        else:
+            break
+    return kept, output

@@ -1,0 +1,177 @@
+"""The allow-list of layers. A network read from any file is built from these and nothing else."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+UNARY: dict[str, Callable[[Tensor], Tensor]] = {
+    name: getattr(torch, name)
+    for name in "abs ceil erf exp floor log neg reciprocal round rsqrt sign sqrt square".split()
+}
+BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    name: getattr(torch, name) for name in "add sub mul div pow matmul maximum minimum".split()
+}
+REDUCTIONS: dict[str, Callable[..., Tensor]] = {
+    name: getattr(torch, name) for name in "mean sum amax amin".split()
+}
+
+
+class Dropout(nn.Module):
+    """Off until it is given a generator, whatever the mode, so BatchNorm is never disturbed."""
+
+    def __init__(self, p: float, channelwise: bool = False) -> None:
+        super().__init__()
+        self.p = p
+        self.channelwise = channelwise
+        self.generator: torch.Generator | None = None
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.generator is None or self.p == 0:
+            return x
+        shape = (*x.shape[:2], *[1] * (x.ndim - 2)) if self.channelwise else tuple(x.shape)
+        count = math.prod(shape)
+        # Drawing random numbers costs as much as a small convolution: cut each one into four.
+        bits = torch.empty((count + 3) // 4, dtype=torch.int64, device=x.device)
+        noise = bits.random_(-(2**63), None, generator=self.generator).view(torch.int16)[:count]
+        if x.ndim == 4 and x.stride(1) == 1:  # the same layout as x, which has channels last
+            noise = noise.view(shape[0], *shape[2:], shape[1]).permute(0, 3, 1, 2)
+        dropped = min(round(self.p * 2**16), 2**16 - 1)
+        kept = (noise.view(shape) >= dropped - 2**15).to(x.dtype)
+        return x * kept.mul_(2**16 / (2**16 - dropped))
+
+
+class Constant(nn.Module):
+    value: Tensor
+
+    def __init__(self, shape: Sequence[int], learned: bool = False) -> None:
+        super().__init__()
+        if learned:
+            self.value = nn.Parameter(torch.empty(tuple(shape)))
+        else:
+            self.register_buffer("value", torch.empty(tuple(shape)))
+
+    def forward(self) -> Tensor:
+        return self.value
+
+
+class Unary(nn.Module):
+    def __init__(self, function: str) -> None:
+        super().__init__()
+        self.function = UNARY[function]
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.function(x)
+
+
+class Binary(nn.Module):
+    def __init__(self, function: str) -> None:
+        super().__init__()
+        self.function = BINARY[function]
+
+    def forward(self, left: Tensor, right: Tensor) -> Tensor:
+        return self.function(left, right)
+
+
+class Reduce(nn.Module):
+    def __init__(self, function: str, dims: Sequence[int], keepdim: bool = False) -> None:
+        super().__init__()
+        self.function = REDUCTIONS[function]
+        self.dims = tuple(dims)
+        self.keepdim = keepdim
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.function(x, self.dims, self.keepdim)
+
+
+class Concat(nn.Module):
+    """A part with a batch of one, such as a class token, is repeated for every image."""
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.dim = dim
+
+    def forward(self, *parts: Tensor) -> Tensor:
+        if self.dim % parts[0].ndim:
+            batch = max(part.shape[0] for part in parts)
+            parts = tuple(part.expand(batch, *part.shape[1:]) for part in parts)
+        return torch.cat(parts, self.dim)
+
+
+class Reshape(nn.Module):
+    """The dimension that grows with the batch is -1."""
+
+    def __init__(self, shape: Sequence[int]) -> None:
+        super().__init__()
+        self.shape = tuple(shape)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.reshape(self.shape)
+
+
+class Permute(nn.Module):
+    def __init__(self, dims: Sequence[int]) -> None:
+        super().__init__()
+        self.dims = tuple(dims)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.permute(self.dims)
+
+
+class Slice(nn.Module):
+    """One entry for each leading dimension: a position, or [start, stop, step]."""
+
+    def __init__(self, index: Sequence[Any]) -> None:
+        super().__init__()
+        self.index = tuple(part if isinstance(part, int) else slice(*part) for part in index)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x[self.index]
+
+
+class Gather(nn.Module):
+    def __init__(self, dim: int, positions: Sequence[int]) -> None:
+        super().__init__()
+        self.dim = dim
+        self.positions = list(positions)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.index_select(self.dim, torch.tensor(self.positions, device=x.device))
+
+
+class Pad(nn.Module):
+    """`pad` is in torch's order: before and after, from the last dimension backwards."""
+
+    def __init__(self, pad: Sequence[int], mode: str = "constant", value: float = 0.0) -> None:
+        super().__init__()
+        self.pad = tuple(pad)
+        self.mode = mode
+        self.value = value if mode == "constant" else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.pad(x, self.pad, self.mode, self.value)
+
+
+def _from_torch(names: str) -> dict[str, type[nn.Module]]:
+    return {name: getattr(nn, name) for name in names.split()}
+
+
+WEIGHTED = _from_torch("Conv2d Linear")
+NORMALISATIONS = _from_torch("BatchNorm1d BatchNorm2d LayerNorm GroupNorm LocalResponseNorm")
+POOLS = _from_torch("MaxPool2d AvgPool2d AdaptiveAvgPool2d AdaptiveMaxPool2d")
+ACTIVATIONS = _from_torch(
+    "ReLU ReLU6 LeakyReLU PReLU ELU SELU CELU GELU SiLU Mish Sigmoid Tanh "
+    "Hardswish Hardsigmoid Hardtanh Softplus Softsign"
+)
+_OWN = (Dropout, Constant, Unary, Binary, Reduce, Concat, Reshape, Permute, Slice, Gather, Pad)
+LAYERS: dict[str, type[nn.Module]] = {
+    **WEIGHTED,
+    **NORMALISATIONS,
+    **POOLS,
+    **ACTIVATIONS,
+    **_from_torch("Softmax LogSoftmax Upsample"),
+    **{layer.__name__: layer for layer in _OWN},
+}

@@ -1,0 +1,15 @@
+"""A network that could not be made into a graph. A project keeps the bytes that it came as."""
+
+from collections.abc import Mapping
+
+from torch import nn
+
+from fissure.engine.models.info import Capability
+
+
+class Opaque(nn.Module):
+    """Takes NCHW, gives logits, and survives `copy.deepcopy` and `.to(device)`."""
+
+    kind: str  # which reader can make it again from `parts`
+    parts: Mapping[str, bytes]
+    capabilities: tuple[Capability, ...]

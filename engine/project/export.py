@@ -1,0 +1,133 @@
+"""A run's images and columns as ordinary files."""
+
+import csv
+import io
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from fissure.engine.columns import Columns, column_about, join_columns
+from fissure.engine.data.imageset import ImageSet
+from fissure.engine.data.pixels import as_bytes, compact
+from fissure.engine.errors import UserError, writing
+from fissure.engine.files import replacing, safe_name
+from fissure.engine.progress import Progress, Work
+from fissure.engine.project.project import Project
+
+_BATCH_VALUES = 2**22
+
+
+def export_run(project: Project, run: str, target: Path) -> Work[list[str]]:
+    """Returns anything that the user should know about the files."""
+    suffix = "" if target.is_dir() else target.suffix.lower()
+    if suffix not in (".npz", ".csv", ""):
+        raise UserError(
+            f"A run cannot be exported as {suffix}.", "Give a .npz or .csv file, or a folder."
+        )
+    sets = [project.stage_images(ref) for ref in project.sets_of(run)]
+    columns = table_of(sets)
+    with writing(target):
+        target.parent.mkdir(parents=True, exist_ok=True)
+    if suffix == ".npz":
+        yield from _write_npz(target, sets, columns)
+        return []
+    model = project.model_info(project.stage_model(project.sets_of(run)[0]))
+    columns = _with_names(project, sets, columns, model.class_names)
+    if suffix == ".csv":
+        _write_columns(target, columns)
+        return []
+    return (yield from _write_folder(target, sets, columns))
+
+
+def table_of(sets: Sequence[ImageSet]) -> Columns:
+    named = len(sets) > 1
+    return join_columns(
+        [s.table() | ({"set": np.full(len(s), s.name)} if named else {}) for s in sets]
+    )
+
+
+def _with_names(
+    project: Project, sets: Sequence[ImageSet], columns: Columns, classes: Sequence[str]
+) -> Columns:
+    names = np.array(classes)
+    added = {
+        f"{name}_name": names[values]
+        for name, values in columns.items()
+        if column_about(name).holds_class and values.dtype.kind in "iu"
+    }
+    files = [project.dataset(images.data).file_names for images in sets]
+    if all(files):
+        pairs = zip(files, sets, strict=True)
+        added["source_file"] = np.array(
+            [own[row] for own, images in pairs for row in images.source]
+        )
+    return {name: values for name, values in (columns | added).items() if values.ndim == 1}
+
+
+def _batches(sets: Sequence[ImageSet]) -> Iterator[np.ndarray]:
+    for images in sets:
+        size = max(_BATCH_VALUES // int(np.prod(images.bank.shape)), 1)
+        for start in range(0, len(images), size):
+            yield images.take(slice(start, start + size)).images()
+
+
+def _write_npz(target: Path, sets: Sequence[ImageSet], columns: Columns) -> Work[None]:
+    count, done = sum(map(len, sets)), 0
+    header = {"descr": "<f4", "fortran_order": False, "shape": (count, *sets[0].bank.shape)}
+    with replacing(target) as file, zipfile.ZipFile(file, "w") as archive:
+        with archive.open("images.npy", "w", force_zip64=True) as member:
+            np.lib.format.write_array_header_1_0(member, header)
+            for batch in _batches(sets):
+                member.write(batch.astype("<f4").tobytes())
+                done += len(batch)
+                yield Progress(done / count, "Exporting")
+        for name, values in columns.items():
+            with archive.open(f"{'labels' if name == 'label' else name}.npy", "w") as member:
+                np.lib.format.write_array(member, values, allow_pickle=False)
+
+
+def write_csv(target: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def inert(value: object) -> object:
+        risky = isinstance(value, str) and value.lstrip(" ").startswith(tuple("=+-@\t\r"))
+        return f"'{value}" if risky else value
+
+    # Excel reads UTF-8 only after a byte-order mark, which trips other readers: only when needed.
+    text = io.StringIO()
+    csv.writer(text).writerows([inert(value) for value in row] for row in (header, *rows))
+    content = text.getvalue()
+    with replacing(target) as file:
+        file.write(content.encode("ascii" if content.isascii() else "utf-8-sig", "replace"))
+
+
+def _write_columns(target: Path, columns: Columns) -> None:
+    write_csv(target, list(columns), zip(*(v.tolist() for v in columns.values()), strict=True))
+
+
+def _write_folder(target: Path, sets: Sequence[ImageSet], columns: Columns) -> Work[list[str]]:
+    """One sub-folder for each true class, so that the folder can be imported again."""
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise UserError(f"{target} is not an empty folder.", "Choose a new or empty one.")
+    paths = [f"{safe_name(name)}/{row:06d}.png" for row, name in enumerate(columns["label_name"])]
+    done, rounded = 0, False
+    for batch in _batches(sets):
+        rounded |= compact(batch).dtype != np.uint8
+        for image in as_bytes(batch):
+            path = target / paths[done]
+            with writing(path):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                Image.fromarray(image[0] if len(image) == 1 else image.transpose(1, 2, 0)).save(
+                    path
+                )
+            done += 1
+            yield Progress(done / len(paths), "Exporting")
+    _write_columns(target / "images.csv", {"file": np.array(paths), **columns})
+    warning = (
+        "These images were not on the 8-bit grid, so the PNG files are rounded and some may no "
+        "longer fool the model. Export to .npz for the exact values."
+    )
+    return [warning] if rounded else []

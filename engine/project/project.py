@@ -1,0 +1,237 @@
+"""A project: models, imported images and runs, kept as records."""
+
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from msgspec import Struct
+
+from fissure.engine.columns import Columns
+from fissure.engine.data.dataset import Dataset
+from fissure.engine.data.imageset import Bank, ImageSet
+from fissure.engine.data.info import DataInfo, Role
+from fissure.engine.data.pixels import as_floats, fitted
+from fissure.engine.errors import UserError
+from fissure.engine.models.classifier import Classifier
+from fissure.engine.models.info import ModelInfo, shape_text
+from fissure.engine.models.labels import as_outputs
+from fissure.engine.progress import Progress, Work
+from fissure.engine.project.store import FileRecords
+from fissure.engine.project.stored_images import StoredImages, data_pieces, gather
+from fissure.engine.project.stored_models import network_records, read_network
+from fissure.engine.records import MemoryRecords, Record, Records, read_meta
+from fissure.engine.results import Result
+from fissure.engine.runs import RunInfo, SetRef, StageHeader, run_key
+
+
+class _StoredModel(Struct):
+    info: ModelInfo
+    network: str  # models that differ only in their settings share one
+
+
+class Project:
+    """Models, data and runs are never changed once they are complete, so they cache safely."""
+
+    def __init__(self, records: Records | None = None, id_prefix: str = "") -> None:
+        self.records: Records = MemoryRecords() if records is None else records
+        self._id_prefix = id_prefix
+        self._last_ids: dict[str, int] = {}
+        self._id_lock = threading.Lock()
+        self._model_infos: dict[str, _StoredModel] = {}
+        self._datasets: dict[str, Dataset] = {}
+        self._shards: dict[str, tuple[Columns, bool]] = {}
+        self._last_model: tuple[str, Classifier] | None = None
+
+    @classmethod
+    def open(cls, path: Path, *, read_only: bool = False) -> "Project":
+        return cls(FileRecords(path, read_only=read_only))
+
+    @property
+    def file(self) -> FileRecords | None:
+        return self.records if isinstance(self.records, FileRecords) else None
+
+    def scratch(self) -> "Project":
+        """A view in which runs can be made and then forgotten."""
+        return Project(MemoryRecords(self.records), id_prefix="scratch-")
+
+    def ids(self, branch: str) -> list[str]:
+        """Of the "models", "data" or "runs", oldest first."""
+        parts = (key.split("/") for key in self.records.under(branch))
+        return sorted((p[1] for p in parts if p[2:] == ["info"]), key=lambda id: (len(id), id))
+
+    def new_id(self, branch: str) -> str:
+        with self._id_lock:
+            # Half-written entries count too: their pieces must not mix with the new one's.
+            used = {key.split("/")[1] for key in self.records.under(branch)}
+            highest = max((int(id) for id in used if id.isdecimal()), default=0)
+            self._last_ids[branch] = max(highest, self._last_ids.get(branch, 0)) + 1
+            return f"{self._id_prefix}{self._last_ids[branch]}"
+
+    def add_model(
+        self, model: Classifier, also: Callable[[str], dict[str, Record]] = lambda _: {}
+    ) -> str:
+        """`also` gives records to store in the same commit, from the new model's id."""
+        made = self.new_id("models")
+        if model.info.replaces:
+            network = self._stored_model(model.info.replaces).network
+        else:
+            network = f"models/{made}/network"
+            for key, record in network_records(network, model).items():
+                self.records.commit({key: record})
+        entry = Record(_StoredModel(model.info, network))
+        self.records.commit({f"models/{made}/info": entry, **also(made)})
+        return made
+
+    def _stored_model(self, model: str) -> _StoredModel:
+        if model not in self._model_infos:
+            self._model_infos[model] = read_meta(self.records, f"models/{model}/info", _StoredModel)
+        return self._model_infos[model]
+
+    def model_info(self, model: str) -> ModelInfo:
+        return self._stored_model(model).info
+
+    def load_model(self, model: str) -> Classifier:
+        """Shared between callers: compute on a `placed` copy."""
+        last = self._last_model
+        if last is None or last[0] != model:
+            stored = self._stored_model(model)
+            network = read_network(self.records, stored.network)
+            last = self._last_model = model, Classifier(network, stored.info)
+        return last[1]
+
+    def add_data(self, dataset: Dataset) -> Work[str]:
+        made, info = self.new_id("data"), dataset.info
+        try:
+            for start, key, piece in data_pieces(f"data/{made}/images", dataset):
+                self.records.commit({key: piece})
+                yield Progress(start / info.count, "Copying images into the project")
+        except (GeneratorExit, KeyboardInterrupt):
+            self.records.commit({}, delete=[f"data/{made}"])
+            raise
+        calibration = np.arange(info.count) >= info.count - info.set_aside
+        arrays = {"label": dataset.labels, "calibration": calibration}
+        if dataset.file_names:
+            arrays["file"] = np.array(dataset.file_names)
+        self.records.commit({f"data/{made}/info": Record(info, arrays)})
+        return made
+
+    def dataset(self, data: str) -> Dataset:
+        if data not in self._datasets:
+            key = f"data/{data}/info"
+            named = "file" in self.records.names(key)
+            self._datasets[data] = Dataset(
+                read_meta(self.records, key, DataInfo),
+                StoredImages(self.records, self.records.under(f"data/{data}/images")),
+                self.records.array(key, "label"),
+                self.records.array(key, "file").tolist() if named else (),
+            )
+        return self._datasets[data]
+
+    def data_info(self, data: str) -> DataInfo:
+        return self.dataset(data).info
+
+    def data_images(self, data: str, model: str | ModelInfo, role: Role | None) -> ImageSet:
+        """Imported images as that model sees them. One that is still being made has no id."""
+        dataset = self.dataset(data)
+        info = self.model_info(model) if isinstance(model, str) else model
+        bank = Bank(
+            f"data/{data}@{model if isinstance(model, str) else ''}",
+            info.input_shape,
+            lambda rows: fitted(dataset.raw.read(rows), info.input_shape, info.fit),
+        )
+        rows = np.asarray(dataset.info.rows(role))
+        labels = self._labels(data, info)[rows]
+        return ImageSet(dataset.info.name, data, bank, rows, labels, rows)
+
+    def _labels(self, data: str, model: ModelInfo) -> np.ndarray:
+        dataset = self.dataset(data)
+        if not set(dataset.info.class_names) <= set(model.label_map):
+            raise UserError(
+                f"The classes of {dataset.info.name} are not known to {model.name}.",
+                "Set the model up with those images first.",
+            )
+        return as_outputs(dataset.labels, dataset.info, model.label_map)
+
+    def image_set(self, ref: SetRef, model: str) -> ImageSet:
+        """A stage of a run, as far as it is stored, labelled by the outputs of `model`."""
+        header = read_meta(self.records, f"{ref.key}/header", StageHeader)
+        shards = [self._shard(key) for key in self.records.under(f"{ref.key}/shards")]
+        names = shards[0][0] if shards else {}
+        columns = {name: np.concatenate([part[name] for part, _ in shards]) for name in names}
+        source = columns.pop("source", np.empty(0, np.int64))
+        columns.pop("label", None)
+        positions = columns.pop("position", np.arange(len(source)))
+        bank = self._bank(ref.key if shards and shards[0][1] else header.bank)
+        info = self.model_info(model)
+        if bank.shape != info.input_shape:
+            raise UserError(
+                f"{header.name} holds {shape_text(bank.shape)} images, and {info.name} takes "
+                f"{shape_text(info.input_shape)} ones.",
+                "Choose a set that was made for a model with the same input.",
+            )
+        labels = self._labels(header.data, info)[source]
+        images = ImageSet(header.name, header.data, bank, positions, labels, source, columns)
+        return images if ref.rows is None else images.take(np.asarray(ref.rows, dtype=np.int64))
+
+    def _shard(self, key: str) -> tuple[Columns, bool]:
+        """Its columns, and whether it holds pixels."""
+        if key not in self._shards:
+            names = self.records.names(key)
+            columns = {name: self.records.array(key, name) for name in names if name != "images"}
+            self._shards[key] = columns, "images" in names
+        return self._shards[key]
+
+    def _bank(self, key: str) -> Bank:
+        if key.startswith("data/"):
+            data, _, model = key.removeprefix("data/").partition("@")
+            return self.data_images(data, model, None).bank
+        keys = self.records.under(f"{key}/shards")
+        starts = np.cumsum([0, *(len(self._shard(shard)[0]["source"]) for shard in keys)])[:-1]
+
+        def read(piece: int, rows: np.ndarray) -> np.ndarray:
+            return as_floats(self.records.array(keys[piece], "images", rows))
+
+        shape = self.records.array(keys[0], "images", slice(0)).shape[1:]
+        return Bank(key, shape, lambda rows: np.stack(gather(starts, rows, read)))
+
+    def run_info(self, run: str) -> RunInfo:
+        if run_key(run, "info") not in self.records:
+            known = ", ".join(self.ids("runs"))
+            raise UserError(
+                f"The project has no run {run!r}.",
+                f"Its runs are: {known}." if known else "It has no runs yet.",
+            )
+        return read_meta(self.records, run_key(run, "info"), RunInfo)
+
+    def runs(self) -> list[RunInfo]:
+        return [self.run_info(run) for run in self.ids("runs")]
+
+    def result(self, run: str) -> Result:
+        key = run_key(self.run_info(run).id, "result")
+        return read_meta(self.records, key, Result) if key in self.records else Result()
+
+    def model_made_by(self, run: str) -> str | None:
+        key = run_key(self.run_info(run).id, "kept", "model")
+        return read_meta(self.records, key, str) if key in self.records else None
+
+    def model_of_run(self, run: str) -> str:
+        if made := self.model_made_by(run):
+            return made
+        raise UserError(f"Run {run} has not made a model.", "Choose a finished training run.")
+
+    def sets_of(self, run: str) -> tuple[SetRef, ...]:
+        """The image sets that a run hands on to other methods."""
+        refs = tuple(SetRef(shown.key) for shown in self.result(run).sets if not shown.reference)
+        if not refs:
+            raise UserError(f"Run {run} has no images.", "Choose another run, or resume this one.")
+        return refs
+
+    def stage_model(self, ref: SetRef) -> str:
+        model = self.run_info(ref.key.split("/")[1]).inputs.model
+        assert model, "only runs that have a model make stages"
+        return model
+
+    def stage_images(self, ref: SetRef) -> ImageSet:
+        """A stage as its own run's model sees it."""
+        return self.image_set(ref, self.stage_model(ref))

@@ -1,0 +1,188 @@
+"""A run's result as plain data, which the window and the report draw without knowing the method.
+
+Anything that stands for images carries a `Where`: the conditions on the run's columns that pick
+them out. That is how every number leads to its images.
+"""
+
+import operator
+from typing import Any, Literal
+
+import numpy as np
+from msgspec import Struct
+
+from fissure.engine.columns import Columns
+
+Tone = Literal["plain", "good", "warning", "bad"]
+Operator = Literal["=", "≠", "<", "≤", ">", "≥"]
+Shade = Literal["clean", "adversarial", "detected", "retrained", "other"]
+
+OPERATORS = {"=": operator.eq, "≠": operator.ne, "<": operator.lt}
+OPERATORS |= {"≤": operator.le, ">": operator.gt, "≥": operator.ge}
+
+
+class Condition(Struct, frozen=True, array_like=True):
+    column: str
+    op: Operator
+    value: bool | int | float | str
+
+
+Where = tuple[Condition, ...]
+
+
+def where(**equal: bool | int | float | str) -> Where:
+    return tuple(Condition(column, "=", value) for column, value in equal.items())
+
+
+def matching(conditions: Where, columns: Columns) -> np.ndarray:
+    """A mask of the rows that meet every condition. A row without a value meets none."""
+    mask = np.ones(len(columns["source"]), dtype=bool)
+    for condition in conditions:
+        values = columns.get(condition.column)
+        if values is None:
+            return ~mask & mask
+        mask &= OPERATORS[condition.op](values, condition.value) & (values == values)
+    return mask
+
+
+class Headline(Struct, frozen=True, tag=True):
+    """One number that the reader should see first."""
+
+    label: str
+    value: str
+    detail: str = ""
+    help: str = ""
+    images: Where | None = None
+
+
+class Note(Struct, frozen=True, tag=True):
+    text: str
+    tone: Tone = "plain"
+    images: Where | None = None
+
+
+class Finding(Struct, frozen=True, tag=True):
+    """A sentence that is shown with the first few of its images, in the order of a column."""
+
+    text: str
+    images: Where
+    order: str | None = None
+    descending: bool = False
+
+
+class Verdict(Struct, frozen=True, tag=True):
+    outcome: Literal["pass", "fail", "inconclusive"]
+    sentence: str
+    reasons: tuple[str, ...] = ()
+
+
+class Cell(Struct, frozen=True, omit_defaults=True):
+    text: str
+    images: Where | None = None
+
+
+class Table(Struct, frozen=True, tag=True):
+    title: str
+    caption: str
+    header: tuple[str, ...]
+    rows: tuple[tuple[Cell, ...], ...]
+
+
+class Series(Struct, frozen=True):
+    """A line, with an optional band from `low` to `high` and one `Where` per point."""
+
+    name: str
+    x: tuple[float, ...]
+    y: tuple[float, ...]
+    shade: Shade = "other"
+    low: tuple[float, ...] = ()
+    high: tuple[float, ...] = ()
+    images: tuple[Where, ...] = ()
+
+
+class Guide(Struct, frozen=True):
+    """A dashed line across a plot, where `axis` has the given value."""
+
+    axis: Literal["x", "y"]
+    value: float
+    label: str = ""
+
+
+class Curves(Struct, frozen=True, tag=True):
+    title: str
+    caption: str
+    x_label: str
+    y_label: str
+    series: tuple[Series, ...]
+    y_range: tuple[float, float] | None = None
+    guides: tuple[Guide, ...] = ()
+
+
+class Group(Struct, frozen=True):
+    name: str
+    images: Where
+    shade: Shade = "other"
+
+
+class Landmark(Struct, frozen=True):
+    text: str
+    x: float
+    y: float
+
+
+class Scatter(Struct, frozen=True, tag=True):
+    """One point per image, placed by two of its columns."""
+
+    title: str
+    caption: str
+    x_column: str
+    y_column: str
+    x_label: str
+    y_label: str
+    groups: tuple[Group, ...]
+    extent: tuple[float, float, float, float] | None = None  # left, right, bottom, top
+    guides: tuple[Guide, ...] = ()
+    landmarks: tuple[Landmark, ...] = ()
+
+
+class Bars(Struct, frozen=True, tag=True):
+    title: str
+    caption: str
+    x_label: str
+    y_label: str
+    bars: tuple[Group, ...]
+    heights: tuple[float, ...]
+    details: tuple[str, ...]  # each bar in words, with its count and interval
+    y_range: tuple[float, float] | None = None
+
+
+class Heatmap(Struct, frozen=True, tag=True):
+    """A cell's images meet the conditions of both its row and its column."""
+
+    title: str
+    caption: str
+    x_label: str
+    y_label: str
+    rows: tuple[Group, ...]
+    columns: tuple[Group, ...]
+    cells: tuple[tuple[int, int, float], ...]  # row, column, value; the rest are blank
+    unit: Literal["count", "percent"] = "count"
+
+
+Chart = Curves | Scatter | Bars | Heatmap | Table
+Block = Verdict | Headline | Finding | Note | Chart
+
+
+class ShownSet(Struct, frozen=True):
+    """An image set in a result. A `reference` is there for comparison, and is not exported."""
+
+    name: str
+    key: str
+    reference: bool = False
+
+
+class Result(Struct, frozen=True):
+    """`summary` is the machine-readable part, and belongs to the command line's contract."""
+
+    summary: dict[str, Any] = {}
+    blocks: tuple[Block, ...] = ()
+    sets: tuple[ShownSet, ...] = ()

@@ -1,0 +1,142 @@
+"""Starts, drives and resumes runs. The window, the command line and the API all come here."""
+
+import dataclasses
+import platform
+import time
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from datetime import UTC, datetime
+
+import numpy as np
+import torch
+from msgspec.structs import replace
+
+from fissure.engine.devices import device_name
+from fissure.engine.errors import UserError, first_line
+from fissure.engine.job import Job, Workspace
+from fissure.engine.jobs import Method, Takes, method_named
+from fissure.engine.params import Params, build
+from fissure.engine.progress import Progress, Work
+from fissure.engine.records import Record
+from fissure.engine.results import Result
+from fissure.engine.runs import Inputs, RunInfo, run_key
+from fissure.engine.version import VERSION
+
+_LEAST_REFRESH_GAP = 0.4  # seconds between live results; longer if describing is slow
+
+
+def start(
+    workspace: Workspace,
+    name: str,
+    settings: Mapping[str, object],
+    inputs: Inputs,
+    seed: int = 0,
+    link: tuple[str, str] | None = None,
+) -> str:
+    """Check and record a new run. `link` is a parent run, and its name for this child."""
+    method = method_named(name)
+    params = build(method.params, settings)
+    if Takes.MODEL not in method.takes:
+        inputs = replace(inputs, model=None)
+    model = workspace.model_info(inputs.model) if inputs.model else None
+    if obstacle := method.obstacle(inputs, model):
+        raise obstacle
+    for ref in inputs.sets:
+        if inputs.model and not len(workspace.image_set(ref, inputs.model)):
+            raise UserError("One of the chosen image sets is empty.", "Choose another.")
+    run = RunInfo(
+        id=workspace.new_id("runs"),
+        method=name,
+        params=dataclasses.asdict(params.settled(model) if model else params),
+        seed=seed,
+        inputs=inputs,
+        parent=link[0] if link else None,
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        versions={
+            "fissure": VERSION,
+            "python": platform.python_version(),
+            "torch": str(torch.__version__),
+            "numpy": np.__version__,
+        },
+    )
+    records = {run_key(run.id, "info"): Record(run)}
+    if link:
+        records[run_key(link[0], "kept", f"child-{link[1]}")] = Record(run.id)
+    workspace.records.commit(records)
+    return run.id
+
+
+def execute(workspace: Workspace, run_id: str, device: torch.device) -> Work[Result]:
+    """Do what is left of a run. Closing the generator stops it, and keeps what is done."""
+    run = workspace.run_info(run_id)
+    if run.complete:
+        return workspace.result(run_id)
+    method = method_named(run.method)
+    params = build(method.params, run.params)
+    job = Job(
+        workspace, replace(run, state="unfinished", error="", device=device_name(device)), device
+    )
+    next_refresh = 0.0
+    try:
+        with closing(method.work(job, params)) as work:
+            while (progress := _timed_step(job, work)) is not None:
+                began = time.monotonic()
+                refresh = job.changed and run.parent is None and began >= next_refresh
+                if refresh:
+                    _store(job, method, params)
+                    next_refresh = began + max(_LEAST_REFRESH_GAP, 10 * (time.monotonic() - began))
+                yield Progress(progress.fraction, progress.note, refresh)
+    except BaseException as error:
+        if isinstance(error, Exception):
+            message = str(error) if isinstance(error, UserError) else first_line(error)
+            job.run = replace(job.run, state="failed", error=message)
+        # The first error is the one to report, and the shards are safe without this.
+        with suppress(Exception):
+            _store(job, method, params)
+        raise
+    job.run = replace(job.run, state="complete")
+    return _store(job, method, params)
+
+
+def _timed_step(job: Job, work: Work[None]) -> Progress | None:
+    began = time.perf_counter()
+    try:
+        return next(work, None)
+    finally:
+        job.run = replace(job.run, seconds=job.run.seconds + time.perf_counter() - began)
+
+
+def _store(job: Job, method: Method, params: Params) -> Result:
+    result = method.describe(job, params)
+    job.workspace.records.commit(
+        {job.key("info"): Record(job.run), job.key("result"): Record(result)}
+    )
+    job.changed = False
+    return result
+
+
+def run_child(
+    job: Job, name: str, method: str, settings: Mapping[str, object], inputs: Inputs
+) -> Work[Job]:
+    """Run another method as a part of `job`, or finish it if it was begun."""
+    run_id = job.kept_as(f"child-{name}", str) or start(
+        job.workspace, method, settings, inputs, job.run.seed, (job.run.id, name)
+    )
+    with closing(execute(job.workspace, run_id, job.device)) as work:
+        for progress in work:
+            job.changed = True
+            yield progress
+    job.changed = True
+    return Job(job.workspace, job.workspace.run_info(run_id), job.device)
+
+
+def child(job: Job, name: str) -> Job | None:
+    """The child of that name, if it has begun, for reading what it has stored."""
+    run_id = job.kept_as(f"child-{name}", str)
+    return Job(job.workspace, job.workspace.run_info(run_id), job.device) if run_id else None
+
+
+def describe(job: Job) -> Result:
+    """The result of a job as it stands."""
+    method = method_named(job.run.method)
+    return method.describe(job, build(method.params, job.run.params))

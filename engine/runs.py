@@ -1,0 +1,53 @@
+"""The stored facts about a run: enough to show it, resume it and repeat it."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+
+class SetRef(Struct, frozen=True):
+    """An image set in a project, or some of its rows."""
+
+    key: str
+    rows: tuple[int, ...] | None = None
+
+
+class Inputs(Struct, frozen=True, kw_only=True):
+    model: str | None = None
+    data: str | None = None
+    train_data: str | None = None
+    sets: tuple[SetRef, ...] = ()
+    limit: int | None = None
+
+
+class RunInfo(Struct, frozen=True, kw_only=True):
+    id: str
+    method: str
+    params: dict[str, Any]
+    seed: int
+    inputs: Inputs
+    parent: str | None = None
+    state: Literal["unfinished", "failed", "complete"] = "unfinished"
+    error: str = ""
+    seconds: float = 0.0
+    created: str = ""
+    device: str = ""
+    versions: dict[str, str] = {}
+
+    @property
+    def complete(self) -> bool:
+        return self.state == "complete"
+
+
+class StageHeader(Struct, frozen=True):
+    """A stage is one pass of a run over an image set. Its shards are stored beside this."""
+
+    name: str
+    data: str
+    bank: str  # of the input: it has the pixels if the shards hold none
+    total: int
+    shard_size: int
+
+
+def run_key(run: str, *parts: str) -> str:
+    return "/".join(("runs", run, *parts))

@@ -1,0 +1,102 @@
+"""Rates and areas with their uncertainty."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from fissure.engine.results import Headline, Where
+
+_BOOTSTRAP_DRAWS = 200
+
+
+def clopper_pearson(hits: Any, total: Any, tail: float = 0.025) -> tuple[Any, Any]:
+    """Exact binomial bounds, each wrong with probability `tail`. Takes numbers or arrays."""
+    misses = total - hits
+    low = special.betaincinv(np.maximum(hits, 1e-12), misses + 1, tail)
+    high = special.betaincinv(hits + 1, np.maximum(misses, 1e-12), 1 - tail)
+    return np.where(hits > 0, low, 0.0), np.where(misses > 0, high, 1.0)
+
+
+def percent(fraction: float) -> str:
+    """Two decimals at most, and never 0% or 100% for something that is not."""
+    if 0 < fraction < 0.00005 or 0.99995 <= fraction < 1:
+        return "<0.01%" if fraction < 0.5 else ">99.99%"
+    return f"{100 * fraction:.2f}".rstrip("0").rstrip(".") + "%"
+
+
+@dataclass(frozen=True)
+class Rate:
+    """`hits` of `total`, which are worth `independent` separate trials."""
+
+    hits: int
+    total: int
+    independent: int
+
+    @classmethod
+    def of(cls, outcomes: np.ndarray, source: np.ndarray | None = None) -> "Rate":
+        """Cases that share a source image count as one cluster."""
+        clusters = len(outcomes) if source is None else len(np.unique(source))
+        return cls(int(outcomes.sum()), len(outcomes), clusters)
+
+    @property
+    def value(self) -> float:
+        return self.hits / self.total if self.total else 0.0
+
+    def bounds(self, tail: float = 0.025) -> tuple[float, float]:
+        low, high = clopper_pearson(self.value * self.independent, self.independent, tail)
+        return float(low), float(high)
+
+    def counts(self) -> str:
+        return f"{self.hits:,} of {self.total:,}"
+
+    def interval(self) -> str:
+        low, high = self.bounds()
+        return f"{100 * low:.1f}–{100 * high:.1f}%"
+
+    def __str__(self) -> str:
+        return f"{percent(self.value)} ({self.counts()}; {self.interval()})"
+
+    def summary(self, key: str) -> dict[str, Any]:
+        return {key: self.value, f"{key}_interval": list(self.bounds())}
+
+    def headline(self, label: str, help: str, images: Where | None = None) -> Headline:
+        detail = f"{self.counts()} · 95% interval {self.interval()}"
+        return Headline(label, percent(self.value), detail, help, images)
+
+
+def auroc(positives: np.ndarray, negatives: np.ndarray) -> float:
+    """The chance that a positive outscores a negative, a tie counting as half."""
+    ordered = np.sort(negatives)
+    beaten = np.searchsorted(ordered, positives, "left") + np.searchsorted(
+        ordered, positives, "right"
+    )
+    return float(beaten.mean() / (2 * len(ordered)))
+
+
+def auroc_interval(
+    positives: np.ndarray,
+    negatives: np.ndarray,
+    positive_source: np.ndarray,
+    negative_source: np.ndarray,
+) -> tuple[float, float]:
+    """A 95% bootstrap interval that resamples source images, with all the cases of each."""
+    sources, cluster = np.unique(
+        np.concatenate([positive_source, negative_source]), return_inverse=True
+    )
+    order = np.argsort(negatives)
+    left, right = (np.searchsorted(negatives[order], positives, side) for side in ("left", "right"))
+    random = np.random.default_rng(0)
+    areas = []
+    for _ in range(_BOOTSTRAP_DRAWS):
+        weights = np.bincount(random.integers(len(sources), size=len(sources)), None, len(sources))
+        of_positive, of_negative = np.split(weights[cluster], [len(positives)])
+        below = np.concatenate([[0], np.cumsum(of_negative[order])])
+        if pairs := of_positive.sum() * below[-1]:
+            areas.append((of_positive * (below[left] + below[right])).sum() / (2 * pairs))
+    low, high = np.percentile(areas, [2.5, 97.5])
+    if low == high:  # perfect separation resamples to itself, which would claim certainty
+        trials = min(len(np.unique(positive_source)), len(np.unique(negative_source)))
+        low, high = clopper_pearson(low * trials, trials)
+    return float(low), float(high)

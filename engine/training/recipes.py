@@ -1,0 +1,42 @@
+"""How each architecture is trained, after the paper or the code that it comes from."""
+
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+Optimiser = Literal["adam", "sgd", "momentum", "nesterov"]
+Augment = Literal["none", "shift", "flip-shift", "flip-shift-rotate"]
+
+
+class Recipe(Struct, frozen=True):
+    optimiser: Optimiser
+    learning_rate: float
+    batch_size: int
+    epochs: int
+    weight_decay: float = 0.0
+    augment: Augment = "none"
+    decay: tuple[tuple[float, float], ...] = ()  # from this share of training on, this factor
+
+    def rate_at(self, done: float) -> float:
+        factors = [factor for start, factor in self.decay if done >= start]
+        return self.learning_rate * (factors[-1] if factors else 1)
+
+
+_TENFOLD = ((0.5, 0.1), (0.75, 0.01), (0.9, 0.001))
+_RECIPES = {
+    "lenet5": Recipe("adam", 0.001, 64, 10),
+    "nin": Recipe("nesterov", 0.01, 128, 200, 1e-4, "flip-shift", ((0.4, 0.5), (0.7, 0.1))),
+    "resnet20": Recipe("adam", 0.001, 64, 100, 2e-4, "flip-shift-rotate", _TENFOLD),
+    "mobilenet": Recipe("adam", 0.001, 64, 60, 1e-4, "flip-shift", _TENFOLD),
+    "googlenet": Recipe("adam", 0.001, 64, 60, 1e-4, "flip-shift", _TENFOLD),
+    "net1": Recipe("momentum", 0.01, 512, 60),
+}
+_NET1_GREY = Recipe("sgd", 0.1, 512, 20)
+
+
+def usual_recipe(architecture: str, grey: bool) -> Recipe:
+    family = architecture.partition("-")[0]
+    recipe = _NET1_GREY if family == "net1" and grey else _RECIPES[family]
+    # Grey images are often digits or letters, which a mirror would spoil.
+    return replace(recipe, augment="shift") if grey and recipe.augment != "none" else recipe

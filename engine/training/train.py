@@ -1,0 +1,155 @@
+"""The `train` method: one of the papers' architectures, from scratch."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import msgspec
+import torch
+from torch import nn
+
+from fissure.engine.errors import UserError
+from fissure.engine.job import Job
+from fissure.engine.jobs import Method, Step, Takes, register
+from fissure.engine.models.architectures import ARCHITECTURES
+from fissure.engine.models.capture import capture
+from fissure.engine.models.classifier import Classifier
+from fissure.engine.models.info import Fit, ModelInfo, Preprocessing, shape_text
+from fissure.engine.models.labels import map_classes, output_names
+from fissure.engine.models.network import Network
+from fissure.engine.params import About, Params
+from fissure.engine.progress import Work, within
+from fissure.engine.results import Block, Curves, Result, Series
+from fissure.engine.running import child, describe, run_child
+from fissure.engine.runs import Inputs
+from fissure.engine.training.loop import History, history_of, train
+from fissure.engine.training.recipes import Augment, Optimiser, Recipe, usual_recipe
+
+_USUAL = "Auto follows the architecture's paper."
+_STATISTICS_IMAGES = 1000
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainParams(Params):
+    arch: Annotated[  # the choices come from the table of architectures
+        Literal[tuple(ARCHITECTURES)],  # type: ignore[valid-type]
+        About("Architecture", "lenet5 suits small grey images, and resnet20 small colour ones."),
+    ] = "lenet5"
+    epochs: Annotated[
+        int | None, About("Epochs", f"Passes over the training images. {_USUAL}", 1, 10_000)
+    ] = None
+    learning_rate: Annotated[
+        float | None, About("Learning rate", f"The size of each update. {_USUAL}", 0, 100, True)
+    ] = None
+    batch_size: Annotated[
+        int | None, About("Batch size", f"Images in each update. {_USUAL}", 2, 65_536, True)
+    ] = None
+    optimiser: Annotated[
+        Optimiser | None, About("Optimiser", f"The rule for updates. {_USUAL}", advanced=True)
+    ] = None
+    augment: Annotated[
+        Augment | None,
+        About("Augmentation", f"Random changes to training images. {_USUAL}", advanced=True),
+    ] = None
+
+    def recipe(self, grey: bool) -> Recipe:
+        given = {k: v for k, v in vars(self).items() if k != "arch" and v is not None}
+        return msgspec.structs.replace(usual_recipe(self.arch, grey), **given)
+
+
+def _untrained(job: Job, arch: str) -> Classifier:
+    assert job.inputs.train_data
+    data = job.workspace.data_info(job.inputs.train_data)
+    size = ARCHITECTURES[arch].usual_size
+    shape = data.shape or (3, size, size)
+    if max(shape[1:]) > 2 * size:  # photographs would not fit in memory at their own size
+        shape = (shape[0], size, size)
+    decimal = all(name.isdecimal() for name in data.class_names)
+    classes = max(map(int, data.class_names)) + 1 if decimal else len(data.class_names)
+    if not 2 <= classes <= 100_000:
+        raise UserError(f"{data.name} has {classes} classes.", "Choose images of two or more.")
+    mapping = map_classes(data, classes, {})
+    mapping = map_classes(job.data, classes, mapping) if job.inputs.data else mapping
+    try:
+        network = Network(capture(ARCHITECTURES[arch].build(shape, classes), shape))
+    except RuntimeError as error:
+        raise UserError(
+            f"{shape_text(shape)} images are too small for {arch}.", "Choose another architecture."
+        ) from error
+    random = torch.Generator().manual_seed(job.run.seed)
+    for layer in network.layers:
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            nn.init.kaiming_uniform_(layer.weight, generator=random)
+            if layer.bias is not None:
+                nn.init.zeros_(layer.bias)
+    info = ModelInfo(
+        name=f"{arch} trained on {data.name}",
+        architecture=arch,
+        input_shape=shape,
+        class_names=output_names(classes, mapping),
+        label_map=mapping,
+        fit=Fit("crop"),
+        parameters=sum(parameter.numel() for parameter in network.parameters()),
+    )
+    if shape[0] == 3:
+        images = job.workspace.data_images(job.inputs.train_data, info, "training")
+        pixels = images.head(_STATISTICS_IMAGES).images()
+        statistics = pixels.mean((0, 2, 3), float), pixels.std((0, 2, 3), float).clip(0.01)
+        mean, std = (tuple(values.round(4).tolist()) for values in statistics)
+        info = msgspec.structs.replace(info, preprocessing=Preprocessing(1, mean, std))
+    return Classifier(network, info)
+
+
+def work(job: Job, params: TrainParams) -> Work[None]:
+    data, train_data, workspace = job.inputs.data, job.inputs.train_data, job.workspace
+    assert train_data
+    made = job.kept_as("model", str)
+    if made is None:
+        model = _untrained(job, params.arch).placed(job.device)
+        images = workspace.data_images(train_data, model.info, "training")
+        calibration = workspace.data_images(data, model.info, "calibration") if data else None
+        recipe = params.recipe(grey=model.info.input_shape[0] == 1)
+        yield from within(train(job, model, images, calibration, recipe), 0, 0.97)
+        made = job.keep_model(model)
+    if data:
+        scored = Inputs(model=made, data=data, limit=job.inputs.limit)
+        yield from within(run_child(job, "score", "accuracy", {}, scored), 0.97, 1, "Scoring")
+
+
+def learning_curves(history: History) -> list[Block]:
+    curves: list[Block] = []
+    if history.losses:
+        epochs, losses = zip(*history.losses, strict=True)
+        caption = "The loss should fall, and level off as learning ends."
+        series = Series("Loss", epochs, losses, "retrained")
+        curves.append(Curves("Training loss", caption, "Epochs", "Loss", (series,)))
+    if history.accuracies:
+        points = [(epoch, 100 * right / count) for epoch, right, count in history.accuracies]
+        epochs, accuracies = zip(*points, strict=True)
+        caption = (
+            f"On {history.accuracies[0][2]:,} calibration images, which it does not learn from."
+        )
+        series = Series("Accuracy", epochs, accuracies, "clean")
+        curves.append(Curves("Accuracy", caption, "Epochs", "Accuracy (%)", (series,)))
+    return curves
+
+
+def describe_training(job: Job, params: TrainParams) -> Result:
+    history, scoring = history_of(job), child(job, "score")
+    score = describe(scoring) if scoring else Result()
+    summary = {"steps": history.steps, "loss": history.losses[-1][1] if history.losses else None}
+    return Result(summary | score.summary, (*learning_curves(history), *score.blocks), score.sets)
+
+
+register(
+    Method(
+        name="train",
+        title="Train a model",
+        step=Step.HARDEN,
+        about="Trains one of the papers' architectures from scratch on your training images.",
+        params=TrainParams,
+        work=work,
+        describe=describe_training,
+        takes=(Takes.TRAINING,),
+        rank=90,
+    )
+)

@@ -1,0 +1,1 @@
+"""Monte Carlo dropout and the measures made from it."""

@@ -1,0 +1,187 @@
+"""Benign against adversarial images: the PCS–VRO map, the pattern counts and the AUROC table."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fissure.engine.columns import column_about
+from fissure.engine.data.imageset import ImageSet
+from fissure.engine.results import (
+    Block,
+    Cell,
+    Condition,
+    Curves,
+    Group,
+    Guide,
+    Landmark,
+    Note,
+    Scatter,
+    Series,
+    Table,
+    Where,
+    where,
+)
+from fissure.engine.stats import Rate, auroc, auroc_interval
+from fissure.engine.uncertainty import metrics
+
+# The sign that makes each measure higher for adversarial images.
+SIGNS = {"pcs": -1, "vro": 1, "vr": 1, "pe": 1, "mi": 1}
+_ROC_POINTS = 80
+_CORNERS = (("LL", 0.15, 0.2), ("LH", 0.15, 0.8), ("HL", 0.85, 0.2), ("HH", 0.85, 0.8))
+
+
+@dataclass(frozen=True)
+class _Part:
+    name: str
+    images: ImageSet
+    where: Where
+
+
+def _parts(unchanged: ImageSet, others: list[ImageSet]) -> tuple[_Part, list[_Part]]:
+    """The benign images, and the adversarial ones of each other set."""
+
+    def part(name: str, images: ImageSet, rows: np.ndarray, *conditions: Condition) -> _Part:
+        return _Part(name, images.take(rows), (*where(set=images.name), *conditions))
+
+    adversarial = []
+    for images in others:
+        rows, conditions = ~images["correct"], where(correct=False)
+        if "distance" in images.columns:  # an image that was wrong all along was not attacked
+            rows = rows & (images["distance"] > 0)
+            conditions += (Condition("distance", ">", 0),)
+        adversarial.append(part(images.name, images, rows, *conditions))
+    if not others:
+        adversarial = [
+            part("Misclassified", unchanged, ~unchanged["correct"], *where(correct=False))
+        ]
+    return part("Benign", unchanged, unchanged["correct"], *where(correct=True)), adversarial
+
+
+def uncertainty_map(unchanged: ImageSet, others: list[ImageSet]) -> Scatter:
+    benign, adversarial = _parts(unchanged, others)
+    guides = [Guide("x", value) for value in (metrics.LOW_PCS, metrics.HIGH_PCS)]
+    guides += [Guide("y", n / 10) for n in (metrics.LOW_VRO_TENTHS, metrics.HIGH_VRO_TENTHS)]
+    return Scatter(
+        "PCS–VRO map",
+        "Sound answers gather at the lower right: confident and stable. Wrong answers that land "
+        "there are the hardest to notice.",
+        "pcs",
+        "vro",
+        "Confidence (PCS)",
+        "Instability (VRO)",
+        (
+            Group(benign.name, benign.where, "clean"),
+            *(Group(part.name, part.where, "adversarial") for part in adversarial),
+        ),
+        (0, 1, 0, 1),
+        tuple(guides),
+        tuple(Landmark(*corner) for corner in _CORNERS),
+    )
+
+
+def compare(unchanged: ImageSet, others: list[ImageSet]) -> tuple[dict[str, Any], list[Block]]:
+    benign, adversarial = _parts(unchanged, others)
+    filled = [part for part in (benign, *adversarial) if len(part.images)]
+    summaries = {part.name: _summary(part) for part in filled}
+    blocks: list[Block] = [uncertainty_map(unchanged, others)]
+    scored = [part for part in adversarial if len(part.images) and len(benign.images)]
+    for part in scored:
+        summaries[part.name] |= _areas(part.images, benign.images)
+    if scored:
+        blocks.append(_auroc_table(scored, summaries))
+    blocks += [_pattern_table(filled), *(_roc(part, benign) for part in scored)]
+    blocks += [
+        Note(f"{part.name} holds no successful attack, so it has no AUROC.")
+        for part in adversarial
+        if others and not len(part.images)
+    ]
+    if others and scored and all(part.images["pcs"].mean() < metrics.LOW_PCS for part in scored):
+        text = (
+            "These attacks stop just past the decision boundary, which makes them easy to tell "
+            "apart. Add a fixed-budget attack with a large ε to see the harder case."
+        )
+        blocks.append(Note(text, "warning"))
+    return {"sets": [{"name": name, **values} for name, values in summaries.items()]}, blocks
+
+
+def _summary(part: _Part) -> dict[str, Any]:
+    images = part.images
+    return {
+        "images": len(images),
+        "mean": {measure: float(images[measure].mean()) for measure in SIGNS},
+        "patterns": {name: int((images["pattern"] == name).sum()) for name in metrics.PATTERNS},
+    }
+
+
+def _areas(adversarial: ImageSet, benign: ImageSet) -> dict[str, Any]:
+    scores = {name: (sign * adversarial[name], sign * benign[name]) for name, sign in SIGNS.items()}
+    sources = (adversarial.source, benign.source)
+    return {
+        "auroc": {name: auroc(*pair) for name, pair in scores.items()},
+        "auroc_interval": {name: auroc_interval(*pair, *sources) for name, pair in scores.items()},
+    }
+
+
+def _auroc_table(parts: list[_Part], summaries: dict[str, dict[str, Any]]) -> Table:
+    rows = []
+    for part in parts:
+        areas, intervals = (summaries[part.name][key] for key in ("auroc", "auroc_interval"))
+        texts = [part.name, f"{len(part.images):,}"]
+        texts += [f"{areas[m]:.3f}\n{intervals[m][0]:.2f}–{intervals[m][1]:.2f}" for m in SIGNS]
+        rows.append(tuple(Cell(text, part.where) for text in texts))
+    return Table(
+        "Telling them from benign images (AUROC)",
+        "1 separates them perfectly and 0.5 is a coin toss; below that, the wrong answers look "
+        "sounder than the right ones. The 95% interval is under each figure.",
+        ("Set", "Images", *(column_about(measure).label for measure in SIGNS)),
+        tuple(rows),
+    )
+
+
+def _pattern_table(parts: list[_Part]) -> Table:
+    rows = []
+    for part in parts:
+        images = part.images
+        cells = [Cell(part.name, part.where)]
+        for measure in ("pcs", "vro"):
+            values = images[measure]
+            cells.append(Cell(f"{values.mean():.3f}\n{values.var():.3f}", part.where))
+        for name in metrics.PATTERNS:
+            share = Rate.of(images["pattern"] == name, images.source)
+            text = f"{share.counts()}\n{share.interval()}"
+            cells.append(Cell(text, (*part.where, *where(pattern=name))))
+        rows.append(tuple(cells))
+    return Table(
+        "Patterns",
+        "PCS and VRO show the mean above the variance. In a pattern, the first letter is high or "
+        "low PCS and the second is high or low VRO; each count stands above its 95% interval.",
+        ("Set", "PCS", "VRO", *metrics.PATTERNS),
+        tuple(rows),
+    )
+
+
+def _roc(part: _Part, benign: _Part) -> Curves:
+    from sklearn.metrics import roc_curve  # a second to import, and most commands never need it
+
+    truth = np.arange(len(part.images) + len(benign.images)) < len(part.images)
+    series = []
+    for measure, sign in SIGNS.items():
+        scores = sign * np.concatenate([part.images[measure], benign.images[measure]])
+        alarms, caught, limits = roc_curve(truth, np.nan_to_num(scores))
+        kept = np.unique(np.linspace(0, len(limits) - 1, _ROC_POINTS).astype(int))
+        flagged = tuple(
+            (*part.where, Condition(measure, "≥" if sign > 0 else "≤", sign * limit))
+            for limit in limits[kept].clip(max=1e9).tolist()
+        )
+        x, y = (tuple((100 * rates[kept]).tolist()) for rates in (alarms, caught))
+        series.append(Series(column_about(measure).label, x, y, images=flagged))
+    return Curves(
+        f"ROC: {part.name}",
+        "The nearer a line comes to the top left corner, the better that measure warns of a wrong "
+        "answer.",
+        "Benign images flagged (%)",
+        "Wrong answers flagged (%)",
+        tuple(series),
+        (0, 100),
+    )

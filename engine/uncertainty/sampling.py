@@ -1,0 +1,128 @@
+"""Monte Carlo dropout, and the choice of its rate."""
+
+from typing import Literal
+
+import torch
+from msgspec import Struct
+from torch import Tensor
+
+from fissure.engine.columns import Columns
+from fissure.engine.errors import UserError
+from fissure.engine.job import Job
+from fissure.engine.models.classifier import Classifier, as_logits
+from fissure.engine.models.graph import cuts, inserted
+from fissure.engine.progress import Progress, Steps, Work, holding_at, within
+from fissure.engine.uncertainty.metrics import Tally
+from fissure.engine.uncertainty.placement import dropout_sites, has_own_dropout
+
+Placement = Literal["throughout", "dense"]
+
+_CHUNK_VALUES = {"cpu": 2**20, "mps": 2**23, "cuda": 2**25}
+_CALIBRATION_IMAGES, _HIGHEST_RATE, _BISECTIONS = 500, 0.9, 8
+_CALIBRATION_PASSES = 8  # enough for a mean over many images, though not for any single one
+
+
+class Dropouts(Struct, frozen=True):
+    """Patterns that were measured with different dropouts cannot be compared."""
+
+    sites: tuple[int, ...] = ()  # none: the model's own dropout is used
+    rule: str = ""
+    rate: float | None = None
+    target_vro: float | None = None
+    reached_vro: float | None = None
+
+    def __str__(self) -> str:
+        if not self.sites:
+            return "The model's own dropout is sampled."
+        text = f"Dropout of rate {self.rate:.3g} was inserted {self.rule}"
+        if self.target_vro is None:
+            return f"{text}."
+        return (
+            f"The model has no dropout to speak of. {text}, which gives calibration images a mean "
+            f"VRO of {self.reached_vro:.3f} (target {self.target_vro:g})."
+        )
+
+
+class Sampler:
+    """Works on its own copy of the model. What comes before the first dropout runs only once."""
+
+    def __init__(self, model: Classifier, dropouts: Dropouts) -> None:
+        nodes = inserted(model.graph.nodes(), dropouts.sites, "Dropout", p=dropouts.rate)
+        self.model = model.with_nodes(nodes)
+        first = next(value for value, node in enumerate(nodes) if node.op == "Dropout")
+        self._start = max(cut for cut in cuts(nodes) if cut <= first)
+
+    def measure(self, images: Tensor, passes: int, random: torch.Generator) -> Steps[Columns]:
+        network = self.model.graph
+        with torch.no_grad():
+            prefix = network(self.model.prepare(images), stop=self._start)
+            tally = Tally(as_logits(network(prefix, self._start)))
+        together = max(_CHUNK_VALUES[images.device.type] // prefix.numel(), 1)
+        for done in range(0, passes, together):
+            count = min(together, passes - done)
+            with torch.no_grad(), network.dropout_on(random):
+                logits = as_logits(network(torch.cat([prefix] * count), self._start))
+                tally.add(logits.view(count, len(images), -1))
+            yield (done + count) / passes
+        return tally.columns()
+
+
+def usual_target_vro(model: Classifier) -> float:
+    """The benign VRO that Zhang et al. report for the architecture."""
+    widths = [len(n.tensors["weight"]) for n in model.graph.nodes() if n.op in ("Conv2d", "Linear")]
+    if widths[:-1] == [6, 16, 120, 84]:
+        return 0.31
+    return 0.34 if "mobilenet" in model.info.architecture else 0.07
+
+
+def choose_dropouts(
+    job: Job, placement: Placement, rate: float | None, target_vro: float | None
+) -> Work[Dropouts]:
+    nodes = job.model.graph.nodes()
+    if has_own_dropout(nodes) and (placement, rate, target_vro) == ("throughout", None, None):
+        return Dropouts()
+    sites, rule = dropout_sites(nodes, dense_only=placement == "dense")
+    if not sites:
+        raise UserError(
+            f"{job.info.name} has no hidden layer that dropout could be put on.",
+            "Uncertainty cannot be measured for it; the attacks still work.",
+        )
+    if rate is not None:
+        return Dropouts(tuple(sites), rule, rate)
+    target = target_vro or usual_target_vro(job.model)
+    question = ["dropout", sites, target, job.run.seed]
+    return (yield from job.shared(question, Dropouts, lambda: _calibrate(job, sites, rule, target)))
+
+
+def _calibrate(job: Job, sites: list[int], rule: str, target: float) -> Work[Dropouts]:
+    note = "Calibrating dropout"
+    calibration, size = job.imported("calibration"), job.model.batch_size
+    batches: list[Tensor] = []
+    wanted = min(_CALIBRATION_IMAGES, 16 * size)  # fewer where each image is costly
+    for start in range(0, len(calibration), size):
+        yield Progress(0, note)
+        images, labels = job.tensors(calibration.take(slice(start, start + size)))
+        right = images[job.model.logits(images).argmax(1) == labels]
+        batches += [right[: wanted - sum(map(len, batches))]] if len(right) else []
+        if sum(map(len, batches)) >= wanted:
+            break
+    batches = batches or [job.tensors(calibration.head(size))[0]]
+    low, high = 0.0, _HIGHEST_RATE
+    tried = []
+    for step in range(_BISECTIONS):
+        rate = (low + high) / 2
+        measuring = _mean_vro(job, Dropouts(tuple(sites), rule, rate), batches)
+        vro = yield from within(measuring, step / _BISECTIONS, (step + 1) / _BISECTIONS, note)
+        tried.append(Dropouts(tuple(sites), rule, rate, target, vro))
+        low, high = (rate, high) if vro < target else (low, rate)
+    return min(tried, key=lambda dropouts: abs((dropouts.reached_vro or 0) - target))
+
+
+def _mean_vro(job: Job, dropouts: Dropouts, batches: list[Tensor]) -> Steps[float]:
+    # The same random numbers at every rate, so that the VRO rises smoothly with it.
+    sampler, random = Sampler(job.model, dropouts), job.random("calibration")
+    total = 0.0
+    for done, images in enumerate(batches):
+        measuring = sampler.measure(images, _CALIBRATION_PASSES, random)
+        total += (yield from holding_at(done / len(batches), measuring))["vro"].sum()
+    return float(total / sum(map(len, batches)))

@@ -1,0 +1,140 @@
+"""The `uncertainty` method: measures image sets, and compares them with benign images."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Annotated, Self
+
+from fissure.engine.data.imageset import ImageSet
+from fissure.engine.job import Batch, Findings, Job
+from fissure.engine.jobs import Method, Step, Takes, register
+from fissure.engine.models.info import ModelInfo
+from fissure.engine.params import About, Params
+from fissure.engine.progress import Steps, Work, within
+from fissure.engine.records import Record
+from fissure.engine.results import Note, Result, ShownSet
+from fissure.engine.uncertainty.comparison import compare
+from fissure.engine.uncertainty.sampling import Dropouts, Placement, Sampler, choose_dropouts
+
+_UNCHANGED = "unchanged"
+
+
+@dataclass(frozen=True, kw_only=True)
+class UncertaintyParams(Params):
+    passes: Annotated[
+        int | None,
+        About(
+            "Passes",
+            "Runs of each image with dropout on. Auto is 50 for grey images, 100 for colour.",
+            1,
+            10_000,
+        ),
+    ] = None
+    rate: Annotated[
+        float | None,
+        About(
+            "Dropout rate",
+            "Insert dropout of this rate. Auto uses the model's own dropout, or calibrates a rate.",
+            0,
+            0.95,
+            advanced=True,
+        ),
+    ] = None
+    target_vro: Annotated[
+        float | None,
+        About(
+            "Target VRO",
+            "The mean VRO of benign images that the rate is calibrated to. Auto is 0.31 for "
+            "LeNet-5, 0.34 for MobileNet and 0.07 for other models.",
+            0.001,
+            0.9,
+            advanced=True,
+        ),
+    ] = None
+    placement: Annotated[
+        Placement,
+        About(
+            "Placement", "Insert dropout throughout, or in the dense layers only.", advanced=True
+        ),
+    ] = "throughout"
+
+    def settled(self, model: ModelInfo) -> Self:
+        return replace(self, passes=self.passes or (50 if model.input_shape[0] == 1 else 100))
+
+
+def _measure(sampler: Sampler, passes: int, batch: Batch) -> Steps[Findings]:
+    columns = yield from sampler.measure(batch.images, passes, batch.random)
+    return columns | {"correct": columns["prediction"] == batch.labels.cpu().numpy()}
+
+
+def work(job: Job, params: UncertaintyParams) -> Work[None]:
+    assert params.passes
+    dropouts = job.kept_as("dropouts", Dropouts)
+    if dropouts is None:
+        choosing = choose_dropouts(job, params.placement, params.rate, params.target_vro)
+        dropouts = yield from within(choosing, 0, 0.15)
+        job.keep("dropouts", Record(dropouts))
+    sets = job.sets
+    count = max(map(len, sets)) if sets else job.inputs.limit
+    stages = {_UNCHANGED: replace(job.imported("evaluation").head(count), name="Unchanged")}
+    for number, images in enumerate(sets, 1):
+        taken = images.name in (other.name for other in stages.values())
+        stages[f"set-{number}"] = replace(images, name=images.name + f" ({number})" * taken)
+    measure = partial(_measure, Sampler(job.model, dropouts), params.passes)
+    share = 0.85 / len(stages)
+    for done, (stage, images) in enumerate(stages.items()):
+        start = 0.15 + done * share
+        measuring = job.per_image(stage, images, measure)
+        yield from within(measuring, start, start + share, "Sampling dropout")
+
+
+def measured(job: Job) -> tuple[list[ImageSet], tuple[ShownSet, ...]]:
+    """The sets measured so far, the unchanged images first."""
+    stages = [_UNCHANGED, *(f"set-{n}" for n in range(1, len(job.inputs.sets) + 1))]
+    found = {stage: images for stage in stages if (images := job.stage(stage))}
+    shown = (
+        job.shown(stage, images, reference=stage == _UNCHANGED and len(stages) > 1)
+        for stage, images in found.items()
+    )
+    return list(found.values()), tuple(shown)
+
+
+def describe(job: Job, params: UncertaintyParams) -> Result:
+    sets, shown = measured(job)
+    dropouts = job.kept_as("dropouts", Dropouts)
+    if not sets or dropouts is None:
+        return Result()
+    summary, blocks = compare(sets[0], sets[1:])
+    summary |= {
+        "images": sum(len(images) for images in sets[bool(job.inputs.sets) :]),
+        "passes": params.passes,
+        "dropout": {
+            "inserted": bool(dropouts.sites),
+            "rate": dropouts.rate,
+            "placement": dropouts.rule or None,
+            "target_vro": dropouts.target_vro,
+            "calibration_vro": dropouts.reached_vro,
+        },
+    }
+    notes = [Note(f"{dropouts} Each image had {params.passes} passes.")]
+    if dropouts.target_vro and not job.data.set_aside:
+        notes.append(Note(job.data.split_text(), "warning"))
+    return Result(summary, (*blocks, *notes), shown)
+
+
+register(
+    Method(
+        name="uncertainty",
+        title="Uncertainty",
+        step=Step.UNCERTAINTY,
+        about="Runs each image many times with dropout, to see how confident (PCS) and how stable "
+        "(VRO) the answer is. Given attacked images, it shows how well that tells them apart.",
+        params=UncertaintyParams,
+        work=work,
+        describe=describe,
+        takes=(Takes.MODEL, Takes.SETS),
+        needs=("layers",),
+        paper='Zhang, Xie, Ma, Du, Hu, Liu, Zhao and Sun, "Towards Characterizing Adversarial '
+        'Defects of Deep Learning Software from the Lens of Uncertainty"',
+        on_one_image=True,
+    )
+)

@@ -1,0 +1,3 @@
+"""The version of Fissure, in the one place that the build also reads."""
+
+VERSION = "0.1.0"

@@ -1,0 +1,5 @@
+import sys
+
+from fissure.cli import main
+
+sys.exit(main())

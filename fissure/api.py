@@ -1,0 +1,204 @@
+"""The public Python API. `fissure` exports its four functions."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from msgspec.structs import replace
+from torch import Tensor, nn
+
+from fissure.engine import catalogue, running
+from fissure.engine.data.arrays import from_arrays
+from fissure.engine.data.dataset import Dataset
+from fissure.engine.data.loading import read_data
+from fissure.engine.devices import choose_device
+from fissure.engine.errors import UserError
+from fissure.engine.models import loading
+from fissure.engine.models.info import Channels, ModelOptions
+from fissure.engine.models.source import ModelFile
+from fissure.engine.params import build
+from fissure.engine.progress import finish
+from fissure.engine.project import project as stored
+from fissure.engine.project.export import export_run, table_of
+from fissure.engine.project.setup import Request, first_inputs, set_up
+from fissure.engine.runs import SetRef
+
+PathLike = str | os.PathLike[str]
+Numbers = float | Sequence[float]
+
+
+class Model:
+    """A model that has been read. What it leaves open is settled when it first meets images."""
+
+    def __init__(self, file: ModelFile, options: ModelOptions) -> None:
+        self._file = file
+        self._options = options
+
+
+class Data:
+    """Labelled images."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self._dataset = dataset
+
+    def __len__(self) -> int:
+        return self._dataset.info.count
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return self._dataset.info.class_names
+
+
+class Run:
+    """A method's result. It reads from its project, which must still be open."""
+
+    def __init__(self, project: stored.Project, id: str) -> None:
+        self._project = project
+        self.id = id
+        self._load()
+
+    def _load(self) -> None:
+        info = self._project.run_info(self.id)
+        self.method = info.method
+        self.params = info.params
+        self.seconds = info.seconds
+        self.complete = info.complete
+        self.summary = self._project.result(self.id).summary
+
+    @property
+    def columns(self) -> dict[str, np.ndarray]:
+        return table_of([self._project.stage_images(r) for r in self._project.sets_of(self.id)])
+
+    @property
+    def images(self) -> np.ndarray:
+        """NCHW float32 in [0,1], one for each row of `columns`."""
+        sets = (self._project.stage_images(ref) for ref in self._project.sets_of(self.id))
+        return np.concatenate([images.images() for images in sets])
+
+    def resume(self, device: str | None = None) -> Self:
+        finish(running.execute(self._project, self.id, choose_device(device)))
+        self._load()
+        return self
+
+    def export(self, to: PathLike) -> None:
+        finish(export_run(self._project, self.id, Path(to)))
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id}: {self.method} {self.summary}>"
+
+
+class Project:
+    """An open project file. Use it in a `with` block, or call `close`."""
+
+    def __init__(self, project: stored.Project) -> None:
+        self._project = project
+
+    @property
+    def runs(self) -> list[Run]:
+        return [Run(self._project, id) for id in self._project.ids("runs")]
+
+    def close(self) -> None:
+        if file := self._project.file:
+            try:
+                finish(file.fold())
+            finally:
+                file.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def load_model(
+    source: PathLike | nn.Module,
+    *,
+    arch: str | None = None,
+    scale: float | None = None,
+    mean: Numbers | None = None,
+    std: Numbers | None = None,
+    channels: Channels | None = None,
+    trust_code: bool = False,
+) -> Model:
+    """Read a model file, or take a module (which is never changed). The rest is detected."""
+    options = ModelOptions(arch, scale, _numbers(mean), _numbers(std), channels, trust_code)
+    if isinstance(source, nn.Module):
+        return Model(loading.from_module(source), options)
+    return Model(loading.read_model(Path(source), options), options)
+
+
+def _numbers(given: Numbers | None) -> tuple[float, ...] | None:
+    return None if given is None else tuple(np.asarray(given, float).ravel().tolist())
+
+
+def load_data(
+    source: PathLike | np.ndarray | Tensor,
+    labels: Sequence[int] | np.ndarray | Tensor | None = None,
+    *,
+    train: bool = False,
+) -> Data:
+    """Read images from a path, or take arrays. `train` picks the training part of a collection."""
+    if isinstance(source, str | os.PathLike):
+        return Data(finish(read_data(Path(source), "training" if train else "evaluation")))
+    if labels is None:
+        raise UserError("The images have no labels.", "Call load_data(images, labels).")
+    images, targets = (
+        np.array(given.detach().cpu().numpy() if isinstance(given, Tensor) else given)
+        for given in (source, labels)
+    )
+    return Data(from_arrays("arrays", images, targets, "evaluation"))
+
+
+def open_project(path: PathLike, *, read_only: bool = False) -> Project:
+    """Open a project, or create it if it is missing."""
+    return Project(stored.Project.open(Path(path), read_only=read_only))
+
+
+def run(
+    method: str,
+    model: Model | Run | nn.Module | PathLike | None = None,
+    data: Data | PathLike | None = None,
+    *,
+    train_data: Data | PathLike | None = None,
+    inputs: Sequence[Run] = (),
+    project: Project | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    device: str | None = None,
+    **settings: Any,
+) -> Run:
+    """Run a method to its end; `settings` are its keys, as `fissure methods` lists them.
+
+    The run goes into `project`, or that of the runs given, or else stays in memory. A model or
+    data that is left out is the project's first.
+    """
+    build(catalogue.method_named(method).params, settings)
+    if seed < 0 or (limit is not None and limit < 1):
+        raise UserError("The seed or the limit is out of range.", "Use seed ≥ 0 and limit ≥ 1.")
+    earlier = [*inputs, *([model] if isinstance(model, Run) else [])]
+    home = project._project if project else earlier[0]._project if earlier else stored.Project()
+    if any(other._project is not home for other in earlier):
+        raise UserError("The runs belong to different projects.", "Make them in one project.")
+    if model is not None and not isinstance(model, Model | Run):
+        model = load_model(model)
+    datasets = _brought(data), _brought(train_data)
+    if isinstance(model, Model):
+        request = Request(model._file, *datasets, model._options)
+    else:
+        request = Request(home.model_of_run(model.id) if model else None, *datasets)
+    place = choose_device(device)
+    chosen = finish(
+        set_up(home, request, first_inputs(home, catalogue.method_named(method)), place)
+    )
+    sets: list[SetRef] = [ref for other in inputs for ref in home.sets_of(other.id)]
+    id = running.start(home, method, settings, replace(chosen, sets=tuple(sets), limit=limit), seed)
+    return Run(home, id).resume(device)
+
+
+def _brought(data: Data | PathLike | None) -> Dataset | Path | None:
+    if data is None:
+        return None
+    return data._dataset if isinstance(data, Data) else Path(data)

@@ -1,0 +1,201 @@
+"""What each command does."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from fissure.cli import printing
+from fissure.cli.status import Status
+from fissure.cli.terminal import watch
+from fissure.engine import running
+from fissure.engine.catalogue import method_named, registered
+from fissure.engine.demo import DEMO
+from fissure.engine.devices import choose_device, set_threads
+from fissure.engine.files import require_content, unused_path
+from fissure.engine.models.info import ModelOptions
+from fissure.engine.params import build
+from fissure.engine.places import projects_folder
+from fissure.engine.project.export import export_run
+from fissure.engine.project.facts import assumptions, model_facts, warnings
+from fissure.engine.project.project import Project
+from fissure.engine.project.setup import Request, first_inputs, set_up
+
+_VERDICTS = {"fail": Status.AUDIT_FAILED, "inconclusive": Status.AUDIT_INCONCLUSIVE}
+
+
+def dispatch(options: Namespace) -> int:
+    if options.threads:
+        set_threads(options.threads)
+    commands = (demo, methods, check, run, audit, resume, show, export)
+    return {command.__name__: command for command in commands}[options.command](options)
+
+
+@contextmanager
+def _opened(path: Path, *, read_only: bool = False) -> Iterator[Project]:
+    created = not path.exists()
+    project = Project.open(path, read_only=read_only)
+    assert project.file
+    try:
+        yield project
+    finally:
+        try:
+            if created and not project.file.unsaved:  # refused before anything was stored
+                path.unlink(missing_ok=True)
+            watch(project.file.fold(), "Saving")
+        finally:
+            project.file.close()
+
+
+def _request(project: Project, options: Namespace) -> Request:
+    model = options.model
+    if model is not None:
+        is_run = model.startswith("run:")
+        model = project.model_of_run(model.removeprefix("run:")) if is_run else Path(model)
+    settings = ModelOptions(
+        *(getattr(options, name, None) for name in ModelOptions.__struct_fields__)
+    )
+    return Request(model, options.data, getattr(options, "train_data", None), settings)
+
+
+def _new_run(
+    project: Project,
+    method: str,
+    settings: Mapping[str, object],
+    request: Request,
+    options: Namespace,
+    earlier: Sequence[str] = (),
+) -> str:
+    build(method_named(method).params, settings)  # a mistyped key is refused before any reading
+    sets = tuple(ref for run_id in earlier for ref in project.sets_of(run_id))
+    device = choose_device(options.device)
+    base = first_inputs(project, method_named(method))
+    inputs = watch(set_up(project, request, base, device), "Setting up")
+    inputs = replace(inputs, sets=sets, limit=options.limit)
+    run_id = running.start(project, method, settings, inputs, options.seed)
+    if options.command != "check" and (request.model or request.data):
+        for text in (*warnings(project, inputs), *assumptions(project, inputs)):
+            print(text, file=sys.stderr)
+    watch(running.execute(project, run_id, device), method)
+    return run_id
+
+
+def _report(project: Project, run_id: str, options: Namespace, /, **paths: Path) -> Status:
+    info, result = project.run_info(run_id), project.result(run_id)
+    if options.json:
+        printing.print_json(printing.run_json(info, result) | {k: str(p) for k, p in paths.items()})
+    else:
+        places = [f"{name.capitalize()}: {path}" for name, path in paths.items()]
+        printing.print_lines([printing.run_line(info), *printing.result_lines(result), *places])
+    return _verdict_status(project, run_id)
+
+
+def _verdict_status(project: Project, run_id: str) -> Status:
+    return _VERDICTS.get(project.result(run_id).summary.get("verdict", ""), Status.DONE)
+
+
+def demo(options: Namespace) -> Status:
+    path = unused_path((options.out or projects_folder()) / "demo.h5").resolve()
+    with _opened(path) as project:
+        run_id = _new_run(project, "audit", {}, DEMO, options)
+        _report(project, run_id, options, project=path)
+    return Status.DONE  # the demo shows a verdict; it does not gate on it
+
+
+def methods(options: Namespace) -> Status:
+    if options.json:
+        printing.print_json({"methods": [printing.method_json(method) for method in registered()]})
+    else:
+        printing.print_lines([line for m in registered() for line in printing.method_lines(m)])
+    return Status.DONE
+
+
+def check(options: Namespace) -> Status:
+    project = Project()
+    run_id = _new_run(project, "accuracy", {}, _request(project, options), options)
+    inputs, result = project.run_info(run_id).inputs, project.result(run_id)
+    assert inputs.model and inputs.data
+    model = project.model_info(inputs.model)
+    assumed, warned = assumptions(project, inputs), warnings(project, inputs)
+    if options.json:
+        understood = {
+            "classes": model.classes,
+            "class_names": model.class_names,
+            "architecture": model.architecture,
+            "input_shape": model.input_shape,
+            "preprocessing": model.preprocessing,
+            "output": model.output,
+        }
+        printing.print_json(result.summary | understood | {"assumed": assumed, "warnings": warned})
+    else:
+        printing.print_lines(
+            [
+                *(f"{label}: {value}" for label, value in model_facts(model)),
+                project.data_info(inputs.data).split_text(),
+                *printing.result_lines(result),
+                *(f"Assumed: {text}" for text in assumed),
+                *(f"Warning: {text}" for text in warned),
+            ]
+        )
+    return Status.DONE
+
+
+def run(options: Namespace) -> Status:
+    with _opened(options.project) as project:
+        request, settings = _request(project, options), dict(options.set)
+        run_id = _new_run(project, options.method, settings, request, options, options.inputs)
+        return _report(project, run_id, options)
+
+
+def audit(options: Namespace) -> Status:
+    return run(Namespace(**vars(options), method="audit", inputs=[]))
+
+
+def resume(options: Namespace) -> Status:
+    require_content(options.project)
+    with _opened(options.project) as project:
+        stopped = [r.id for r in project.runs() if r.state == "unfinished" and not r.parent]
+        chosen = [project.run_info(options.run).id] if options.run else stopped
+        for run_id in chosen:
+            watch(running.execute(project, run_id, choose_device(options.device)), "Resuming")
+        if options.json:
+            runs = [printing.run_json(project.run_info(id), project.result(id)) for id in chosen]
+            printing.print_json((runs[-1] if runs else {}) | {"runs": runs})
+        else:
+            for run_id in chosen:
+                _report(project, run_id, options)
+            if not chosen:
+                print("No run was left unfinished.")
+        statuses = {_verdict_status(project, run_id) for run_id in chosen}
+        return min(statuses - {Status.DONE}, default=Status.DONE)
+
+
+def show(options: Namespace) -> Status:
+    with _opened(options.project, read_only=True) as project:
+        runs = [(info, project.result(info.id)) for info in project.runs()]
+        if options.json:
+            printing.print_json({"runs": [printing.run_json(*pair) for pair in runs]})
+            return Status.DONE
+        lines = [f"Model {id}: {project.model_info(id).name}" for id in project.ids("models")]
+        for data in map(project.data_info, project.ids("data")):
+            lines.append(f"Images for {data.purpose}: {data.name} ({data.count:,})")
+        for info, result in runs:
+            figures = printing.result_lines(result, brief=True)
+            lines += [printing.run_line(info), *(f"  {line}" for line in figures)]
+        printing.print_lines(lines or ["The project is empty."])
+    return Status.DONE
+
+
+def export(options: Namespace) -> Status:
+    with _opened(options.project, read_only=True) as project:
+        warned = watch(export_run(project, options.run, options.to), "Exporting")
+        if not project.run_info(options.run).complete:
+            warned.append(f"Run {options.run} is unfinished, so only a part of it was exported.")
+    if options.json:
+        printing.print_json({"run": options.run, "to": str(options.to), "warnings": warned})
+    else:
+        printing.print_lines([f"Wrote {options.to}", *(f"Warning: {text}" for text in warned)])
+    return Status.DONE

@@ -1,0 +1,81 @@
+"""Results as text for people and as JSON for programs."""
+
+import json
+import textwrap
+from typing import Any
+
+from fissure.engine.jobs import Method
+from fissure.engine.records import to_json
+from fissure.engine.results import Headline, Note, Result, Table, Verdict
+from fissure.engine.runs import RunInfo
+
+
+def print_json(value: dict[str, Any]) -> None:
+    print(json.dumps(json.loads(to_json(value)), indent=2))  # ASCII, and with null for NaN
+
+
+def print_lines(lines: list[str]) -> None:
+    # A name from a file must not be able to send commands to the terminal.
+    print("\n".join("".join(c if c.isprintable() else " " for c in line) for line in lines))
+
+
+def run_json(run: RunInfo, result: Result) -> dict[str, Any]:
+    return {
+        "run": run.id,
+        "method": run.method,
+        "params": run.params,
+        "seconds": run.seconds,
+        "summary": result.summary,
+        "complete": run.complete,
+        "parent": run.parent,
+    }
+
+
+def method_json(method: Method) -> dict[str, Any]:
+    params = {
+        field.key: {
+            "type": field.kind,
+            "default": field.default,
+            "expects": field.expected(),
+            "help": field.about.help,
+        }
+        for field in method.fields
+    }
+    return {"name": method.name, "title": method.title, "about": method.about, "params": params}
+
+
+def method_lines(method: Method) -> list[str]:
+    lines = textwrap.wrap(f"{method.name}: {method.about}", 100, subsequent_indent="  ")
+    for field in method.fields:
+        text = f"{field.key}={field.show(field.default)}  {field.about.help} ({field.expected()})"
+        lines += textwrap.wrap(text, 100, initial_indent=" " * 4, subsequent_indent=" " * 8)
+    return [*lines, ""]
+
+
+def run_line(run: RunInfo) -> str:
+    state = "" if run.complete else f", {run.state}{run.error and ': '}{run.error}"
+    part = f", part of run {run.parent}" if run.parent else ""
+    return f"Run {run.id}: {run.method} ({run.seconds:.1f} s{part}{state})"
+
+
+def result_lines(result: Result, *, brief: bool = False) -> list[str]:
+    lines: list[str] = []
+    for block in result.blocks:
+        if isinstance(block, Verdict):
+            lines.append(f"{block.outcome.upper()}. {block.sentence}")
+            lines += [] if brief else [f"  {reason}" for reason in block.reasons]
+        elif isinstance(block, Headline):
+            lines.append(
+                f"{block.label}: {block.value}" + f" ({block.detail})" * bool(block.detail)
+            )
+        elif isinstance(block, Note) and not brief:
+            lines.append(("Warning: " if block.tone == "warning" else "") + block.text)
+        elif isinstance(block, Table) and not brief:
+            lines += ["", block.title, *_aligned(block), ""]
+    return lines
+
+
+def _aligned(table: Table) -> list[str]:
+    rows = [table.header, *([cell.text.partition("\n")[0] for cell in row] for row in table.rows)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

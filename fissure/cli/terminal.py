@@ -1,0 +1,51 @@
+"""Progress on standard error, and Ctrl-C as an orderly stop."""
+
+import signal
+import sys
+import threading
+import time
+from typing import TypeVar
+
+from fissure.engine.progress import Progress, Work, finish
+
+T = TypeVar("T")
+
+
+class _Meter:
+    def __init__(self, title: str) -> None:
+        self._title = title
+        self._in_place = sys.stderr.isatty()
+        self._gap = 0.2 if self._in_place else 10.0  # a log needs few lines
+        self._shown = time.monotonic()
+        self.interrupted = False
+
+    def show(self, progress: Progress) -> None:
+        if self.interrupted:
+            raise KeyboardInterrupt
+        if time.monotonic() - self._shown >= self._gap:
+            self._shown = time.monotonic()
+            line = f"{progress.note or self._title}: {progress.fraction:.0%}"
+            sys.stderr.write(f"\r{line:<70}" if self._in_place else f"{line}\n")
+            sys.stderr.flush()
+
+    def clear(self) -> None:
+        if self._in_place:
+            sys.stderr.write(f"\r{'':<70}\r")
+
+    def interrupt(self, *_: object) -> None:
+        if self.interrupted:  # a second Ctrl-C does not wait
+            raise KeyboardInterrupt
+        self.interrupted = True
+
+
+def watch(work: Work[T], title: str) -> T:
+    """Drive `work`. Ctrl-C takes effect at its next yield, so nothing is cut off halfway."""
+    meter = _Meter(title)
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    previous = signal.signal(signal.SIGINT, meter.interrupt) if on_main_thread else None
+    try:
+        return finish(work, meter.show)
+    finally:
+        meter.clear()
+        if previous is not None:
+            signal.signal(signal.SIGINT, previous)
