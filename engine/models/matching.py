@@ -1,6 +1,6 @@
 """Finds the known architectures that a set of weights fits, by structure and not by name."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import torch
@@ -11,7 +11,7 @@ from fissure.engine.errors import UserError
 from fissure.engine.models.architectures import ARCHITECTURES, Architecture
 from fissure.engine.models.capture import capture
 from fissure.engine.models.graph import Node
-from fissure.engine.models.info import Shape
+from fissure.engine.models.info import ModelOptions, Shape
 from fissure.engine.models.source import Candidate
 from fissure.engine.params import suggestion
 
@@ -93,3 +93,16 @@ def _renamed(node: Node, names: Mapping[str, str]) -> Node:
         part: f"{names[key.rpartition('.')[0]]}.{part}" for part, key in node.origins.items()
     }
     return replace(node, origins=origins)
+
+
+def candidates_for_weights(
+    name: str,
+    tensors: Mapping[str, Tensor],
+    sample: Sample,
+    options: ModelOptions,
+    *,
+    keras: bool = False,
+    layer_kinds: Sequence[str] = (),
+) -> Iterator[Candidate | None]:
+    """The likeliest networks for a PyTorch-style state dict. None is a place to stop."""
+    return matching_architectures(name, tensors, sample, options.arch)
