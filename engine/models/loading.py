@@ -16,6 +16,10 @@ from fissure.engine.models.source import Candidate, ModelFile
 from fissure.engine.models.weights import is_torch_file, read_torch_weights
 
 
+def is_model(path: Path) -> bool:
+    return path.is_file() and is_torch_file(path)
+
+
 def read_model(path: Path, options: ModelOptions) -> ModelFile:
     require_content(path)
     if path.is_file() and is_torch_file(path):

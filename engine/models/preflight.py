@@ -41,6 +41,9 @@ def preflight(
 ) -> Work[Classifier]:
     trials = []
     for candidate in file.candidates(sample):
+        if candidate is None:
+            yield Progress(0, "Working out the architecture")
+            continue
         info = _described(file, candidate, sample)
         choices = list(_preprocessings(candidate, options))
         for done, preprocessing in enumerate(choices):

@@ -40,4 +40,5 @@ class ModelFile:
 
     name: str
     sha256: str | None
-    candidates: Callable[[Sample], Iterable[Candidate]]  # the likeliest first
+    # The likeliest first. A long search yields None in between, as a place to stop.
+    candidates: Callable[[Sample], Iterable[Candidate | None]]
