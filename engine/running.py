@@ -34,20 +34,11 @@ def start(
     link: tuple[str, str] | None = None,
 ) -> str:
     """Check and record a new run. `link` is a parent run, and its name for this child."""
-    method = method_named(name)
-    params = build(method.params, settings)
-    if Takes.MODEL not in method.takes:
-        inputs = replace(inputs, model=None)
-    model = workspace.model_info(inputs.model) if inputs.model else None
-    if obstacle := method.obstacle(inputs, model):
-        raise obstacle
-    for ref in inputs.sets:
-        if inputs.model and not len(workspace.image_set(ref, inputs.model)):
-            raise UserError("One of the chosen image sets is empty.", "Choose another.")
+    params, inputs = _checked(workspace, method_named(name), settings, inputs)
     run = RunInfo(
         id=workspace.new_id("runs"),
         method=name,
-        params=dataclasses.asdict(params.settled(model) if model else params),
+        params=dataclasses.asdict(params),
         seed=seed,
         inputs=inputs,
         parent=link[0] if link else None,
@@ -64,6 +55,39 @@ def start(
         records[run_key(link[0], "kept", f"child-{link[1]}")] = Record(run.id)
     workspace.records.commit(records)
     return run.id
+
+
+def _checked(
+    workspace: Workspace, method: Method, settings: Mapping[str, object], inputs: Inputs
+) -> tuple[Params, Inputs]:
+    params = build(method.params, settings)
+    if Takes.MODEL not in method.takes:
+        inputs = replace(inputs, model=None)
+    model = workspace.model_info(inputs.model) if inputs.model else None
+    if obstacle := method.obstacle(inputs, model):
+        raise obstacle
+    for ref in inputs.sets:
+        if inputs.model and not len(workspace.image_set(ref, inputs.model)):
+            raise UserError("One of the chosen image sets is empty.", "Choose another.")
+    return params.settled(model) if model else params, inputs
+
+
+def estimate(
+    workspace: Workspace,
+    method: str,
+    settings: Mapping[str, object],
+    inputs: Inputs,
+    device: torch.device,
+) -> float | None:
+    """The seconds that a run would take, if its method can tell. Nothing is stored."""
+    chosen = method_named(method)
+    params, inputs = _checked(workspace, chosen, settings, inputs)
+    if chosen.estimate is None:
+        return None
+    run = RunInfo(
+        id="estimate", method=method, params=dataclasses.asdict(params), seed=0, inputs=inputs
+    )
+    return chosen.estimate(Job(workspace, run, device), params)
 
 
 def execute(workspace: Workspace, run_id: str, device: torch.device) -> Work[Result]:
@@ -140,3 +164,11 @@ def describe(job: Job) -> Result:
     """The result of a job as it stands."""
     method = method_named(job.run.method)
     return method.describe(job, build(method.params, job.run.params))
+
+
+def refresh(workspace: Workspace, run_id: str) -> Result:
+    """Describe a run again and store that, as is needed after a case has been marked."""
+    job = Job(workspace, workspace.run_info(run_id), torch.device("cpu"))
+    result = describe(job)
+    workspace.records.commit({job.key("result"): Record(result)})
+    return result

@@ -1,0 +1,50 @@
+"""A reviewer's word on a case: its label is wrong, or the change has altered what it shows."""
+
+from typing import Literal
+
+import numpy as np
+
+from fissure.engine.columns import declare_column
+from fissure.engine.data.imageset import ImageSet
+from fissure.engine.job import Workspace
+from fissure.engine.records import Record, read_meta
+
+Mark = Literal["mislabelled", "changed"]
+
+declare_column("mark", "Mark", "A reviewer's word that it is mislabelled, or changed in meaning.")
+
+
+def set_mark(
+    workspace: Workspace, set_key: str, row: int, images: ImageSet, mark: Mark | None
+) -> None:
+    """Give one row of `images` a mark, in place of any that it has."""
+    records = {}
+    for kind, (key, ids) in _homes(set_key, images).items():
+        others = _marked(workspace, key) - {int(ids[row])}
+        records[key] = Record(sorted(others | {int(ids[row])} if kind == mark else others))
+    workspace.records.commit(records)
+
+
+def marks_of(workspace: Workspace, set_key: str, images: ImageSet) -> np.ndarray:
+    """Each row's mark, or "" where it has none."""
+    marks = np.full(len(images), "", dtype="U11")
+    for kind, (key, ids) in _homes(set_key, images).items():
+        marks[np.isin(ids, list(_marked(workspace, key)))] = kind
+    return marks
+
+
+def _homes(set_key: str, images: ImageSet) -> dict[Mark, tuple[str, np.ndarray]]:
+    """Where each kind of mark is stored, and the numbers by which rows are known there.
+
+    A wrong label belongs to the source image, and so to every case made from it. A change of
+    meaning belongs to the pixels, and follows them into any run that only measures them.
+    """
+    pixels = set_key if images.bank.key.startswith("data/") else images.bank.key
+    return {
+        "changed": (f"{pixels}/marks", images.positions),
+        "mislabelled": (f"data/{images.data}/marks", images.source),
+    }
+
+
+def _marked(workspace: Workspace, key: str) -> set[int]:
+    return read_meta(workspace.records, key, set[int]) if key in workspace.records else set()
