@@ -1,0 +1,1 @@
+"""AutoAttack's parts, AutoAttack, and the worst-case evaluation that is built from them."""

@@ -1,0 +1,31 @@
+"""The keys that AutoAttack and its parts share."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from fissure.engine.attacks.attack import AttackParams
+from fissure.engine.params import About
+
+PAPER = (
+    'Croce and Hein, "Reliable Evaluation of Adversarial Robustness with an Ensemble of Diverse '
+    'Parameter-free Attacks"'
+)
+STEPS, TARGETS, QUERIES, PASSES = 100, 9, 5000, 20  # the paper's effort
+
+StepsKey = Annotated[int, About("Steps", "More is stronger and slower.", 1, 100_000)]
+TargetsKey = Annotated[
+    int, About("Classes tried", "How many of the likeliest wrong classes to aim at.", 1, 1000, True)
+]
+QueriesKey = Annotated[
+    int, About("Queries", "How often Square may ask the model about one image.", 1, 1_000_000)
+]
+PassesKey = Annotated[
+    int, About("Passes", "How many passes of a random model each step averages.", 1, 1000, True)
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FixedBudgetParams(AttackParams):
+    mode: Annotated[
+        Literal["fixed"], About("Mode", "This attack always has a fixed budget.", advanced=True)
+    ] = "fixed"

@@ -1,0 +1,183 @@
+"""Signs that a model's gradients mislead an attack, and what is done about each.
+
+They follow Carlini and others, "On Evaluating Adversarial Robustness".
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from fissure.engine.attacks.ensemble import losses
+from fissure.engine.attacks.ensemble.apgd import climb
+from fissure.engine.attacks.ensemble.campaign import Campaign
+from fissure.engine.attacks.ensemble.rounding import rounding_steps
+from fissure.engine.attacks.gradients import tracked
+from fissure.engine.attacks.judge import Judge
+from fissure.engine.columns import declare_column
+from fissure.engine.progress import Steps, holding_at
+
+_WIDESPREAD = 0.1  # the share of images that makes a sign more than an oddity
+_SATURATED_LEAD = 80  # beyond it the other classes' probabilities underflow in float32
+_BLACK_BOX_SHARE, _BLACK_BOX_LEAST = 0.05, 3
+_BLACK_BOX_DOUBT = 0.2  # of the survivors of the gradient attacks
+_UNLIMITED_IMAGES, _UNLIMITED_STEPS = 8, 30
+
+
+@dataclass(frozen=True)
+class Sign:
+    key: str  # in the summary
+    column: str  # marks the images that show it
+    label: str
+    seen: str
+    remedy: str
+
+
+ZERO = Sign(
+    "zero-gradients",
+    "zero_gradient",
+    "Zero gradient",
+    "The gradient was zero, so it showed no way to go.",
+    "Started from random points, and gave Square more queries if the gradient stayed zero.",
+)
+NOT_FINITE = Sign(
+    "nan-gradients",
+    "bad_gradient",
+    "Bad gradient",
+    "The gradient was not a finite number.",
+    "Took gradients just inside the pixel range, and gave Square more queries if that failed.",
+)
+SATURATED = Sign(
+    "saturated-outputs",
+    "saturated",
+    "Saturated output",
+    "The model was so sure that the usual loss had no slope.",
+    "Used losses that ignore the scale of the model's scores.",
+)
+ROUNDING = Sign(
+    "rounding",
+    "rounding",
+    "Rounded inside",
+    "The model rounds values or takes their sign, which blocks gradients.",
+    "Passed gradients straight through those steps.",
+)
+RANDOM = Sign(
+    "randomness",
+    "random_answer",
+    "Random answer",
+    "The model gave different scores for the same image.",
+    "Averaged each step over several passes, and judged the result on a fresh one.",
+)
+BLACK_BOX = Sign(
+    "black-box-wins",
+    "black_box_won",
+    "Only Square broke it",
+    "Square, which uses no gradients, broke images that the gradient attacks could not.",
+    "Gave Square more queries and more images.",
+)
+UNLIMITED = Sign(
+    "unlimited-attack-fails",
+    "unlimited_failed",
+    "Stood without a limit",
+    "The gradient attack failed even when it could change the image without limit.",
+    "Gave Square more queries and more images.",
+)
+SIGNS = (ZERO, NOT_FINITE, SATURATED, ROUNDING, RANDOM, BLACK_BOX, UNLIMITED)
+
+for _sign in SIGNS:
+    if _sign is not NOT_FINITE:  # the judge's own
+        declare_column(_sign.column, _sign.label, _sign.seen)
+declare_column("in_doubt", "In doubt", "It stood, but the model's gradients could not be trusted.")
+
+
+class Watch:
+    """Marks the images that show a sign, and changes how the campaign queries the model."""
+
+    def __init__(self, campaign: Campaign) -> None:
+        self.campaign = campaign
+        self._blind = False  # the gradients stayed useless, whatever was done about them
+        self._flags = campaign.judge.flags
+        for column in (*(sign.column for sign in SIGNS), "in_doubt"):
+            self._flags.setdefault(column, torch.zeros_like(campaign.judge.labels).bool())
+
+    @property
+    def gradients_mislead(self) -> bool:
+        """In a way that only Square can make up for."""
+        return self._blind or bool(self._flags[BLACK_BOX.column].any())
+
+    def check_outputs(self, passes: int) -> Steps[None]:
+        campaign, judge = self.campaign, self.campaign.judge
+        yield from campaign.check_randomness(passes)
+        if campaign.noise is not None:
+            self._mark(RANDOM, judge.seeds)
+        top = judge.clean_logits[judge.seeds].topk(2).values
+        saturated = judge.seeds[top[:, 0] - top[:, 1] > _SATURATED_LEAD]
+        if self._widespread(saturated):
+            self._mark(SATURATED, saturated)
+
+    def check_gradients(self) -> Steps[None]:
+        campaign, judge = self.campaign, self.campaign.judge
+        if rounding_steps(tracked(judge, judge.clean[:1])[1]):
+            self._mark(ROUNDING, judge.seeds)
+        flat, broken = yield from self._faulty_gradients()
+        if self._widespread(flat):
+            self._mark(ZERO, flat)
+        campaign.straight_through = bool(self._flags[ROUNDING.column].any())
+        campaign.inset = len(broken) > 0
+        if campaign.straight_through or campaign.inset:
+            flat, broken = yield from self._faulty_gradients()
+        self._blind |= self._widespread(flat) or self._widespread(broken)
+
+    def _faulty_gradients(self) -> Steps[tuple[Tensor, Tensor]]:
+        """The seeds whose gradient is zero, and those whose gradient is not finite."""
+        judge, flagged = self.campaign.judge, self._flags[NOT_FINITE.column]
+        rows, earlier = judge.seeds, flagged.clone()
+        flagged.zero_()
+        _, gradient = yield from self.campaign.gradient(
+            rows, judge.clean[rows], losses.tempered(judge)
+        )
+        broken = flagged[rows]
+        flagged |= earlier
+        return rows[~gradient.flatten(1).any(1) & ~broken], rows[broken]
+
+    def check_without_limit(self) -> Steps[None]:
+        """With the whole range of every pixel to use, a sound gradient attack always succeeds."""
+        campaign, judge = self.campaign, self.campaign.judge
+        rows = campaign.standing()[: min(_UNLIMITED_IMAGES, judge.model.batch_size)]
+        if not len(rows):
+            return
+        whole = 1 if judge.budget.norm == "linf" else math.sqrt(judge.clean[0].numel())
+        budget = replace(judge.budget, asked=whole, quantize=False)
+        free = Campaign(
+            Judge(judge.model, judge.clean[rows], judge.labels[rows], budget), campaign.random
+        )
+        free.passes = campaign.passes
+        free.straight_through, free.inset = campaign.straight_through, campaign.inset
+        seeds, loss = free.standing(), losses.tempered(free.judge)
+        climbing = climb(free, seeds, free.judge.clean[seeds], loss, _UNLIMITED_STEPS)
+        yield from holding_at(None, climbing)
+        if 2 * len(free.standing()) > len(rows):
+            self._mark(UNLIMITED, rows[free.standing()])
+            self._blind = True
+
+    def check_black_box(self, tried: Tensor) -> None:
+        """`tried` had survived the gradient attacks when Square was given them."""
+        won = tried[~torch.isin(tried, self.campaign.standing(tried))]
+        survivors = len(self.campaign.standing()) + len(won)
+        if self.gradients_mislead or len(won) >= max(
+            _BLACK_BOX_LEAST, _BLACK_BOX_SHARE * survivors
+        ):
+            self._mark(BLACK_BOX, won)
+
+    def conclude(self) -> None:
+        """Marks the survivors, if they may owe it to masking that was not overcome."""
+        standing, won = self.campaign.standing(), int(self._flags[BLACK_BOX.column].sum())
+        if self._blind or won > _BLACK_BOX_DOUBT * (won + len(standing)):
+            self._flags["in_doubt"][standing] = True
+
+    def _widespread(self, rows: Tensor) -> bool:
+        return len(rows) >= _WIDESPREAD * len(self.campaign.judge.seeds)
+
+    def _mark(self, sign: Sign, rows: Tensor) -> None:
+        self._flags[sign.column][rows] = True

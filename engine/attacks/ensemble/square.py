@@ -1,0 +1,75 @@
+"""Square: a random search that changes one square at a time, and needs only the model's scores."""
+
+import bisect
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from fissure.engine.attacks.attack import attack
+from fissure.engine.attacks.ensemble import keys
+from fissure.engine.attacks.ensemble.campaign import Campaign
+from fissure.engine.attacks.ensemble.square_moves import L2Moves, LinfMoves
+from fissure.engine.attacks.judge import Judge
+from fissure.engine.progress import Steps
+
+_FIRST_AREA = 0.8
+_HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SquareParams(keys.FixedBudgetParams):
+    queries: keys.QueriesKey = keys.QUERIES
+    passes: keys.PassesKey = 1
+
+
+@attack(
+    "square",
+    "Square",
+    "Tries random squares and keeps those that help. It needs no gradients, so hiding them does "
+    "not stop it.",
+    SquareParams,
+    paper='Andriushchenko, Croce, Flammarion and Hein, "Square Attack: a Query-Efficient Black-Box '
+    'Adversarial Attack via Random Search"',
+    needs=(),
+    rank=60,
+)
+def square(judge: Judge, params: SquareParams, random: torch.Generator) -> Steps[None]:
+    campaign = Campaign(judge, random)
+    yield from campaign.check_randomness(params.passes)
+    yield from search_squares(campaign, campaign.standing(), range(params.queries))
+    yield from campaign.close()
+
+
+def square_side(iteration: int, height: int, width: int) -> int:
+    area = _FIRST_AREA / 2 ** bisect.bisect_left(_HALVINGS, iteration)
+    return min(max(round(math.sqrt(area * height * width)), 1), height, width)
+
+
+def search_squares(
+    campaign: Campaign, rows: Tensor, iterations: range, start: Tensor | None = None
+) -> Steps[None]:
+    """One query for each of `iterations`, which set the sizes: a stride hurries the schedule."""
+    if not len(rows):
+        return
+    judge, clean = campaign.judge, campaign.judge.clean[rows]
+    kind = LinfMoves if judge.budget.norm == "linf" else L2Moves
+    moves = kind(judge.budget.epsilon, campaign.random)
+    proposed = moves.first(clean) if start is None else start
+    images, best = proposed, torch.full_like(campaign.closest[rows], -torch.inf)
+    for number, iteration in enumerate(iterations):
+        if number:
+            proposed = moves.next(images, clean, square_side(iteration, *clean.shape[2:]))
+        logits = yield from campaign.logits(proposed)
+        margin = judge.margin(logits, rows)
+        better = (margin > best).nonzero()[:, 0]
+        if len(better):
+            images[better], best[better] = proposed[better], margin[better]
+            done = campaign.offer(rows[better], proposed[better], logits[better])
+            if done.any():
+                left = torch.ones_like(rows, dtype=torch.bool).index_fill_(0, better[done], False)
+                rows, clean, images, best = (part[left] for part in (rows, clean, images, best))
+                if not len(rows):
+                    return
+        yield (number + 1) / len(iterations)
