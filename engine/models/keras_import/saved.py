@@ -1,0 +1,188 @@
+"""The containers that Keras saves into, each read into the same plain record."""
+
+import hashlib
+import io
+import json
+import re
+import zipfile
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
+
+import h5py
+from torch import Tensor
+
+from fissure.engine.errors import UserError
+from fissure.engine.files import first_bytes, sha256
+from fissure.engine.models.keras_import import limits
+from fissure.engine.models.keras_import.hdf5 import SIGNATURE, Contents, read_contents
+
+_CONFIG, _WEIGHTS, _METADATA = "config.json", "model.weights.h5", "metadata.json"
+_ROOT_LABELS = {"model_config", "layer_names", "layer_names0", "nb_layers"}
+# What versions of Keras have called a model's list of layers.
+_LAYER_LISTS = re.compile(
+    r"(?<![^/])(_functional/)?"
+    r"(_?layers|_operations|_layer_checkpoint_dependencies|_self_tracked_trackables)/"
+)
+
+
+class Weight(NamedTuple):
+    name: str
+    tensor: Tensor
+
+
+@dataclass(frozen=True)
+class StoredLayer:
+    key: str  # its name, or in a file filed by class its path: "layers/conv2d_1"
+    weights: list[Weight]
+    address: int = 0  # of the last part of it to be written
+
+
+@dataclass(frozen=True)
+class Saved:
+    config: Any  # the architecture, if the file has one
+    layers: list[StoredLayer]
+    filed_by_class: bool  # as in .keras and .weights.h5; the older files list names in order
+    version: str = ""
+    theano: bool = False
+
+
+def holds_keras(path: Path) -> bool:
+    if path.is_dir():
+        return (path / _CONFIG).is_file() and (path / _WEIGHTS).is_file()
+    if first_bytes(path, len(SIGNATURE)) == SIGNATURE:
+        with h5py.File(path, "r", locking=False) as file:
+            names = {name.split("\\")[0] for name in file}
+            return bool(_ROOT_LABELS & set(file.attrs) or names & {"vars", "model_weights"})
+    with zipfile.ZipFile(path) as archive:
+        return _model_folder(archive) is not None
+
+
+def read_saved(path: Path) -> Saved:
+    if path.is_dir():
+        metadata = read_json(path / _METADATA) if (path / _METADATA).is_file() else {}
+        return _described(read_saved(path / _WEIGHTS), read_json(path / _CONFIG), metadata)
+    if first_bytes(path, len(SIGNATURE)) != SIGNATURE:
+        return _from_archive(path)
+    with path.open("rb") as stream:
+        return _from_contents(read_contents(stream, path.stat().st_size))
+
+
+def fingerprint(path: Path) -> str:
+    if not path.is_dir():
+        return sha256(path)
+    return hashlib.sha256((sha256(path / _CONFIG) + sha256(path / _WEIGHTS)).encode()).hexdigest()
+
+
+def read_json(path: Path) -> Any:
+    limits.check_config_size(path.stat().st_size)
+    return _parsed(path.read_bytes())
+
+
+def _parsed(text: str | bytes) -> Any:
+    limits.check_config_size(len(text))
+    try:
+        return json.loads(text)
+    except RecursionError:
+        raise limits.past_limit("its architecture nests too deeply") from None
+
+
+def _model_folder(archive: zipfile.ZipFile) -> PurePosixPath | None:
+    """The top of the archive, or the folder that someone has zipped."""
+    names = {PurePosixPath(name) for name in archive.namelist()}
+    folders = (name.parent for name in names if name.name == _CONFIG)
+    return min((folder for folder in folders if folder / _WEIGHTS in names), default=None)
+
+
+def _from_archive(path: Path) -> Saved:
+    size = path.stat().st_size
+    with zipfile.ZipFile(path) as archive:
+        folder = _model_folder(archive) or PurePosixPath()
+
+        def read(name: str) -> bytes:
+            member = archive.getinfo(str(folder / name))
+            limits.check_size(member.file_size, size)
+            if name != _WEIGHTS:
+                limits.check_config_size(member.file_size)
+            if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                raise UserError(  # the other methods cannot be stopped at the declared size
+                    f"{path.name} is compressed in a way that Keras never uses.",
+                    "Unzip it, and open the folder.",
+                )
+            with archive.open(member) as stream:
+                return stream.read(member.file_size)
+
+        metadata = _parsed(read(_METADATA)) if str(folder / _METADATA) in archive.namelist() else {}
+        saved = _from_contents(read_contents(io.BytesIO(read(_WEIGHTS)), size))
+        return _described(saved, _parsed(read(_CONFIG)), metadata)
+
+
+def _described(saved: Saved, config: Any, metadata: Any) -> Saved:
+    return replace(saved, config=config, version=str(metadata.get("keras_version", "3")))
+
+
+def _from_contents(contents: Contents) -> Saved:
+    if "vars" in contents.labels and not contents.texts("", "layer_names"):
+        return Saved(None, _filed_by_class(contents), filed_by_class=True)
+    root = "model_weights" if "model_weights" in contents.labels else ""
+    layers = _listed(contents, root) or _numbered(contents)
+    labels = {**contents.labels[root], **contents.labels[""]}
+    config, version, backend = (
+        "".join(labels.get(name, [])) for name in ("model_config", "keras_version", "backend")
+    )
+    # Keras 1 did not record its backend, but only TensorFlow ends a weight's name in ":0".
+    names = [weight.name for layer in layers for weight in layer.weights]
+    theano = backend == "theano" if backend else not any(":" in name for name in names)
+    return Saved(_parsed(config) if config else None, layers, False, version or "1", theano)
+
+
+def _listed(contents: Contents, root: str) -> list[StoredLayer]:
+    layers = []
+    for name in contents.texts(root, "layer_names"):
+        group = f"{root}/{name}".lstrip("/")
+        weights = [
+            Weight(weight, contents.tensors[f"{group}/{weight}"])
+            for weight in contents.texts(group, "weight_names")
+        ]
+        layers.append(StoredLayer(name, weights))
+    return layers
+
+
+def _numbered(contents: Contents) -> list[StoredLayer]:
+    """The first releases of Keras numbered layers and weights, and named neither."""
+    layers: list[StoredLayer] = []
+    while (group := f"layer_{len(layers)}") in contents.labels:
+        layers.append(StoredLayer(group, _series(contents, f"{group}/param_")))
+    return layers
+
+
+def _filed_by_class(contents: Contents) -> list[StoredLayer]:
+    layers = []
+    for group in contents.labels:
+        owner, _, last = group.rpartition("/")
+        if owner and last == "vars":
+            weights = _series(contents, f"{group}/")
+            address = max(contents.addresses.get(p, 0) for p in (owner, group, *dict(weights)))
+            layers.append(StoredLayer(_LAYER_LISTS.sub("layers/", owner), weights, address))
+    return layers
+
+
+def _series(contents: Contents, prefix: str) -> list[Weight]:
+    weights: list[Weight] = []
+    while (name := f"{prefix}{len(weights)}") in contents.tensors:
+        weights.append(Weight(name, contents.tensors[name]))
+    return weights
+
+
+def class_and_number(key: str) -> tuple[str, int]:
+    """ "layers/conv2d_1" is the second layer of the class "layers/conv2d"."""
+    found = re.fullmatch(r"(.*)_(\d{1,9})", key)
+    return (found[1], int(found[2])) if found else (key, 0)
+
+
+def weight_owner(name: str) -> str:
+    """The layer in an older file's "model/conv/kernel:0", or in Keras 1's "conv_W:0"."""
+    if "/" in name:
+        return name.rpartition("/")[0]
+    found = re.fullmatch(r"(.+?)_(W|b|gamma|beta|running_mean|running_std)(_\d+)?(:\d+)?", name)
+    return found[1] if found else ""
