@@ -1,0 +1,1 @@
+"""Everyday damage to images, as against changes that an attacker chooses."""

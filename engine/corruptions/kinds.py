@@ -1,0 +1,122 @@
+"""The kinds of corruption, and how strong each severity is."""
+
+import io
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn import functional as F
+
+SEVERITIES = (1, 2, 3, 4, 5)
+_SMALL_SIDE = 32
+
+
+@dataclass(frozen=True)
+class Kind:
+    """`amounts` are for a side of 32 pixels, and grow with the side to the power of `growth`."""
+
+    name: str
+    title: str
+    change: Callable[[Tensor, float, torch.Generator], Tensor]
+    amounts: tuple[float, ...]
+    wording: str
+    growth: float = 0.0
+
+    def amount(self, severity: int, side: int) -> float:
+        return self.amounts[severity - 1] * max(side / _SMALL_SIDE, 1) ** self.growth
+
+    def text(self, severity: int, side: int) -> str:
+        return self.wording.format(self.amount(severity, side))
+
+    def apply(self, images: Tensor, severity: int, random: torch.Generator) -> Tensor:
+        """The corrupted images as bytes."""
+        changed = self.change(images, self.amount(severity, min(images.shape[2:])), random)
+        return (changed.clamp(0, 1) * 255).round().to(torch.uint8)
+
+
+def _noise(images: Tensor, deviation: float, random: torch.Generator) -> Tensor:
+    return images + deviation * torch.randn(images.shape, generator=random, device=images.device)
+
+
+def _blur(images: Tensor, sigma: float, _: torch.Generator) -> Tensor:
+    reach = math.ceil(3 * sigma)
+    offsets = torch.arange(-reach, reach + 1, device=images.device)
+    weights = (-0.5 * (offsets / sigma) ** 2).softmax(0)
+    planes = F.pad(images.flatten(0, 1)[:, None], (reach,) * 4, mode="replicate")
+    across = F.conv2d(planes, weights.view(1, 1, 1, -1))
+    return F.conv2d(across, weights.view(1, 1, -1, 1)).view(images.shape)
+
+
+def _brightness(images: Tensor, added: float, _: torch.Generator) -> Tensor:
+    return images + added
+
+
+def _contrast(images: Tensor, kept: float, _: torch.Generator) -> Tensor:
+    mean = images.mean((2, 3), keepdim=True)
+    return mean + kept * (images - mean)
+
+
+def _jpeg(images: Tensor, quality: float, _: torch.Generator) -> Tensor:
+    def recoded(pixels: np.ndarray) -> np.ndarray:
+        file = io.BytesIO()
+        Image.fromarray(pixels).save(file, "JPEG", quality=round(quality))
+        return np.asarray(Image.open(file))
+
+    levels = (images * 255).round().to(torch.uint8).cpu().numpy()
+    if images.shape[1] == 3:
+        decoded = [recoded(image.transpose(1, 2, 0)).transpose(2, 0, 1) for image in levels]
+    else:
+        decoded = [np.stack([recoded(plane) for plane in image]) for image in levels]
+    return torch.from_numpy(np.stack(decoded)).to(images.device) / 255
+
+
+def _pixelation(images: Tensor, block: float, _: torch.Generator) -> Tensor:
+    size = images.shape[2:]
+    # On the CPU, because Apple's GPU averages only over blocks that divide the image.
+    coarse = F.adaptive_avg_pool2d(images.cpu(), (_coarse(size[0], block), _coarse(size[1], block)))
+    return F.interpolate(coarse, size, mode="nearest-exact").to(images.device)
+
+
+def _coarse(side: int, block: float) -> int:
+    return max(round(side / block), 1)
+
+
+def _rotation(images: Tensor, degrees: float, random: torch.Generator) -> Tensor:
+    count, _, height, width = images.shape
+    signs = torch.randint(2, (count,), generator=random, device=images.device) * 2 - 1
+    angles = signs * math.radians(degrees)
+    cos, sin, zero = angles.cos(), angles.sin(), torch.zeros_like(angles)
+    # The grid runs from -1 to 1 on both axes, which would shear an image that is not square.
+    turn = torch.stack([cos, -sin * height / width, zero, sin * width / height, cos, zero], 1)
+    grid = F.affine_grid(turn.view(-1, 2, 3), list(images.shape), align_corners=False)
+    edge = 1 - 1 / grid.new_tensor([width, height])  # the outermost pixels fill the corners
+    return F.grid_sample(images, grid.clamp(-edge, edge), align_corners=False)
+
+
+def _shift(images: Tensor, pixels: float, random: torch.Generator) -> Tensor:
+    step, (height, width) = round(pixels), images.shape[2:]
+    padded = F.pad(images, (step,) * 4, mode="replicate")
+    corners = ((0, step), (2 * step, step), (step, 0), (step, 2 * step))
+    ways = torch.randint(4, (len(images),), generator=random, device=images.device).tolist()
+    return torch.stack(
+        [
+            image[:, top : top + height, left : left + width]
+            for image, (top, left) in zip(padded, (corners[way] for way in ways), strict=True)
+        ]
+    )
+
+
+KINDS = (
+    Kind("noise", "Noise", _noise, (0.04, 0.08, 0.12, 0.18, 0.26), "σ = {:.0%}"),
+    Kind("blur", "Blur", _blur, (0.5, 0.75, 1, 1.25, 1.5), "σ = {:.2g} px", 0.7),
+    Kind("brightness", "Brightness", _brightness, (0.1, 0.2, 0.3, 0.4, 0.5), "+{:.0%}"),
+    Kind("contrast", "Contrast", _contrast, (0.6, 0.45, 0.3, 0.2, 0.1), "{:.0%} left"),
+    Kind("jpeg", "JPEG", _jpeg, (50, 30, 20, 12, 7), "quality {:.0f}"),
+    Kind("pixelation", "Pixelation", _pixelation, (1.25, 1.5, 2, 2.5, 3), "{:.2g} px", 0.4),
+    Kind("rotation", "Rotation", _rotation, (3, 6, 10, 15, 20), "{:.0f}°"),
+    Kind("shift", "Shift", _shift, (1, 2, 3, 4, 5), "{:.0f} px", 1),
+)
