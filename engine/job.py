@@ -156,6 +156,7 @@ class Job:
         records, header_key = self.workspace.records, self.key("stages", stage, "header")
         if header_key not in records:
             size = shard_size or self.model.batch_size
+            size = min(size, self.run.largest_shard or size)
             header = StageHeader(
                 name or images.name, images.data, images.bank.key, len(images), size
             )

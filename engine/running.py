@@ -32,6 +32,7 @@ def start(
     inputs: Inputs,
     seed: int = 0,
     link: tuple[str, str] | None = None,
+    largest_shard: int | None = None,
 ) -> str:
     """Check and record a new run. `link` is a parent run, and its name for this child."""
     params, inputs = _checked(workspace, method_named(name), settings, inputs)
@@ -42,6 +43,7 @@ def start(
         seed=seed,
         inputs=inputs,
         parent=link[0] if link else None,
+        largest_shard=largest_shard,
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         versions={
             "fissure": VERSION,
@@ -140,11 +142,16 @@ def _store(job: Job, method: Method, params: Params) -> Result:
 
 
 def run_child(
-    job: Job, name: str, method: str, settings: Mapping[str, object], inputs: Inputs
+    job: Job,
+    name: str,
+    method: str,
+    settings: Mapping[str, object],
+    inputs: Inputs,
+    largest_shard: int | None = None,
 ) -> Work[Job]:
     """Run another method as a part of `job`, or finish it if it was begun."""
     run_id = job.kept_as(f"child-{name}", str) or start(
-        job.workspace, method, settings, inputs, job.run.seed, (job.run.id, name)
+        job.workspace, method, settings, inputs, job.run.seed, (job.run.id, name), largest_shard
     )
     with closing(execute(job.workspace, run_id, job.device)) as work:
         for progress in work:

@@ -27,6 +27,7 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     seed: int
     inputs: Inputs
     parent: str | None = None
+    largest_shard: int | None = None  # a parent asks for small ones to have its plots fill early
     state: Literal["unfinished", "failed", "complete"] = "unfinished"
     error: str = ""
     seconds: float = 0.0
