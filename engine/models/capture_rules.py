@@ -1,17 +1,13 @@
-"""For each torch function that a classifier may call, the layers that do the same."""
+"""For each of torch's operators that is a layer, the allow-listed layer that does the same."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from fissure.engine.models.graph import GraphBuilder
-from fissure.engine.models.layers import BINARY, REDUCTIONS, UNARY
-
-_SYNONYMS = {"truediv": "div", "true_divide": "div", "multiply": "mul", "subtract": "sub"}
-_SYNONYMS |= {"bmm": "matmul", "mm": "matmul", "clip": "clamp", "concat": "cat"}
+from fissure.engine.models.graph import GraphBuilder, Node
 
 
 class Unsupported(Exception):
@@ -20,139 +16,165 @@ class Unsupported(Exception):
 
 @dataclass
 class Call:
-    name: str
-    args: Sequence[Any]
-    kwargs: Mapping[str, Any]
+    """One call of an operator, after it has run."""
+
+    function: str
+    arguments: Mapping[str, Any]  # by the names in the operator's schema, defaults included
     outputs: list[Tensor]
     graph: GraphBuilder
     values: Mapping[int, int]  # id of a tensor that depends on the image -> its value
-    names: Mapping[int, str]  # id of a parameter -> its name
+    names: Mapping[int, str]  # id of a parameter or buffer -> its name
+    learned: set[int]  # ids of the parameters
+
+    def __getitem__(self, name: str) -> Any:
+        return self.arguments.get(name)
 
     @property
-    def function(self) -> str:
-        name = self.name.strip("_")
-        if (
-            self.name.startswith("__")
-            and name[0] in "ir"
-            and _SYNONYMS.get(name[1:], name[1:]) in BINARY
-        ):
-            name = name[1:]
-        return _SYNONYMS.get(name, name)
+    def first(self) -> Any:
+        return next(iter(self.arguments.values()))
 
     @property
     def x(self) -> int:
         return self.value(self.first)
 
     @property
-    def first(self) -> Any:
-        return self.args[0] if self.args else self.kwargs["input"]
+    def shape(self) -> list[int]:
+        return list(self.outputs[0].shape)
 
-    def named(self, **defaults: Any) -> dict[str, Any]:
-        """The arguments after the first, by the names and in the order of `defaults`."""
-        given = dict(zip(defaults, self.args[1:], strict=False)) | dict(self.kwargs)
-        return {name: _plain(given.get(name, default)) for name, default in defaults.items()}
+    def pick(self, *names: str) -> dict[str, Any]:
+        return {name: self[name] for name in names}
+
+    def varies(self, operand: object) -> bool:
+        return id(operand) in self.values
 
     def value(self, operand: Tensor | float) -> int:
-        if id(operand) in self.values:
+        if self.varies(operand):
             return self.values[id(operand)]
-        return self.graph.constant(operand, self.names.get(id(operand)))
+        origin = self.names[id(operand)] if id(operand) in self.learned else None
+        return self.graph.constant(operand, origin)
+
+    def maker(self, value: int) -> Node | None:
+        return self.graph.nodes[value - 1] if value else None
 
     def origins(self, **tensors: Tensor | None) -> dict[str, str]:
-        if any(id(tensor) in self.values for tensor in tensors.values()):
+        if any(map(self.varies, tensors.values())):
             raise Unsupported(f"{self.function} with weights that depend on the image")
         return {key: self.names[id(t)] for key, t in tensors.items() if id(t) in self.names}
 
+    def unary(self, function: str, x: int) -> int:
+        return self.graph.add("Unary", x, function=function)
 
-def _plain(value: Any) -> Any:
-    return list(value) if isinstance(value, tuple) else value
+    def binary(self, function: str, left: int, right: int) -> int:
+        return self.graph.add("Binary", left, right, function=function)
+
+    def reshape(self, x: int, shape: list[int]) -> int:
+        maker = self.maker(x)
+        source = maker.inputs[0] if maker and maker.op == "Reshape" else x
+        return self.graph.add("Reshape", source, shape=shape)
 
 
 Rule = Callable[[Call], int | list[int]]
 RULES: dict[str, Rule] = {}
 
 
-def _rule(*functions: str) -> Callable[[Rule], Rule]:
-    def register(rule: Rule) -> Rule:
-        RULES.update(dict.fromkeys(functions, rule))
-        return rule
+def rule(functions: str) -> Callable[[Rule], Rule]:
+    def register(translate: Rule) -> Rule:
+        RULES.update(dict.fromkeys(functions.split(), translate))
+        return translate
 
     return register
 
 
-def _same_layer(function: str, op: str, /, **defaults: Any) -> None:
-    RULES[function] = lambda call: call.graph.add(op, call.x, **call.named(**defaults))
+def _same_layer(functions: str, op: str, *settings: str) -> None:
+    rule(functions)(lambda call: call.graph.add(op, call.x, **call.pick(*settings)))
 
 
-for _op in "ReLU ReLU6 SELU SiLU Mish Sigmoid Tanh Hardswish Hardsigmoid Softsign".split():
+for _op in "ReLU ReLU6 SELU SiLU Mish Sigmoid Tanh Hardswish Hardsigmoid".split():
     _same_layer(_op.lower(), _op)
-_same_layer("leaky_relu", "LeakyReLU", negative_slope=0.01)
-_same_layer("elu", "ELU", alpha=1.0)
-_same_layer("celu", "CELU", alpha=1.0)
-_same_layer("gelu", "GELU", approximate="none")
-_same_layer("softplus", "Softplus", beta=1.0, threshold=20.0)
-_same_layer("softmax", "Softmax", dim=None)
-_same_layer("log_softmax", "LogSoftmax", dim=None)
-_same_layer("adaptive_avg_pool2d", "AdaptiveAvgPool2d", output_size=1)
-_same_layer("adaptive_max_pool2d", "AdaptiveMaxPool2d", output_size=1)
-_same_layer("local_response_norm", "LocalResponseNorm", size=1, alpha=1e-4, beta=0.75, k=1.0)
-_same_layer(
-    "max_pool2d", "MaxPool2d", kernel_size=2, stride=None, padding=0, dilation=1, ceil_mode=False
-)
-_same_layer(
-    "avg_pool2d",
-    "AvgPool2d",
-    kernel_size=2,
-    stride=None,
-    padding=0,
-    ceil_mode=False,
-    count_include_pad=True,
-    divisor_override=None,
-)
-_same_layer(
-    "interpolate", "Upsample", size=None, scale_factor=None, mode="nearest", align_corners=None
-)
+_same_layer("leaky_relu", "LeakyReLU", "negative_slope")
+_same_layer("celu", "CELU", "alpha")
+_same_layer("gelu", "GELU", "approximate")
+_same_layer("softplus", "Softplus", "beta", "threshold")
+_same_layer("softmax safe_softmax", "Softmax", "dim")
+_same_layer("log_softmax", "LogSoftmax", "dim")
+_same_layer("adaptive_avg_pool2d", "AdaptiveAvgPool2d", "output_size")
+_same_layer("adaptive_max_pool2d", "AdaptiveMaxPool2d", "output_size")
 
 
-@_rule("contiguous", "clone", "float", "to", "type", "type_as", "cpu", "detach")
-def _unchanged(call: Call) -> int:
-    if not call.outputs[0].is_floating_point():
-        raise Unsupported("a conversion to whole numbers")
-    return call.x
+def _pair(setting: Any) -> Any:
+    return setting * 2 if isinstance(setting, list) and len(setting) == 1 else setting
 
 
-@_rule("conv2d")
+@rule("elu")
+def _elu(call: Call) -> int:
+    if (call["scale"], call["input_scale"]) != (1, 1):
+        raise Unsupported("a scaled ELU")
+    return call.graph.add("ELU", call.x, alpha=call["alpha"])
+
+
+@rule("max_pool2d max_pool2d_with_indices avg_pool2d")
+def _pool(call: Call) -> int:
+    average = call.function == "avg_pool2d"
+    own = ("count_include_pad", "divisor_override") if average else ("dilation",)
+    given = call.pick("kernel_size", "padding", "ceil_mode", *own)
+    given["stride"] = call["stride"] or call["kernel_size"]
+    settings = {name: _pair(setting) for name, setting in given.items()}
+    return call.graph.add("AvgPool2d" if average else "MaxPool2d", call.x, **settings)
+
+
+@rule("avg_pool3d")
+def _pool_over_channels(call: Call) -> int:
+    """The one use that a classifier of flat images has for it: local response normalisation."""
+    size, *others = call["kernel_size"]
+    if others != [1, 1] or call["stride"] != [1, 1, 1] or any(call["padding"]):
+        raise Unsupported("three-dimensional pooling")
+    rows = call.reshape(call.x, list(call.first.flatten(3).shape))
+    pooled = call.graph.add("AvgPool2d", rows, kernel_size=[size, 1], stride=1)
+    return call.reshape(pooled, call.shape)
+
+
+@rule("conv1d conv2d convolution")
 def _conv(call: Call) -> int:
-    given = call.named(weight=None, bias=None, stride=1, padding=0, dilation=1, groups=1)
-    origins = call.origins(weight=given["weight"], bias=given["bias"])
-    return call.graph.conv(call.x, origins=origins, **given)
+    tensors = call.pick("weight", "bias")
+    weight, origins = tensors["weight"], call.origins(**tensors)
+    if call["transposed"] or weight.ndim > 4 or call.first.ndim != weight.ndim:
+        raise Unsupported("a transposed, three-dimensional or unbatched convolution")
+    given = {name: _pair(call[name]) for name in ("stride", "padding", "dilation", "groups")}
+    if weight.ndim == 4:
+        return call.graph.conv(call.x, origins=origins, **tensors, **given)
+    if isinstance(given["padding"], list):
+        given["padding"] = [0, given["padding"][1]]
+    row = call.reshape(call.x, list(call.first.unsqueeze(2).shape))
+    return call.reshape(call.graph.conv(row, weight[:, :, None], call["bias"], **given), call.shape)
 
 
-@_rule("linear")
+@rule("linear")
 def _linear(call: Call) -> int:
-    given = call.named(weight=None, bias=None)
-    return call.graph.linear(call.x, origins=call.origins(**given), **given)
+    tensors = call.pick("weight", "bias")
+    return call.graph.linear(call.x, origins=call.origins(**tensors), **tensors)
 
 
-@_rule("batch_norm")
+@rule(
+    "batch_norm native_batch_norm native_batch_norm_legit native_batch_norm_legit_no_training "
+    "batch_norm_no_update"
+)
 def _batch_norm(call: Call) -> int:
-    tensors = call.named(running_mean=None, running_var=None, weight=None, bias=None)
-    given = call.named(**tensors, training=False, momentum=0.1, eps=1e-5)
-    if given["training"]:
+    tensors = call.pick("running_mean", "running_var", "weight", "bias")
+    if tensors["running_mean"] is None:
         raise Unsupported("BatchNorm without stored statistics")
     return call.graph.batch_norm(
         call.x,
         call.first.ndim,
         *tensors.values(),
         origins=call.origins(**tensors),
-        eps=given["eps"],
-        momentum=given["momentum"] or 0.1,
+        eps=call["eps"],
+        momentum=call["momentum"] or 0.1,
     )
 
 
-@_rule("layer_norm")
+@rule("layer_norm native_layer_norm")
 def _layer_norm(call: Call) -> int:
-    given = call.named(normalized_shape=None, weight=None, bias=None, eps=1e-5)
-    tensors = {name: given.pop(name) for name in ("weight", "bias")}
+    tensors = call.pick("weight", "bias")
     return call.graph.add(
         "LayerNorm",
         call.x,
@@ -160,135 +182,80 @@ def _layer_norm(call: Call) -> int:
         origins=call.origins(**tensors),
         elementwise_affine=tensors["weight"] is not None,
         bias=tensors["bias"] is not None,
-        **given,
+        **call.pick("normalized_shape", "eps"),
     )
 
 
-@_rule("group_norm")
+@rule("group_norm native_group_norm instance_norm")
 def _group_norm(call: Call) -> int:
-    given = call.named(num_groups=1, weight=None, bias=None, eps=1e-5)
-    tensors = {name: given.pop(name) for name in ("weight", "bias")}
+    if call["use_input_stats"] is False:
+        return _batch_norm(call)
+    tensors, channels = call.pick("weight", "bias"), call.first.shape[1]
     return call.graph.add(
         "GroupNorm",
         call.x,
         tensors=tensors,
         origins=call.origins(**tensors),
-        num_channels=call.first.shape[1],
+        num_groups=call["num_groups"] or call["group"] or channels,
+        num_channels=channels,
         affine=tensors["weight"] is not None,
-        **given,
+        eps=call["eps"],
     )
 
 
-@_rule("prelu")
+@rule("prelu")
 def _prelu(call: Call) -> int:
-    tensors = call.named(weight=None)
-    origins, size = call.origins(**tensors), len(tensors["weight"])
+    tensors = {"weight": call["weight"].reshape(-1)}
+    origins, size = call.origins(weight=call["weight"]), len(tensors["weight"])
     return call.graph.add("PReLU", call.x, tensors=tensors, origins=origins, num_parameters=size)
 
 
-@_rule("dropout", "dropout1d", "dropout2d")
+@rule("dropout native_dropout feature_dropout alpha_dropout feature_alpha_dropout")
 def _dropout(call: Call) -> int:
-    rate = call.named(p=0.5)["p"]
-    if rate == 0:
+    if call["p"] == 0 or "alpha" in call.function:
         return call.x
-    return call.graph.add("Dropout", call.x, p=rate, channelwise=call.function != "dropout")
+    return call.graph.add("Dropout", call.x, p=call["p"], channelwise="feature" in call.function)
 
 
-@_rule("hardtanh", "clamp")
-def _clamp(call: Call) -> int:
-    widest = torch.finfo(torch.float32).max
-    if call.function == "clamp":
-        low, high = call.named(min=None, max=None).values()
-    else:
-        low, high = call.named(min_val=-1.0, max_val=1.0).values()
-    if (low, high) == (0, 6):
-        return call.graph.add("ReLU6", call.x)
-    low, high = -widest if low is None else float(low), widest if high is None else float(high)
-    return call.graph.add("Hardtanh", call.x, min_val=low, max_val=high)
+@rule("upsample_nearest2d upsample_bilinear2d upsample_bicubic2d")
+def _resize(call: Call) -> int:
+    mode = call.function.removeprefix("upsample_").removesuffix("2d")
+    factors = call["scale_factors"]
+    size = {"scale_factor": factors} if factors else {"size": call.shape[2:]}
+    return call.graph.add(
+        "Upsample", call.x, mode=mode, align_corners=call["align_corners"], **size
+    )
 
 
-@_rule(*UNARY)
-def _unary(call: Call) -> int:
-    return call.graph.add("Unary", call.x, function=call.function)
+@rule("upsample_bilinear2d_aa upsample_bicubic2d_aa")
+def _smooth_resize(call: Call) -> int:
+    """Resizing is linear along each axis, so resizing an identity matrix gives its weights."""
+    resize = getattr(torch.ops.aten, f"_{call.function}").default
+    rows, columns = (
+        resize(torch.eye(old, device="cpu")[None, None], [new, old], call["align_corners"])[0, 0]
+        for old, new in zip(call.first.shape[2:], call.shape[2:], strict=True)
+    )
+    resized = call.binary("matmul", call.value(rows), call.x)
+    return call.binary("matmul", resized, call.value(columns.T))
 
 
-@_rule(*BINARY, "rsub")
-def _binary(call: Call) -> int:
-    operands = [call.x, call.value(call.named(other=None)["other"])]
-    if call.name.startswith("__r") or call.name == "rsub":
-        operands.reverse()
-    return call.graph.add("Binary", *operands, function=call.function.replace("rsub", "sub"))
-
-
-@_rule(*REDUCTIONS)
-def _reduce(call: Call) -> int:
-    dims, keepdim = call.named(dim=None, keepdim=False).values()
-    if dims is None:
-        raise Unsupported("a computation that mixes the images of a batch")
-    dims = [dims] if isinstance(dims, int) else dims
-    return call.graph.add("Reduce", call.x, function=call.function, dims=dims, keepdim=keepdim)
-
-
-@_rule("view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "view_as", "reshape_as")
-def _reshape(call: Call) -> int:
-    return call.graph.add("Reshape", call.x, shape=list(call.outputs[0].shape))
-
-
-@_rule("permute")
-def _permute(call: Call) -> int:
-    dims = call.args[1:] if len(call.args) > 2 else call.named(dims=None)["dims"]
-    return call.graph.add("Permute", call.x, dims=list(dims))
-
-
-@_rule("transpose")
-def _transpose(call: Call) -> int:
-    first, second = call.named(dim0=0, dim1=1).values()
-    dims = list(range(call.first.ndim))
-    dims[first], dims[second] = dims[second], dims[first]
-    return call.graph.add("Permute", call.x, dims=dims)
-
-
-@_rule("cat")
-def _concat(call: Call) -> int:
-    parts = [call.value(part) for part in call.first]
-    return call.graph.add("Concat", *parts, dim=call.named(dim=0)["dim"])
-
-
-@_rule("pad")
-def _pad(call: Call) -> int:
-    given = call.named(pad=None, mode="constant", value=None)
-    given["value"] = float(given["value"] or 0)
-    return call.graph.add("Pad", call.x, **given)
-
-
-@_rule("flip")
-def _flip(call: Call) -> int:
-    dims = call.args[1:] if len(call.args) > 2 else call.named(dims=None)["dims"]
-    x = call.x
-    for dim in [dims] if isinstance(dims, int) else dims:
-        x = call.graph.add("Gather", x, dim=dim, positions=[*range(call.first.shape[dim])][::-1])
-    return x
-
-
-@_rule("getitem")
-def _index(call: Call) -> int:
-    given = call.args[1] if isinstance(call.args[1], tuple) else (call.args[1],)
-    parts = [part for part in given if part is not None]
-    index: list[Any] = []
-    x = call.x
-    for part in parts:
-        if part is Ellipsis:
-            index += [[None]] * (call.first.ndim - len(parts) + 1)
-        elif isinstance(part, slice):
-            index.append([part.start, part.stop, part.step])
-        elif isinstance(part, list):
-            x = call.graph.add("Gather", x, dim=len(index), positions=part)
-            index.append([None])
-        elif isinstance(part, int):
-            index.append(part)
-        else:
-            raise Unsupported("indexing by a tensor")
-    x = call.graph.add("Slice", x, index=index)
-    if len(parts) < len(given):
-        x = call.graph.add("Reshape", x, shape=list(call.outputs[0].shape))
-    return x
+@rule("scaled_dot_product_attention")
+def _attention(call: Call) -> int:
+    query, key, mask = call["query"], call["key"], call["attn_mask"]
+    if call["is_causal"]:
+        mask = query.new_ones(query.shape[-2], key.shape[-2]).tril().bool()
+    if mask is not None and mask.dtype == torch.bool:
+        if call.varies(mask):
+            raise Unsupported("an attention mask that depends on the image")
+        mask = mask.float().log()
+    scale = query.shape[-1] ** -0.5 if call["scale"] is None else call["scale"]
+    swapped = [*range(key.ndim - 2), key.ndim - 1, key.ndim - 2]
+    scores = call.binary(
+        "matmul",
+        call.binary("mul", call.value(query), call.value(scale)),
+        call.graph.add("Permute", call.value(key), dims=swapped),
+    )
+    if mask is not None:
+        scores = call.binary("add", scores, call.value(mask))
+    weights = call.graph.add("Softmax", scores, dim=-1)
+    return call.binary("matmul", weights, call.value(call["value"]))

@@ -1,0 +1,192 @@
+"""Rules for the operators that compute: element by element, along dimensions, and on matrices."""
+
+import math
+
+import torch
+
+from fissure.engine.models.capture_rules import Call, Unsupported, rule
+from fissure.engine.models.layers import UNARY
+
+_WIDEST = torch.finfo(torch.float32).max
+
+
+@rule(" ".join(UNARY))
+def _unary(call: Call) -> int:
+    if call["decimals"]:
+        raise Unsupported("rounding to decimal places")
+    return call.unary(call.function, call.x)
+
+
+def _truncated(call: Call, x: int) -> int:
+    return call.binary("mul", call.unary("sign", x), call.unary("floor", call.unary("abs", x)))
+
+
+@rule("trunc")
+def _trunc(call: Call) -> int:
+    return _truncated(call, call.x)
+
+
+@rule("to to_copy type_as contiguous clone alias detach lift_fresh lift_fresh_copy resolve_conj")
+def _converted(call: Call) -> int:
+    made = call.outputs[0]
+    if made.is_floating_point() or not call.first.is_floating_point():
+        return call.x
+    if made.dtype == torch.bool:
+        return call.unary("abs", call.unary("sign", call.x))
+    return _truncated(call, call.x)
+
+
+@rule("copy")
+def _copy(call: Call) -> int:
+    if not call.varies(call["src"]):
+        return call.value(call.outputs[0].clone())
+    if call["src"].numel() != call.outputs[0].numel():
+        raise Unsupported("an assignment that repeats its values")
+    return call.reshape(call.value(call["src"]), call.shape)
+
+
+@rule("add sub rsub")
+def _add(call: Call) -> int:
+    left, right = call.x, call.value(call["other"])
+    if call.function == "rsub":
+        left, right = right, left
+    if call["alpha"] not in (None, 1):
+        right = call.binary("mul", right, call.value(call["alpha"]))
+    return call.binary(call.function.removeprefix("r"), left, right)
+
+
+@rule("mul")
+def _multiply(call: Call) -> int:
+    left, right = call.x, call.value(call["other"])
+    for x, gate in ((left, call.maker(right)), (right, call.maker(left))):
+        if gate and gate.op == "Sigmoid" and gate.inputs == (x,):
+            return call.graph.add("SiLU", x)
+    return call.binary("mul", left, right)
+
+
+@rule("div floor_divide")
+def _divide(call: Call) -> int:
+    ratio = call.binary("div", call.x, call.value(call["other"]))
+    if call["rounding_mode"] == "floor" or call.function == "floor_divide":
+        return call.unary("floor", ratio)
+    return _truncated(call, ratio) if call["rounding_mode"] else ratio
+
+
+@rule("pow maximum minimum")
+def _binary(call: Call) -> int:
+    other = call["exponent" if call.function == "pow" else "other"]
+    return call.binary(call.function, call.x, call.value(other))
+
+
+@rule("addcmul")
+def _add_product(call: Call) -> int:
+    product = call.binary("mul", call.value(call["tensor1"]), call.value(call["tensor2"]))
+    if call["value"] != 1:
+        product = call.binary("mul", product, call.value(call["value"]))
+    return call.binary("add", call.x, product)
+
+
+@rule("matmul mm bmm addmm")
+def _matrix_product(call: Call) -> int:
+    operands = list(call.arguments.values())
+    added = operands.pop(0) if call.function == "addmm" else None
+    left, right = operands[:2]
+    if added is not None and (call["alpha"], call["beta"]) != (1, 1):
+        raise Unsupported("a scaled matrix product")
+    if call.varies(right) or right.ndim != 2:
+        product = call.binary("matmul", call.value(left), call.value(right))
+    elif added is None or (added.shape == right.shape[1:] and not call.varies(added)):
+        return call.graph.linear(call.value(left), right.T, added)
+    else:
+        product = call.graph.linear(call.value(left), right.T, None)
+    return product if added is None else call.binary("add", product, call.value(added))
+
+
+@rule("hardtanh clamp clamp_min clamp_max")
+def _clamp(call: Call) -> int:
+    names = ("min_val", "max_val") if call.function == "hardtanh" else ("min", "max")
+    low, high = call.pick(*names).values()
+    if isinstance(low, torch.Tensor) or isinstance(high, torch.Tensor):
+        x = call.x if low is None else call.binary("maximum", call.x, call.value(low))
+        return x if high is None else call.binary("minimum", x, call.value(high))
+    if low == 0 and high in (None, 6):
+        return call.graph.add("ReLU6" if high else "ReLU", call.x)
+    low = -_WIDEST if low is None else max(float(low), -_WIDEST)
+    high = _WIDEST if high is None else min(float(high), _WIDEST)
+    return call.graph.add("Hardtanh", call.x, min_val=low, max_val=high)
+
+
+@rule("gt lt ge le")
+def _compare(call: Call) -> int:
+    """Truth is 1 and falsehood 0."""
+    left, right = call.x, call.value(call["other"])
+    if call.function in ("lt", "ge"):
+        left, right = right, left
+    sign = call.unary("sign", call.binary("sub", left, right))
+    above = call.binary("maximum", sign, call.value(0.0))
+    return above if call.function in ("gt", "lt") else call.binary("sub", call.value(1.0), above)
+
+
+@rule("masked_fill")
+def _masked_fill(call: Call) -> int:
+    mask = call["mask"]
+    if call.varies(mask) or call.varies(call["value"]):
+        raise Unsupported("a mask that depends on the image")
+    kept = call.binary("mul", call.x, call.value(~mask))
+    return call.binary("add", kept, call.value(torch.where(mask, call["value"], 0.0)))
+
+
+def _dims(call: Call) -> list[int]:
+    dims = [call["dim"]] if isinstance(call["dim"], int) else call["dim"]
+    if not dims:
+        raise Unsupported("a computation that mixes the images of a batch")
+    return dims
+
+
+def _reduced(call: Call, function: str, x: int, keepdim: bool | None = None) -> int:
+    keepdim = bool(call["keepdim"]) if keepdim is None else keepdim
+    return call.graph.add("Reduce", x, function=function, dims=_dims(call), keepdim=keepdim)
+
+
+@rule("mean sum amax amin")
+def _reduce(call: Call) -> int:
+    return _reduced(call, call.function, call.x)
+
+
+@rule("max min")
+def _extreme(call: Call) -> int:
+    if call["other"] is not None:
+        return call.binary(f"{call.function}imum", call.x, call.value(call["other"]))
+    return _reduced(call, f"a{call.function}", call.x)
+
+
+@rule("var std var_mean std_mean")
+def _spread(call: Call) -> list[int]:
+    count = math.prod(call.first.shape[dim] for dim in _dims(call))
+    correction = next((c for c in (call["correction"], call["unbiased"]) if c is not None), 1)
+    centred = call.binary("sub", call.x, _reduced(call, "mean", call.x, keepdim=True))
+    squares = _reduced(call, "sum", call.unary("square", centred))
+    spread = call.binary("div", squares, call.value(count - correction))
+    spread = call.unary("sqrt", spread) if call.function.startswith("std") else spread
+    return [spread, _reduced(call, "mean", call.x)]
+
+
+@rule("linalg_vector_norm")
+def _length(call: Call) -> int:
+    if call["ord"] == 1:
+        return _reduced(call, "sum", call.unary("abs", call.x))
+    if call["ord"] != 2:
+        raise Unsupported(f"a norm of order {call['ord']}")
+    squares = _reduced(call, "sum", call.unary("square", call.x))
+    # The square root has no finite slope at zero.
+    return call.unary("sqrt", call.binary("add", squares, call.value(1e-30)))
+
+
+@rule("rms_norm")
+def _rms_norm(call: Call) -> int:
+    dims = list(range(-len(call["normalized_shape"]), 0))
+    squares = call.unary("square", call.x)
+    power = call.graph.add("Reduce", squares, function="mean", dims=dims, keepdim=True)
+    eps = call.value(torch.finfo(torch.float32).eps if call["eps"] is None else call["eps"])
+    x = call.binary("mul", call.x, call.unary("rsqrt", call.binary("add", power, eps)))
+    return x if call["weight"] is None else call.binary("mul", x, call.value(call["weight"]))
