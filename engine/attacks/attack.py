@@ -1,6 +1,6 @@
 """What all attacks share: their common keys, and the job that runs a search through the judge."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -8,10 +8,12 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 import torch
 
 from fissure.engine.attacks.budget import Budget, Norm
+from fissure.engine.attacks.effort import trial_seconds
 from fissure.engine.attacks.judge import Judge
 from fissure.engine.attacks.outcome import describe_attack
+from fissure.engine.data.imageset import ImageSet
 from fissure.engine.errors import UserError
-from fissure.engine.job import Batch, Findings, Job
+from fissure.engine.job import Batch, Findings, Job, PerImage
 from fissure.engine.jobs import Method, Step, register
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.info import Capability, ModelInfo
@@ -93,19 +95,61 @@ class AttackParams(Params):
     def budget(self) -> Budget:
         return Budget(self.norm, self.epsilon, self.quantize)
 
+    @property
+    def allowance(self) -> str:
+        """What the attack may change, in words."""
+        return str(self.budget)
+
     def settled(self, model: ModelInfo) -> Self:
+        self.check_target(model)
+        if self.epsilon is None and self.mode == "fixed":
+            return replace(self, epsilon=usual_epsilon(model, self.norm))
+        return self
+
+    def check_target(self, model: ModelInfo) -> None:
         if self.target is not None and self.target >= model.classes:
             raise UserError(
                 f"The model has no class {self.target}.", f"Give 0 to {model.classes - 1}."
             )
-        if self.epsilon is None and self.mode == "fixed":
-            return replace(self, epsilon=usual_epsilon(model, self.norm))
+
+
+@dataclass(frozen=True, kw_only=True)
+class FewPixelsParams(AttackParams):
+    """For attacks that are limited by a count of pixels. ε is a second, optional limit."""
+
+    epsilon: Annotated[
+        float | None,
+        About(
+            "Budget ε",
+            "A further limit on the size of the change, with pixels running from 0 to 1. Auto "
+            "sets none: this attack is limited by how many pixels it changes.",
+            low=0,
+            advanced=True,
+        ),
+    ] = None
+    mode: Annotated[
+        Literal["fixed"],
+        About("Mode", "Fixed only; fmn seeks the smallest change.", advanced=True),
+    ] = "fixed"
+
+    @property
+    def pixels_allowed(self) -> str:
+        raise NotImplementedError
+
+    @property
+    def allowance(self) -> str:
+        return self.pixels_allowed + ("" if self.epsilon is None else f", {self.budget}")
+
+    def settled(self, model: ModelInfo) -> Self:
+        self.check_target(model)
         return self
 
 
 # Proposes images to the judge for the judge's seeds, of which there is at least one.
 Search = Callable[[Judge, Any, torch.Generator], Steps[None]]
 S = TypeVar("S", bound=Search)
+# Further summary keys and blocks, from the attacked images.
+Report = Callable[[Job, Any, ImageSet], Result]
 
 
 def attack(
@@ -117,10 +161,22 @@ def attack(
     paper: str,
     needs: tuple[Capability, ...] = ("gradients",),
     rank: int = 50,
+    columns: Mapping[str, torch.dtype] | None = None,
+    report: Report | None = None,
+    every_image: bool = False,
 ) -> Callable[[S], S]:
-    """Registers a search as a method."""
+    """Registers a search as a method.
+
+    The search fills `columns` in `judge.flags`, where they start as zeros. With `every_image`,
+    it is called even for a batch without seeds.
+    """
 
     def decorate(search: S) -> S:
+        def per_batch(job: Job, settings: AttackParams) -> PerImage:
+            return partial(
+                attack_batch, search, job.model, settings, columns=columns, every_image=every_image
+            )
+
         register(
             Method(
                 name=name,
@@ -128,8 +184,9 @@ def attack(
                 step=Step.ATTACK,
                 about=about,
                 params=params,
-                work=partial(run_search, search, title),
-                describe=describe,
+                work=lambda job, p: run_stage(job, title, p, per_batch(job, p)),
+                describe=partial(describe, report=report),
+                estimate=lambda job, p: trial_seconds(job, per_batch(job, p.settled(job.info))),
                 needs=needs,
                 paper=paper,
                 on_one_image=True,
@@ -142,25 +199,41 @@ def attack(
 
 
 def run_search(search: Search, title: str, job: Job, params: AttackParams) -> Work[None]:
-    name = f"{title}, {params.budget if params.mode == 'fixed' else 'smallest change'}"
-    work = partial(attack_batch, search, job.model, params)
+    return run_stage(job, title, params, partial(attack_batch, search, job.model, params))
+
+
+def run_stage(job: Job, title: str, params: AttackParams, work: PerImage) -> Work[None]:
+    name = f"{title}, {params.allowance if params.mode == 'fixed' else 'smallest change'}"
     yield from job.per_image(STAGE, job.seeds, work, name=name)
 
 
+@torch.enable_grad()  # whatever the caller has set; it holds only between two yields
 def attack_batch(
-    search: Search, model: Classifier, params: AttackParams, batch: Batch
+    search: Search,
+    model: Classifier,
+    params: AttackParams,
+    batch: Batch,
+    *,
+    columns: Mapping[str, torch.dtype] | None = None,
+    every_image: bool = False,
 ) -> Steps[Findings]:
     judge = Judge(model, batch.images, batch.labels, params.budget, params.target)
-    if len(judge.seeds) and params.budget.epsilon > 0:
+    for name, kind in (columns or {}).items():
+        judge.flags[name] = torch.zeros_like(batch.labels, dtype=kind)
+    if (every_image or len(judge.seeds)) and params.budget.epsilon > 0:
         yield from search(judge, params, batch.random)
     return judge.findings()
 
 
-def describe(job: Job, params: AttackParams) -> Result:
+def describe(job: Job, params: AttackParams, report: Report | None = None) -> Result:
     images = job.stage(STAGE)
     if images is None:
         return Result()
     summary, blocks = describe_attack(
-        images, job.info, params.budget, params.mode == "smallest", params.target
+        images, job.info, params.budget, params.mode == "smallest", params.target, params.allowance
     )
-    return Result(summary, blocks, (job.shown(STAGE, images),))
+    more = report(job, params, images) if report else Result()
+    *words, chart = blocks
+    return Result(
+        summary | more.summary, (*words, *more.blocks, chart), (job.shown(STAGE, images),)
+    )

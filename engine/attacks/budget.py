@@ -11,6 +11,7 @@ Norm = Literal["linf", "l2"]
 
 LEVELS = 255
 _SLACK = 1e-3  # in grey levels: float32 cannot hold k/255 exactly
+_L2_SLACK = 1 + 1e-6
 
 
 def per_image(values: Tensor | float) -> Tensor | float:
@@ -29,9 +30,18 @@ class Budget:
         """The limit in force. On the 8-bit grid, an L∞ budget is a whole number of levels."""
         if self.asked is None:
             return math.inf
-        if self.quantize and self.norm == "linf":
+        if self.whole_levels:
             return math.floor(self.asked * LEVELS + _SLACK) / LEVELS
         return self.asked
+
+    @property
+    def whole_levels(self) -> bool:
+        """Whether the size of a change goes up in whole grey levels."""
+        return self.quantize and self.norm == "linf"
+
+    def widest(self, like: Tensor) -> float:
+        """The largest radius worth trying: the limit, or the diameter of all such images."""
+        return min(self.epsilon, 1.0 if self.norm == "linf" else math.sqrt(like[0].numel()))
 
     def length(self, change: Tensor) -> Tensor:
         flat = change.flatten(1)
@@ -70,19 +80,36 @@ class Budget:
         return direction * per_image(radius)
 
     def admit(self, images: Tensor, clean: Tensor, epsilon: Tensor | None = None) -> Tensor:
-        """The nearest thing to `images` that an attacker is allowed."""
+        """The nearest thing to `images` that an attacker is allowed.
+
+        `epsilon` may narrow the ball, but not so far that it holds no 8-bit image.
+        """
+        images = torch.where(images.isnan(), clean, images.clamp(-1e6, 1e6))
         radius = clean.new_full((len(clean),), self.epsilon)
-        if epsilon is not None:
-            radius = torch.minimum(radius, epsilon)
-        inside = self.project(
-            torch.where(images.isnan(), clean, images.clamp(-1e6, 1e6)), clean, radius
-        )
         if not self.quantize:
-            return inside
-        on_grid = _linf_grid if self.norm == "linf" else _l2_grid
-        levels, possible = on_grid(inside * LEVELS, _levels(clean), radius * LEVELS)
+            return self.project(
+                images, clean, radius if epsilon is None else radius.minimum(epsilon)
+            )
+        origin = _levels(clean)
+        offset = self.length(origin.round() - origin)
+        if epsilon is not None:
+            radius = radius.minimum(epsilon.maximum(offset / LEVELS))
+        inside = self.project(images, clean, radius)
+        if self.norm == "linf":
+            levels = _linf_grid(inside * LEVELS, origin, radius * LEVELS)
+        else:
+            levels = _l2_grid(inside * LEVELS, origin, radius * LEVELS, offset)
         # A divisor on the device gets a true division; a plain number may become a reciprocal.
-        return torch.where(possible, levels / levels.new_tensor(LEVELS), inside)
+        on_grid = levels / levels.new_tensor(LEVELS)
+        return torch.where(self._reaches(offset).view(-1, 1, 1, 1), on_grid, inside)
+
+    def reaches_grid(self, clean: Tensor) -> Tensor:
+        """Whether any 8-bit image is inside the budget. Originals need not have 8 bits."""
+        origin = _levels(clean)
+        return self._reaches(self.length(origin.round() - origin))
+
+    def _reaches(self, offset: Tensor) -> Tensor:
+        return (offset <= self.epsilon * LEVELS) & (self.epsilon > 0)
 
     def distance(self, images: Tensor, clean: Tensor) -> Tensor:
         """In grey levels, where a change of exactly eight of them measures exactly 8."""
@@ -111,15 +138,24 @@ def _levels(images: Tensor) -> Tensor:
     return torch.where((levels - whole).abs() < 1e-4, whole, levels)
 
 
-def _linf_grid(wanted: Tensor, clean: Tensor, radius: Tensor) -> tuple[Tensor, Tensor]:
-    """The levels, and where there is one inside the budget; an original may lie off the grid."""
+def _linf_grid(wanted: Tensor, clean: Tensor, radius: Tensor) -> Tensor:
     reach = per_image(radius + _SLACK)
-    low, high = (clean - reach).ceil(), (clean + reach).floor()
-    return wanted.round().clamp(low, high), (low <= high) & per_image(radius > 0)
+    return wanted.round().clamp((clean - reach).ceil(), (clean + reach).floor())
 
 
-def _l2_grid(wanted: Tensor, clean: Tensor, radius: Tensor) -> tuple[Tensor, Tensor]:
-    """Rounds to the nearest level, then mends the length.
+def _l2_grid(wanted: Tensor, clean: Tensor, radius: Tensor, offset: Tensor) -> Tensor:
+    """`offset` is how far the original is from the grid, which uses up some of the radius."""
+    levels, fits = _l2_rounding(wanted, clean, radius)
+    if not fits.all():
+        room = (radius.square() - offset.square()).clamp_min(0).sqrt()
+        length = (wanted - clean).flatten(1).norm(dim=1).clamp_min(1e-12)
+        shortened = clean + (wanted - clean) * per_image((room / length).clamp_max(1))
+        levels[~fits] = _l2_rounding(shortened[~fits], clean[~fits], radius[~fits])[0]
+    return levels
+
+
+def _l2_rounding(wanted: Tensor, clean: Tensor, radius: Tensor) -> tuple[Tensor, Tensor]:
+    """Rounds to the nearest level, then mends the length. Also says whether the result fits.
 
     Each value has a level nearer to the original and one further from it. Values move to the
     further one in the order of how close they are to it, so too long a change sheds its worst
@@ -134,7 +170,7 @@ def _l2_grid(wanted: Tensor, clean: Tensor, radius: Tensor) -> tuple[Tensor, Ten
     least = (near - clean).square()
     squares = least.sum(1, keepdim=True)
     grown = squares + ((far - clean).square() - least).gather(1, order).cumsum(1)
-    limit = radius[:, None].square()
+    limit = radius[:, None].square() * _L2_SLACK
     deserved = (closeness >= 0.5) | (grown <= (wanted - clean).square().sum(1, keepdim=True))
     moves = torch.zeros_like(upward).scatter_(1, order, deserved & (grown <= limit))
-    return torch.where(moves, far, near).view(shape), (squares <= limit).view(-1, 1, 1, 1)
+    return torch.where(moves, far, near).view(shape), (squares <= limit)[:, 0]

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fissure.engine.attacks.attack import AttackParams, ModeKey, NormKey, attack
 from fissure.engine.attacks.budget import per_image
+from fissure.engine.attacks.effort import Effort
 from fissure.engine.attacks.gradients import gradient_of, tracked
 from fissure.engine.attacks.judge import Judge
 from fissure.engine.params import About
@@ -15,6 +16,7 @@ from fissure.engine.progress import Steps
 
 _NUDGE = 1e-4  # added to each step, so that it ends beyond the boundary and not on it
 _FIRST_PUSH, _PUSH_GROWTH = 0.02, 1.5
+_USUAL_STEPS = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +45,7 @@ def deepfool(judge: Judge, params: DeepFoolParams, random: torch.Generator) -> S
     rows = judge.seeds
     total = torch.zeros_like(judge.clean[rows])
     push = total.new_full((len(rows),), _FIRST_PUSH)
+    effort = Effort()
     for step in range(params.steps + 1):
         images = (judge.clean[rows] + (1 + params.overshoot) * total).clamp_(0, 1)
         if step == params.steps:
@@ -61,17 +64,23 @@ def deepfool(judge: Judge, params: DeepFoolParams, random: torch.Generator) -> S
         total[crossed] *= per_image(1 + push[crossed])
         push[crossed] *= _PUSH_GROWTH
         if not crossed.all():
-            total[~crossed] += yield from _step(judge, rows[~crossed], images[~crossed], params)
-        yield 1 - len(rows) / len(judge.seeds)
+            short = ~crossed
+            total[short] += yield from boundary_step(
+                judge, rows[short], images[short], params.candidates
+            )
+        yield effort.after(len(rows), len(rows) * min(_USUAL_STEPS, params.steps - step))
 
 
-def _step(judge: Judge, rows: Tensor, images: Tensor, params: DeepFoolParams) -> Steps[Tensor]:
-    """One gradient at a time is held, however many classes there are."""
+def boundary_step(judge: Judge, rows: Tensor, images: Tensor, candidates: int) -> Steps[Tensor]:
+    """The shortest step across a linearised boundary between the likeliest classes.
+
+    One gradient at a time is held, however many classes there are.
+    """
     leaf, logits = tracked(judge, images)
     own, others = judge.split(logits, rows)
     if judge.target is None:
         at_start = judge.split(judge.clean_logits[rows], rows)[1]
-        rivals = at_start.topk(min(params.candidates, logits.shape[1]) - 1).indices
+        rivals = at_start.topk(min(candidates, logits.shape[1]) - 1).indices
         gaps = logits.gather(1, rivals) - own[:, None]
     else:
         gaps = (own - others.amax(1))[:, None]

@@ -1,12 +1,11 @@
 """The fast gradient method: one step along the gradient."""
 
-import math
-
 import torch
 from torch import Tensor
 
-from fissure.engine.attacks.attack import AttackParams, attack
+from fissure.engine.attacks.attack import AttackParams, Mode, attack
 from fissure.engine.attacks.budget import LEVELS, per_image
+from fissure.engine.attacks.effort import Effort
 from fissure.engine.attacks.gradients import loss_gradient
 from fissure.engine.attacks.judge import Judge
 from fissure.engine.progress import Steps
@@ -23,14 +22,19 @@ _SCAN, _RESCAN, _MOST_RESCANS = 1000, 20, 4
     rank=30,
 )
 def fgsm(judge: Judge, params: AttackParams, random: torch.Generator) -> Steps[None]:
+    gradient = loss_gradient(judge, judge.seeds, judge.clean[judge.seeds])[1]
+    yield from step_along(judge, gradient, params.mode)
+
+
+def step_along(judge: Judge, gradient: Tensor, mode: Mode) -> Steps[None]:
+    """One step from each seed: the whole budget, or the shortest that succeeds."""
     rows, budget = judge.seeds, judge.budget
-    direction = budget.steepest(loss_gradient(judge, rows, judge.clean[rows])[1])
-    if params.mode == "fixed":
+    direction = budget.steepest(gradient)
+    if mode == "fixed":
         judge.submit(rows, judge.clean[rows] + budget.epsilon * direction)
         return
     # Success is not monotone in the length of the step, so it is scanned and not bisected.
-    widest = min(budget.epsilon, 1 if budget.norm == "linf" else math.sqrt(direction[0].numel()))
-    whole_levels = budget.quantize and budget.norm == "linf"
+    widest, whole_levels = budget.widest(direction), budget.whole_levels
     count = round(widest * LEVELS) if whole_levels else _SCAN
     stride = direction.new_full((len(rows),), widest / count)
     found_at = yield from _scan(judge, rows, direction, stride, count)
@@ -48,6 +52,7 @@ def _scan(
     """The number of the first stride that succeeds; infinite if none does."""
     found_at = torch.full_like(stride, torch.inf)
     left = torch.arange(len(rows), device=rows.device)
+    effort = Effort()
     for step in range(1, count + 1):
         if not len(left):
             break
@@ -55,5 +60,6 @@ def _scan(
         firm = judge.submit(rows[left], judge.clean[rows[left]] + change)
         found_at[left[firm]] = step
         left = left[~firm]
-        yield 1 - len(left) / len(rows)
+        # An image that has lasted so long tends to last as long again.
+        yield effort.after(len(firm), len(left) * min(max(step, _RESCAN), count - step))
     return found_at

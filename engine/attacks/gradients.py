@@ -19,7 +19,11 @@ def gradient_of(
     judge: Judge, rows: Tensor, values: Tensor, leaf: Tensor, *, again: bool = False
 ) -> Tensor:
     """Of one value for each image. What is not finite is mended, and flagged for the result."""
-    (gradient,) = torch.autograd.grad(values.sum(), leaf, retain_graph=again)
+    if not values.requires_grad:  # the model cuts itself off from its input
+        return torch.zeros_like(leaf)
+    (gradient,) = torch.autograd.grad(
+        values, leaf, torch.ones_like(values), retain_graph=again, materialize_grads=True
+    )
     judge.flags["bad_gradient"][rows] |= ~gradient.sum((1, 2, 3)).isfinite()
     return gradient.nan_to_num(0, _HUGE, -_HUGE)
 

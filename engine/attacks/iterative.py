@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fissure.engine.attacks.attack import AttackParams, attack
 from fissure.engine.attacks.budget import LEVELS, per_image
+from fissure.engine.attacks.effort import Effort
 from fissure.engine.attacks.gradients import loss_gradient
 from fissure.engine.attacks.judge import Judge
 from fissure.engine.errors import UserError
@@ -105,6 +106,7 @@ def descend(
     images = clean = judge.clean[rows]
     if random is not None:
         images = (clean + per_image(epsilon) * budget.noise(clean, random)).clamp_(0, 1)
+    effort = Effort()
     for step in range(steps):
         logits, gradient = loss_gradient(judge, rows, images)
         firm = judge.submit_promising(rows, images, logits, epsilon)
@@ -114,7 +116,7 @@ def descend(
         if firm.any():
             state = (left, rows, images, clean, epsilon, stride)
             left, rows, images, clean, epsilon, stride = (part[~firm] for part in state)
-        yield (step + 1) / steps
+        yield effort.after(len(firm), len(left) * (steps - step - 1))
         if not len(left):
             break
     broken[left] = judge.submit(rows, images, epsilon)
@@ -124,8 +126,7 @@ def descend(
 def _smallest(judge: Judge, steps: int, random: torch.Generator | None) -> Steps[None]:
     """Grow ε until the attack succeeds, then bisect it, separately for each image."""
     rows, budget = judge.seeds, judge.budget
-    whole_levels = budget.quantize and budget.norm == "linf"
-    widest = min(budget.epsilon, 1 if budget.norm == "linf" else judge.clean[0].numel() ** 0.5)
+    widest, whole_levels = budget.widest(judge.clean), budget.whole_levels
     epsilon = judge.clean.new_full((len(rows),), min(_FIRST_EPSILON, widest))
     failed, bisections = torch.zeros_like(epsilon), torch.zeros_like(epsilon)
     worked = torch.full_like(epsilon, torch.inf)

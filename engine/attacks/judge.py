@@ -1,9 +1,12 @@
 """Attacks propose; the judge decides. It alone enforces the budget and declares a success."""
 
+import math
+
 import torch
 from torch import Tensor
 
 from fissure.engine.attacks.budget import LEVELS, Budget
+from fissure.engine.attacks.passes import consensus, is_random
 from fissure.engine.columns import declare_column
 from fissure.engine.job import Findings
 from fissure.engine.models.classifier import Classifier
@@ -11,6 +14,7 @@ from fissure.engine.models.classifier import Classifier
 # Logits move by about a millionth with the batch size and the device. A win by less may not
 # survive being checked elsewhere, so it counts, but the attack goes on looking for a better one.
 _FIRM_MARGIN = 2e-5
+_FIRM_SHARE = 0.9  # of the passes of a model with randomness
 _FAILED, _NARROW, _FIRM = 0, 1, 2
 
 declare_column(
@@ -19,6 +23,9 @@ declare_column(
 declare_column("success", "Fooled", "Whether the attack reached its goal on this image.")
 declare_column("distance", "Size of change", "How far it is from the original, in the run's norm.")
 declare_column("bad_gradient", "Bad gradient", "Whether a gradient was not a finite number.")
+declare_column("robust", "Robust", "Whether the model is right both before and after the attack.")
+declare_column("off_grid", "Not 8-bit", "No 8-bit image is within the budget of the original.")
+declare_column("pass_accuracy", "Right in passes", "The share of fresh passes that were right.")
 
 
 class Judge:
@@ -37,15 +44,28 @@ class Judge:
         self.labels = labels
         self.budget = budget
         self.target = target
-        self.clean_logits = model.logits(clean)
+        self.is_random = is_random(model, clean)
+        self.clean_logits, self._clean_votes = self.answers(clean)
         self.images = clean.clone()
         self.logits = self.clean_logits.clone()
+        self.submissions = torch.zeros_like(labels)
+        # Further columns of the findings. An attack may add its own.
         self.flags = {"bad_gradient": torch.zeros_like(labels, dtype=torch.bool)}
+        if budget.quantize and budget.norm == "l2" and 0 < budget.epsilon < math.inf:
+            self.flags["off_grid"] = ~budget.reaches_grid(clean)
         self._distance = clean.new_zeros(len(clean))
-        met = self.goal_met(self.logits, torch.arange(len(clean), device=clean.device))
-        self._grade = met * _FIRM
+        every = torch.arange(len(clean), device=clean.device)
+        met, right = self.goal_met(self.logits, every), self.logits.argmax(1) == labels
+        self._grade = (met & ~right) * _FIRM
         # An image that the model already gets wrong is not robust, and needs no attack.
-        self.seeds = ((self.logits.argmax(1) == labels) & ~met).nonzero()[:, 0]
+        self.seeds = (right & ~met).nonzero()[:, 0]
+
+    def answers(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits that a ruling rests on, and the answer of each pass behind them."""
+        if self.is_random:
+            return consensus(self.model, images)
+        logits = self.model.logits(images)
+        return logits, logits.argmax(1, keepdim=True)
 
     def standing(self, rows: Tensor | None = None) -> Tensor:
         """Those of `rows` (by default, of all the seeds) that are not yet firmly broken."""
@@ -83,19 +103,31 @@ class Judge:
             return torch.zeros_like(rows, dtype=torch.bool)
         clean, budget = self.clean[rows], self.budget
         images = budget.admit(proposed.detach(), clean, epsilon)
-        logits = self.model.logits(images)
+        logits, votes = self.answers(images)
+        self.submissions[rows] += 1
         met = self.goal_met(logits, rows)
-        firm = met & (self.margin(logits, rows) > _FIRM_MARGIN * logits.abs().amax(1))
+        firm = met & self._beyond_doubt(rows, logits, votes)
         grade, distance = met.long() + firm, budget.distance(images, clean)
         held, held_distance = self._grade[rows], self._distance[rows]
         nearer = (distance < held_distance) | (
             (distance == held_distance) & (_l2(images - clean) < _l2(self.images[rows] - clean))
         )
-        better = (grade > held) | ((grade == held) & ((grade == _FAILED) | nearer))
+        # Under randomness a narrow win is half luck, and the nearest of them is the luckiest.
+        latest = grade <= (_NARROW if self.is_random else _FAILED)
+        better = (grade > held) | ((grade == held) & (latest | nearer))
+        better &= ~logits.isnan().any(1)
         kept = rows[better]
         self.images[kept], self.logits[kept] = images[better], logits[better]
         self._grade[kept], self._distance[kept] = grade[better], distance[better]
         return firm
+
+    def _beyond_doubt(self, rows: Tensor, logits: Tensor, votes: Tensor) -> Tensor:
+        if self.is_random:
+            wins = votes != self.labels[rows, None] if self.target is None else votes == self.target
+            return wins.sum(1) >= round(_FIRM_SHARE * votes.shape[1])
+        # The clean logits give the scale too, as a single logit is near zero at the boundary.
+        scale = torch.cat([logits, self.clean_logits[rows]], 1).nan_to_num(0, 0, 0).abs().amax(1)
+        return self.margin(logits, rows) > _FIRM_MARGIN * scale
 
     def submit_promising(
         self, rows: Tensor, images: Tensor, logits: Tensor, epsilon: Tensor | None = None
@@ -109,15 +141,26 @@ class Judge:
         return firm
 
     def findings(self) -> Findings:
-        confidence, prediction = self.logits.softmax(1).amax(1), self.logits.argmax(1)
+        logits, success, chance = self.logits, self._grade >= _NARROW, {}
+        if self.is_random:
+            # The passes that chose an image were the lucky ones among many, so they do not count.
+            logits, votes = self.clean_logits.clone(), self._clean_votes.clone()
+            changed = (self._distance > 0).nonzero()[:, 0]
+            if len(changed):
+                logits[changed], votes[changed] = self.answers(self.images[changed])
+                success[changed] = self.goal_met(logits[changed], changed)
+            chance = {"pass_accuracy": (votes == self.labels[:, None]).float().mean(1)}
+        before, after = self.clean_logits.argmax(1), logits.argmax(1)
         distance = self._distance.cpu().double() / LEVELS
         return {
             "images": self.images,
-            "clean_prediction": self.clean_logits.argmax(1),
-            "prediction": prediction,
-            "confidence": confidence,
-            "success": self._grade >= _NARROW,
+            "clean_prediction": before,
+            "prediction": after,
+            "confidence": logits.softmax(1).amax(1),
+            "success": success,
+            "robust": (before == self.labels) & (after == self.labels),
             "distance": distance.clamp_max(self.budget.epsilon),  # beyond it by rounding at most
+            **chance,
             **self.flags,
         }
 

@@ -1,11 +1,13 @@
 """The figures and plots of an attack, from the judge's columns."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from fissure.engine.accuracy import accuracy_by_class
 from fissure.engine.attacks.budget import LEVELS, Budget, epsilon_text, norm_symbol
+from fissure.engine.attacks.passes import PASSES
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.models.info import ModelInfo
 from fissure.engine.results import (
@@ -19,7 +21,7 @@ from fissure.engine.results import (
     Where,
     where,
 )
-from fissure.engine.stats import Rate, clopper_pearson
+from fissure.engine.stats import Rate, clopper_pearson, percent
 
 ROBUST_HELP = (
     "The share of images that the model gets right both before and after the attack. It is an "
@@ -42,8 +44,14 @@ def robust_accuracy(images: ImageSet) -> Rate:
 
 
 def describe_attack(
-    images: ImageSet, model: ModelInfo, budget: Budget, smallest: bool, target: int | None
+    images: ImageSet,
+    model: ModelInfo,
+    budget: Budget,
+    smallest: bool,
+    target: int | None,
+    allowance: str = "",
 ) -> tuple[dict[str, Any], tuple[Block, ...]]:
+    """`allowance` says in words what the attack could change, where ε does not say it all."""
     clean, robust = clean_accuracy(images), robust_accuracy(images)
     tried = images["clean_prediction"] == images.labels
     if target is not None:
@@ -53,11 +61,12 @@ def describe_attack(
     summary = {"images": len(images), **clean.summary("clean_accuracy")}
     summary |= fooled.summary("success_rate") | {"bad_gradients": int(images["bad_gradient"].sum())}
     blocks: list[Block] = []
+    if budget.asked is not None or not smallest:
+        summary |= robust.summary("robust_accuracy")
+        label = f"Robust accuracy at {allowance or budget}"
+        blocks.append(robust.headline(label, ROBUST_HELP, where(robust=True)))
     if budget.asked is not None:
-        summary |= robust.summary("robust_accuracy") | {"effective_epsilon": budget.epsilon}
-        blocks.append(
-            robust.headline(f"Robust accuracy at {budget}", ROBUST_HELP, where(success=False))
-        )
+        summary["effective_epsilon"] = budget.epsilon
     if smallest:
         distances = np.where(images["success"], images["distance"], np.inf)[tried]
         median = float(np.median(distances)) if tried.any() else np.inf
@@ -68,11 +77,21 @@ def describe_attack(
         fooled.headline("Fooled", "Of the images that the model got right unchanged.", changed),
         *budget_notes(budget),
     ]
-    if count := summary["bad_gradients"]:
+    blocks += _cautions(images)
+    if "pass_accuracy" in images.columns:
+        right = images["clean_prediction"] == images.labels
+        summary["mean_robust_accuracy"] = mean = float((images["pass_accuracy"] * right).mean())
         text = (
-            f"The gradient was not a finite number for {count:,} images, which weakens the attack."
+            f"The model's answers vary by chance, so each image was judged on {PASSES} fresh "
+            f"passes. A single pass is right {percent(mean)} of the time under this attack."
         )
-        blocks.append(Note(text, "warning", where(bad_gradient=True)))
+        blocks.append(Note(text))
+    if smallest and (unbroken := fooled.total - fooled.hits) and budget.asked is None:
+        text = (
+            f"No change was found for {_images(unbroken)}. The curve counts such an image as "
+            "standing at every ε, which flatters the model."
+        )
+        blocks.append(Note(text, "warning", where(success=False, robust=True)))
     if smallest:
         blocks.append(accuracy_curve(images, budget))
     else:
@@ -80,6 +99,22 @@ def describe_attack(
             accuracy_by_class("Robust accuracy by class", images, survivors(images), model)
         )
     return summary, tuple(blocks)
+
+
+def _cautions(images: ImageSet) -> Iterator[Note]:
+    if count := int(images["bad_gradient"].sum()):
+        text = f"The gradient was not a finite number for {_images(count)}, which weakens attacks."
+        yield Note(text, "warning", where(bad_gradient=True))
+    if "off_grid" in images.columns and (count := int(images["off_grid"].sum())):
+        text = (
+            f"For {_images(count)}, ε is less than the distance to the nearest 8-bit image. They "
+            "were judged unrounded, so a saved PNG may not fool the model."
+        )
+        yield Note(text, "warning", where(off_grid=True))
+
+
+def _images(count: int) -> str:
+    return "1 image" if count == 1 else f"{count:,} images"
 
 
 def _median_headline(median: float, budget: Budget, images: Where) -> Headline:
@@ -115,8 +150,10 @@ def accuracy_curve(
     marks = [guide.value for guide in guides if guide.axis == "x"]
     furthest = max([np.quantile(finite, 0.99) if len(finite) else 0, *marks]) * 1.1 or 0.1
     budgets = np.linspace(0, min(furthest, budget.epsilon), _CURVE_POINTS)
-    if budget.quantize and budget.norm == "linf":
-        budgets = np.unique(np.ceil(budgets * LEVELS - 1e-6)) / LEVELS
+    if budget.norm == "linf":
+        budgets = np.unique(budgets.clip(max=1))
+    if budget.whole_levels:
+        budgets = np.unique(np.ceil(budgets * LEVELS - 1e-6).astype(int)) / LEVELS
     accuracy = 1 - np.searchsorted(falls_at, budgets, "right") / len(images)
     trials = robust_accuracy(images).independent
     low, high = clopper_pearson(accuracy * trials, trials)

@@ -1,0 +1,119 @@
+"""Carlini and Wagner: minimise the squared distance plus a weighted hinge on the logits."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import torch
+from torch import Tensor
+
+from fissure.engine.attacks.attack import AttackParams, ModeKey, attack
+from fissure.engine.attacks.budget import LEVELS, per_image
+from fissure.engine.attacks.effort import Effort
+from fissure.engine.attacks.gradients import gradient_of, tracked
+from fissure.engine.attacks.judge import Judge
+from fissure.engine.params import About
+from fissure.engine.progress import Steps
+
+_INSIDE = 0.999999  # artanh is infinite at black and white
+_GROWTH = 10
+_CHECK_EVERY, _LEAST_FALL = 100, 0.9999
+_BETA_1, _BETA_2, _ADAM_FLOOR = 0.9, 0.999, 1e-8
+
+
+@dataclass(frozen=True, kw_only=True)
+class CwParams(AttackParams):
+    norm: Annotated[
+        Literal["l2"],
+        About("Norm", "This attack is for l2 only; fmn does linf too.", advanced=True),
+    ] = "l2"
+    mode: ModeKey = "smallest"
+    steps: Annotated[int, About("Steps", "The most steps in one round.", 1, 100_000)] = 1000
+    rounds: Annotated[
+        int, About("Rounds", "Each round tries another weight for the hinge.", 1, 30)
+    ] = 5
+    constant: Annotated[
+        float, About("First weight", "The hinge's weight c in the first round.", 1e-9, 1e9, True)
+    ] = 0.01
+    learning_rate: Annotated[float, About("Learning rate", "Of Adam.", 1e-9, 10, True)] = 0.005
+    confidence: Annotated[
+        float, About("Confidence κ", "The lead in logits that the search asks for.", 0, None, True)
+    ] = 0.0
+
+
+@attack(
+    "cw",
+    "Carlini–Wagner",
+    "Optimises for a small L2 change. Slow; the attack that most papers on detection use.",
+    CwParams,
+    paper='Carlini and Wagner, "Towards Evaluating the Robustness of Neural Networks"',
+    rank=45,
+)
+def cw(judge: Judge, params: CwParams, random: torch.Generator) -> Steps[None]:
+    weight = judge.clean.new_full((len(judge.clean),), params.constant)
+    too_low, enough = torch.zeros_like(weight), torch.full_like(weight, torch.inf)
+    shortest, effort = torch.full_like(weight, torch.inf), Effort()
+    for rounds_left in reversed(range(params.rounds)):
+        rows = judge.standing() if params.mode == "fixed" else judge.seeds
+        if not len(rows):
+            return
+        later = len(rows) * params.steps * rounds_left
+        crossed = yield from _round(judge, rows, weight, shortest, params, effort, later)
+        too_low, enough = (
+            torch.where(crossed, too_low, weight),
+            torch.where(crossed, weight, enough),
+        )
+        weight = torch.where(enough.isinf(), weight * _GROWTH, (too_low + enough) / 2)
+
+
+def _round(
+    judge: Judge,
+    rows: Tensor,
+    weight: Tensor,
+    shortest: Tensor,
+    params: CwParams,
+    effort: Effort,
+    later: int,
+) -> Steps[Tensor]:
+    """Which images of the batch crossed the boundary. Updates `shortest`, their least squares."""
+    crossed = torch.zeros_like(weight, dtype=torch.bool)
+    clean = judge.clean[rows]
+    free = ((2 * clean - 1) * _INSIDE).atanh()
+    mean, square = torch.zeros_like(free), torch.zeros_like(free)
+    checked = torch.full_like(weight[rows], torch.inf)
+    for step in range(1, params.steps + 1):
+        tanh = free.tanh()
+        images = (tanh + 1) / 2
+        # Rounding undoes a change that only just works, so the model sees the rounded image.
+        leaf, logits = tracked(
+            judge, (images * LEVELS).round() / LEVELS if judge.budget.quantize else images
+        )
+        margin = judge.margin(logits, rows)
+        gradient = gradient_of(judge, rows, margin, leaf)
+        seen, shortfall = leaf.detach(), params.confidence - margin.detach()
+        won, squares = shortfall < 0, (seen - clean).square().sum((1, 2, 3))
+        crossed[rows] |= won
+        nearer = won & (squares < shortest[rows])
+        firm = judge.submit(rows[nearer], seen[nearer])
+        beyond = squares[nearer].sqrt() > judge.budget.epsilon
+        shortest[rows[nearer][firm | beyond]] = squares[nearer][firm | beyond]
+
+        pull = per_image(weight[rows] * ~won)
+        slope = (2 * (images - clean) - pull * gradient) * (1 - tanh.square()) / 2
+        mean.lerp_(slope, 1 - _BETA_1)
+        square.lerp_(slope.square(), 1 - _BETA_2)
+        scale = (square / (1 - _BETA_2**step)).sqrt() + _ADAM_FLOOR
+        free -= params.learning_rate / (1 - _BETA_1**step) * mean / scale
+
+        broken = judge.nearest(rows).isfinite()
+        done = broken & (params.mode == "fixed") | (step == params.steps)
+        if step % _CHECK_EVERY == 0:
+            loss = (images - clean).square().sum((1, 2, 3)) + weight[rows] * shortfall.clamp_min(0)
+            done, checked = done | (loss > _LEAST_FALL * checked), loss
+        if done.any():
+            judge.submit(rows[done & ~broken], seen[done & ~broken])
+            state = (rows, clean, free, mean, square, checked)
+            rows, clean, free, mean, square, checked = (part[~done] for part in state)
+        yield effort.after(len(done), len(rows) * (params.steps - step) + later)
+        if not len(rows):
+            break
+    return crossed

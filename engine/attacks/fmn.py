@@ -1,0 +1,106 @@
+"""FMN: attack within a radius that shrinks after each success and grows after each failure."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated
+
+import torch
+from torch import Tensor
+
+from fissure.engine.attacks.attack import AttackParams, ModeKey, attack
+from fissure.engine.attacks.budget import LEVELS, Budget, per_image
+from fissure.engine.attacks.deepfool import boundary_step
+from fissure.engine.attacks.effort import Effort
+from fissure.engine.attacks.gradients import gradient_of, tracked
+from fissure.engine.attacks.judge import Judge
+from fissure.engine.params import About
+from fissure.engine.progress import Steps
+
+# From the first step to the last: the stride and the change of the radius, as shares of the radius.
+_STRIDES, _CHANGES = (1.0, 0.02), (0.2, 0.002)
+_MOMENTUM = 0.5
+_FIRST_CANDIDATES = 10
+_FIRST_REACH = 0.15  # of the widest radius: a flat start puts the linearised boundary much too far
+_LEAST_GROWTH, _MOST_GROWTH = 1.05, 1.5  # of the radius, until there is a first success
+
+
+@dataclass(frozen=True, kw_only=True)
+class FmnParams(AttackParams):
+    mode: ModeKey = "smallest"
+    steps: Annotated[int, About("Steps", "More finds smaller changes.", 1, 100_000)] = 100
+
+
+@attack(
+    "fmn",
+    "FMN",
+    "Seeks the smallest change that fools the model. One run gives its accuracy at every ε.",
+    FmnParams,
+    paper='Pintor, Roli, Brendel and Biggio, "Fast Minimum-norm Adversarial Attacks through '
+    'Adaptive Norm Constraints"',
+    rank=15,
+)
+def fmn(judge: Judge, params: FmnParams, random: torch.Generator) -> Steps[None]:
+    rows, budget = judge.seeds, judge.budget
+    clean, widest = judge.clean[rows], budget.widest(judge.clean)
+    start = yield from boundary_step(judge, rows, clean, _FIRST_CANDIDATES)
+    radius = budget.length(start).clamp(1e-6, min(widest, _FIRST_REACH * _diameter(budget, clean)))
+    images = budget.project(clean + start, clean, radius)
+    heading = torch.zeros_like(clean)
+    effort = Effort()
+    effort.after(len(rows) * _FIRST_CANDIDATES / 2, 0)
+    for step in range(params.steps):
+        stride, change = (_annealed(*ends, step / params.steps) for ends in (_STRIDES, _CHANGES))
+        # The search moves freely, but sees the model only at images that the judge would admit.
+        leaf, logits = tracked(judge, budget.admit(images, clean, _usable(radius, budget)))
+        margin = judge.margin(logits, rows)
+        gradient = gradient_of(judge, rows, margin, leaf)
+        lawful, margin = leaf.detach(), margin.detach()
+        length = budget.distance(lawful, clean) / LEVELS
+        crossed = judge.goal_met(logits, rows)
+        nearer = crossed & (length < judge.nearest(rows))
+        judge.submit(rows[nearer], lawful[nearer])
+        nearest = judge.nearest(rows)
+
+        direction = budget.steepest(gradient)
+        to_boundary = (-margin / (gradient * direction).sum((1, 2, 3))).nan_to_num(math.inf)
+        seeking = (radius + to_boundary).clamp(radius * _LEAST_GROWTH, radius * _MOST_GROWTH)
+        refining = radius * torch.where(crossed, 1 - change, 1 + change)
+        radius = torch.where(nearest.isinf(), seeking, refining).clamp_max(widest)
+        radius = radius.minimum(_worth_trying(nearest, budget))
+
+        flat = gradient.flatten(1).eq(0).all(1)
+        if flat.any():
+            direction[flat] = budget.steepest(budget.noise(direction[flat], random))
+        heading = _MOMENTUM * heading + (1 - _MOMENTUM) * direction
+        reach = _usable(radius, budget)
+        images = budget.project(images + per_image(stride * reach) * heading, clean, reach)
+
+        left = nearest.isinf() if params.mode == "fixed" else radius > 0
+        if not left.all():
+            state = (rows, clean, images, radius, heading)
+            rows, clean, images, radius, heading = (part[left] for part in state)
+        yield effort.after(len(left), len(rows) * (params.steps - step - 1))
+        if not len(rows):
+            return
+    judge.submit(rows, images)
+
+
+def _diameter(budget: Budget, like: Tensor) -> float:
+    return Budget(budget.norm, None).widest(like)
+
+
+def _annealed(first: float, last: float, progress: float) -> float:
+    return last + (first - last) * (1 + math.cos(math.pi * progress)) / 2
+
+
+def _usable(radius: Tensor, budget: Budget) -> Tensor:
+    """No 8-bit image differs from another by less than one level, or in L∞ by a part of one."""
+    if not budget.quantize:
+        return radius
+    levels = (radius * LEVELS).clamp_min(1)
+    return ((levels.round() if budget.whole_levels else levels) / LEVELS).clamp_max(budget.epsilon)
+
+
+def _worth_trying(nearest: Tensor, budget: Budget) -> Tensor:
+    """The largest radius that could improve on the nearest success; zero if none could."""
+    return ((nearest * LEVELS).round() - 1) / LEVELS if budget.whole_levels else nearest

@@ -1,0 +1,139 @@
+"""JSMA: change two values at a time, those that most favour one class over all the others."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fissure.engine.attacks.attack import FewPixelsParams, attack
+from fissure.engine.attacks.budget import LEVELS
+from fissure.engine.attacks.effort import Effort
+from fissure.engine.attacks.gradients import gradient_of, tracked
+from fissure.engine.attacks.judge import Judge
+from fissure.engine.columns import declare_column
+from fissure.engine.data.imageset import ImageSet
+from fissure.engine.errors import UserError
+from fissure.engine.job import Job
+from fissure.engine.params import About
+from fissure.engine.progress import Steps
+from fissure.engine.results import Condition, Headline, Result, where
+from fissure.engine.stats import percent
+
+_CANDIDATES = 256  # the table of all pairs would have the square of the image's size
+_TABLES_AT_ONCE = 16
+_USUAL_STEPS = 25
+
+declare_column("values_changed", "Values changed", "How many pixel values the attack changed.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class JsmaParams(FewPixelsParams):
+    gamma: Annotated[
+        float, About("Share changed γ", "The largest share of the values that may change.", 0, 1)
+    ] = 0.12
+    theta: Annotated[
+        float, About("Change θ", "What is added to a chosen value. Negative darkens.", -1, 1, True)
+    ] = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.theta == 0:
+            raise UserError("With a theta of 0, nothing changes.", "Use 1, or -1 to darken.")
+
+    @property
+    def pixels_allowed(self) -> str:
+        return f"{percent(self.gamma)} of the values"
+
+
+def _report(job: Job, params: JsmaParams, images: ImageSet) -> Result:
+    counts = images["values_changed"][images["success"] & (images["distance"] > 0)]
+    if not len(counts):
+        return Result({"median_values_changed": None})
+    median = float(np.median(counts))
+    headline = Headline(
+        "Median values changed",
+        f"{median:g}",
+        f"of {math.prod(job.info.input_shape):,}",
+        "Among the images that were fooled. A colour pixel has three values.",
+        (*where(success=True), Condition("distance", ">", 0)),
+    )
+    return Result({"median_values_changed": median}, (headline,))
+
+
+@attack(
+    "jsma",
+    "JSMA",
+    "Turns a few pixels fully on, chosen by their influence on the answer.",
+    JsmaParams,
+    paper='Papernot, McDaniel, Jha, Fredrikson, Celik and Swami, "The Limitations of Deep '
+    'Learning in Adversarial Settings"',
+    rank=50,
+    columns={"values_changed": torch.long},
+    report=_report,
+)
+def jsma(judge: Judge, params: JsmaParams, random: torch.Generator) -> Steps[None]:
+    rows, budget = judge.seeds, judge.budget
+    images, aims = judge.clean[rows], _aims(judge, random)
+    unused = images < 1 if params.theta > 0 else images > 0
+    # If the class aimed at is never reached, the first image that met the judge's goal serves.
+    reserve, has_reserve = judge.clean.clone(), torch.zeros_like(judge.labels, dtype=torch.bool)
+    steps, effort = int(params.gamma * images[0].numel() / 2 + 1e-9), Effort()
+    for step in range(steps + 1):
+        lawful = budget.admit(images, judge.clean[rows])
+        leaf, logits = tracked(judge, lawful)
+        reserve[rows[~has_reserve[rows]]] = lawful[~has_reserve[rows]]
+        has_reserve[rows] |= judge.goal_met(logits, rows)
+        done = logits.argmax(1) == aims
+        done[done.clone()] = judge.submit(rows[done], lawful[done])
+        if step == steps:
+            break
+        if budget.norm == "l2":
+            done |= budget.length(images - judge.clean[rows]) >= budget.epsilon
+        if logits.shape[1] == 2:  # only their difference means anything, and one may be constant
+            logits = logits - logits.mean(1, keepdim=True)
+        aimed = logits.gather(1, aims[:, None])[:, 0]
+        gain = gradient_of(judge, rows, aimed, leaf, again=True)
+        rest = gradient_of(judge, rows, logits.sum(1) - aimed, leaf)
+        sign = math.copysign(1, params.theta)
+        chosen = best_pairs(sign * gain, sign * rest, unused)
+        images, unused = (images + params.theta * chosen).clamp_(0, 1), unused & ~chosen
+        done |= ~chosen.flatten(1).any(1)
+        rows, images, aims, unused = (part[~done] for part in (rows, images, aims, unused))
+        yield effort.after(len(done), len(rows) * min(max(step, _USUAL_STEPS), steps - step))
+        if not len(rows):
+            break
+    judge.submit(judge.standing(), reserve[judge.standing()])
+    rounding = 0.501 / LEVELS if budget.quantize else 0  # of an original that is off the grid
+    changed = (judge.images - judge.clean).abs() > rounding
+    judge.flags["values_changed"] = changed.sum((1, 2, 3))
+
+
+def _aims(judge: Judge, random: torch.Generator) -> Tensor:
+    """The target, or else a wrong class drawn for each seed."""
+    labels, classes = judge.labels[judge.seeds], judge.logits.shape[1]
+    if judge.target is not None:
+        return torch.full_like(labels, judge.target)
+    shift = torch.randint(1, classes, labels.shape, generator=random, device=labels.device)
+    return (labels + shift) % classes
+
+
+def best_pairs(gain: Tensor, rest: Tensor, allowed: Tensor) -> Tensor:
+    """A mask of each image's most salient pair of values. It is empty if no pair qualifies."""
+    shape = gain.shape
+    gain, rest, allowed = gain.flatten(1), rest.flatten(1), allowed.flatten(1)
+    promise = (gain - rest).masked_fill(~allowed, -torch.inf)
+    candidates = promise.topk(min(_CANDIDATES, gain.shape[1])).indices
+    gains = gain.masked_fill(~allowed, -torch.inf).gather(1, candidates)
+    losses = -rest.gather(1, candidates)
+    best, count = [], candidates.shape[1]
+    for up, down in zip(gains.split(_TABLES_AT_ONCE), losses.split(_TABLES_AT_ONCE), strict=True):
+        saliency = (up[:, :, None] + up[:, None]).clamp_min_(0)
+        saliency *= (down[:, :, None] + down[:, None]).clamp_min_(0)
+        saliency.diagonal(dim1=1, dim2=2).zero_()
+        best.append(saliency.flatten(1).max(1))
+    value, place = (torch.cat(parts) for parts in zip(*best, strict=True))
+    pair = candidates.gather(1, torch.stack([place // count, place % count], 1))
+    return (torch.zeros_like(allowed).scatter_(1, pair, True) & (value > 0)[:, None]).view(shape)

@@ -1,0 +1,106 @@
+"""PEACEPACT's perturbation: paint four pixels at a random place, many times over."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal, Self
+
+import torch
+from torch import Tensor
+
+from fissure.engine.attacks.attack import FewPixelsParams, attack
+from fissure.engine.attacks.judge import Judge
+from fissure.engine.columns import declare_column
+from fissure.engine.data.imageset import ImageSet
+from fissure.engine.errors import UserError
+from fissure.engine.job import Job
+from fissure.engine.models.info import ModelInfo, shape_text
+from fissure.engine.params import About
+from fissure.engine.progress import Steps
+from fissure.engine.results import Condition, Result
+from fissure.engine.stats import Rate
+
+declare_column("trial_rate", "Effective trials", "The share of patches that changed the answer.")
+declare_column(
+    "first_trial", "First effective trial", "The first patch to change the answer; 0 if none did."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PatchParams(FewPixelsParams):
+    trials: Annotated[int, About("Trials", "Patches tried on each image.", 1, 1_000_000)] = 100
+    size: Annotated[int, About("Patch size", "Its side, in pixels.", 1, 10_000, True)] = 2
+    fill: Annotated[
+        Literal["random", "inverted"],
+        About("Fill", "One random colour, or the negative of what is there.", advanced=True),
+    ] = "random"
+
+    @property
+    def pixels_allowed(self) -> str:
+        return f"one {self.size}×{self.size} patch"
+
+    def settled(self, model: ModelInfo) -> Self:
+        if self.size > (side := min(model.input_shape[1:])):
+            raise UserError(
+                f"A patch of {self.size} pixels does not fit in {shape_text(model.input_shape)} "
+                "images.",
+                f"Give a size of {side} or less.",
+            )
+        return super().settled(model)
+
+
+def _report(job: Job, params: PatchParams, images: ImageSet) -> Result:
+    hits = int((images["trial_rate"] * params.trials).round().sum())
+    rate = Rate(hits, len(images) * params.trials, len(set(images.source.tolist())))
+    help = (
+        "The share of all patches that changed the model's answer, whether right or wrong before."
+    )
+    headline = rate.headline("Effective trials", help, (Condition("first_trial", ">", 0),))
+    return Result(rate.summary("trial_rate"), (headline,))
+
+
+@attack(
+    "patch",
+    "Random patch",
+    "Paints a tiny square at random, again and again. It needs only the model's answers.",
+    PatchParams,
+    paper='Li, Zhang, Yan, Zhang, Zhang and Tse, "PEACEPACT: Prioritizing Examples to Accelerate '
+    'Perturbation-Based Adversary Generation for DNN Classification Testing"',
+    needs=(),
+    rank=70,
+    columns={"trial_rate": torch.float32, "first_trial": torch.long},
+    report=_report,
+    every_image=True,
+)
+def patch(judge: Judge, params: PatchParams, random: torch.Generator) -> Steps[None]:
+    """Every image gets every trial: the counts rank inputs whose labels need not be known."""
+    before, first = judge.clean_logits.argmax(1), judge.flags["first_trial"]
+    hits = torch.zeros_like(first)
+    for trial in range(1, params.trials + 1):
+        images = judge.budget.admit(patched(judge.clean, params, random), judge.clean)
+        logits = judge.answers(images)[0]
+        changed = (logits.argmax(1) != before) & ~logits.isnan().any(1)
+        hits += changed
+        first.masked_fill_(changed & (first == 0), trial)
+        rows = judge.standing()
+        if trial < params.trials:
+            judge.submit_promising(rows, images[rows], logits[rows])
+        else:
+            judge.submit(rows, images[rows])
+        yield trial / params.trials
+    judge.flags["trial_rate"] = hits.float() / params.trials
+
+
+def patched(images: Tensor, params: PatchParams, random: torch.Generator) -> Tensor:
+    count, channels, height, width = images.shape
+    rows, columns = (_span(side, params.size, count, random) for side in (height, width))
+    if params.fill == "inverted":
+        paint = 1 - images
+    else:
+        paint = torch.rand(count, channels, 1, 1, generator=random, device=images.device)
+    return torch.where(rows[:, None, :, None] & columns[:, None, None, :], paint, images)
+
+
+def _span(side: int, size: int, count: int, random: torch.Generator) -> Tensor:
+    """For each image, a mask of `size` neighbouring places out of `side`."""
+    start = torch.randint(side - size + 1, (count, 1), generator=random, device=random.device)
+    places = torch.arange(side, device=random.device)
+    return (start <= places) & (places < start + size)
