@@ -15,6 +15,9 @@ UNARY: dict[str, Callable[[Tensor], Tensor]] = {
 BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     name: getattr(torch, name) for name in "add sub mul div pow matmul maximum minimum".split()
 }
+COMPARISONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    name: getattr(torch, name) for name in "eq ne gt ge lt le".split()
+}
 REDUCTIONS: dict[str, Callable[..., Tensor]] = {
     name: getattr(torch, name) for name in "mean sum amax amin".split()
 }
@@ -74,6 +77,22 @@ class Binary(nn.Module):
 
     def forward(self, left: Tensor, right: Tensor) -> Tensor:
         return self.function(left, right)
+
+
+class Compare(nn.Module):
+    """Truth is 1 and falsehood 0, so that every value in a graph is a float."""
+
+    def __init__(self, function: str) -> None:
+        super().__init__()
+        self.function = COMPARISONS[function]
+
+    def forward(self, left: Tensor, right: Tensor) -> Tensor:
+        return self.function(left, right).to(left.dtype)
+
+
+class Where(nn.Module):
+    def forward(self, condition: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
+        return torch.where(condition != 0, chosen, other)
 
 
 class Reduce(nn.Module):
@@ -173,5 +192,5 @@ LAYERS: dict[str, type[nn.Module]] = {
     **POOLS,
     **ACTIVATIONS,
     **_from_torch("Softmax LogSoftmax Upsample"),
-    **{layer.__name__: layer for layer in _OWN},
+    **{layer.__name__: layer for layer in (*_OWN, Compare, Where)},
 }

@@ -1,0 +1,88 @@
+"""One use of an operator, and the tables of rules that say what to do with it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fissure.engine.models.onnx_import import limits
+from fissure.engine.models.onnx_import.values import Dims, Flow, Known, Layers, Operand, Unsupported
+
+_LONGEST_LIST = 2**16
+
+
+@dataclass(frozen=True)
+class Call:
+    op: str
+    inputs: Sequence[Any]  # each an operand, a tuple of them (ONNX's sequence), or None
+    attributes: dict[str, Any]
+    outputs: int
+    opset: int
+    batch: int  # the batch size that the file's constants were written for
+    layers: Layers
+    folded: limits.Allowance
+
+    @property
+    def x(self) -> Flow:
+        if not isinstance(self.inputs[0], Flow):
+            raise Unsupported("on a constant")
+        return self.inputs[0]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self.attributes.get(name, default)
+
+    def operand(self, position: int) -> Any:
+        return self.inputs[position] if position < len(self.inputs) else None
+
+    def optional(self, position: int) -> Known | None:
+        given = self.operand(position)
+        if isinstance(given, Flow):
+            raise Unsupported("with settings that depend on the image")
+        return given
+
+    def known(self, position: int) -> Known:
+        if (given := self.optional(position)) is None:
+            raise ValueError(f"{self.op} lacks an input")
+        return given
+
+    def numbers(self, position: int, name: str, default: Any = ()) -> list[Any]:
+        """A setting that was an attribute in older opsets, and is an input in newer ones."""
+        given = self.optional(position)
+        array = np.asarray(self.get(name, default)) if given is None else given.array
+        limits.require(array.size, _LONGEST_LIST, "numbers in one setting")
+        return array.ravel().tolist()
+
+    def axis(self, default: int) -> int:
+        return range(len(self.inputs[0].shape))[self.get("axis", default)]
+
+    def axes(self, position: int, rank: int) -> list[int]:
+        return [range(rank)[axis] for axis in self.numbers(position, "axes")]
+
+    def reserve(self, shape: Dims) -> None:
+        """To be called before a constant of this shape is made."""
+        self.folded.spend(limits.count(shape))
+
+    def per_image(self) -> list[Operand]:
+        """The inputs, with a constant that was repeated for a fixed batch cut to one copy."""
+        flows = [x for x in self.inputs if isinstance(x, Flow)]
+        operands = list(self.inputs)
+        for position, x in enumerate(operands):
+            if self.batch > 1 and isinstance(x, Known) and x.shape[:1] == (self.batch,):
+                alike = any(len(f.shape) == len(x.shape) and f.shape[0] == 1 for f in flows)
+                if alike and (x.array == x.array[:1]).all():
+                    operands[position] = Known(x.array[:1], x.origin)
+        return operands
+
+
+Rule = Callable[[Call], Any]  # gives one output, or a list of them
+RULES: dict[str, Rule] = {}
+FOLDS: dict[str, Rule] = {}  # take precedence when every input is known
+
+
+def rule(*ops: str, table: dict[str, Rule] = RULES) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        table.update(dict.fromkeys(ops, function))
+        return function
+
+    return register

@@ -1,0 +1,167 @@
+"""Activations, arithmetic and reductions."""
+
+import math
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto
+
+from fissure.engine.models.onnx_import.calls import Call, rule
+from fissure.engine.models.onnx_import.values import Flow, Known, Operand, Unsupported, lead
+
+_WIDEST = float(np.finfo(np.float32).max)
+# Operator -> the layer, and for each of its settings ONNX's name and default.
+_ACTIVATIONS: dict[str, tuple[str, dict[str, tuple[str, Any]]]] = {
+    **{op: (op, {}) for op in ("Mish", "Sigmoid", "Softplus", "Softsign", "Tanh")},
+    "Celu": ("CELU", {"alpha": ("alpha", 1.0)}),
+    "Elu": ("ELU", {"alpha": ("alpha", 1.0)}),
+    "Gelu": ("GELU", {"approximate": ("approximate", "none")}),
+    "HardSwish": ("Hardswish", {}),
+    "LeakyRelu": ("LeakyReLU", {"negative_slope": ("alpha", 0.01)}),
+    "Relu": ("ReLU", {}),
+}
+_UNARY = "Abs Ceil Erf Exp Floor Log Neg Reciprocal Round Sign Sqrt".split()
+_BINARY = {op: op.lower() for op in ("Add", "Sub", "Mul", "Div", "Pow")}
+_BINARY |= {"Max": "maximum", "Min": "minimum", "Sum": "add", "Mean": "add"}
+_BINARY |= {"And": "minimum", "Or": "maximum"}  # truth is held as 0 and 1
+_COMPARISONS = {"Equal": "eq", "Greater": "gt", "GreaterOrEqual": "ge", "Less": "lt"}
+_COMPARISONS |= {"LessOrEqual": "le", "Xor": "ne"}
+# Operator -> the function applied first, the reduction, and the function applied last.
+_REDUCTIONS = {
+    "ReduceL1": ("abs", "sum", None),
+    "ReduceL2": ("square", "sum", "sqrt"),
+    "ReduceLogSum": (None, "sum", "log"),
+    "ReduceMax": (None, "amax", None),
+    "ReduceMean": (None, "mean", None),
+    "ReduceMin": (None, "amin", None),
+    "ReduceSum": (None, "sum", None),
+    "ReduceSumSquare": ("square", "sum", None),
+}
+
+
+@rule(*_ACTIVATIONS)
+def _activation(call: Call) -> Flow:
+    op, settings = _ACTIVATIONS[call.op]
+    return call.layers.same_shape(op, call.x, **{k: call.get(*v) for k, v in settings.items()})
+
+
+@rule("Selu")
+def _selu(call: Call) -> Flow:
+    curve = call.layers.same_shape("ELU", call.x, alpha=call.get("alpha", 1.6732632423543772))
+    return call.layers.binary("mul", curve, call.get("gamma", 1.0507009873554805))
+
+
+@rule("Swish")
+def _swish(call: Call) -> Flow:
+    gate = call.layers.binary("mul", call.x, call.get("alpha", 1.0))
+    return call.layers.binary("mul", call.x, call.layers.same_shape("Sigmoid", gate))
+
+
+@rule("HardSigmoid")
+def _hard_sigmoid(call: Call) -> Flow:
+    scaled = call.layers.binary("mul", call.x, call.get("alpha", 0.2))
+    shifted = call.layers.binary("add", scaled, call.get("beta", 0.5))
+    return call.layers.same_shape("Hardtanh", shifted, min_val=0.0, max_val=1.0)
+
+
+@rule("Clip")
+def _clip(call: Call) -> Flow:
+    (low,), (high,) = call.numbers(1, "min", -_WIDEST), call.numbers(2, "max", _WIDEST)
+    low, high = max(float(low), -_WIDEST), min(float(high), _WIDEST)
+    return call.layers.same_shape("Hardtanh", call.x, min_val=low, max_val=high)
+
+
+@rule("PRelu")
+def _prelu(call: Call) -> Flow:
+    x, slope, layers = call.x, call.known(1), call.layers
+    size, spread = slope.array.size, (1,) * (len(x.shape) - len(slope.shape)) + slope.shape
+    if size == 1 or (lead(x.shape) and spread[1:2] == (size,)):
+        held = {"weight": Known(slope.array.ravel(), slope.origin)}
+        return layers.same_shape("PReLU", x, held, num_parameters=size)
+    below = layers.binary("mul", layers.binary("minimum", x, 0), slope)
+    return layers.binary("add", layers.same_shape("ReLU", x), below)
+
+
+@rule("Dropout")
+def _dropout(call: Call) -> Flow:
+    (rate,) = call.numbers(1, "ratio", 0.5)
+    return call.layers.same_shape("Dropout", call.x, p=round(rate, 6)) if 0 < rate < 1 else call.x
+
+
+@rule("Softmax", "LogSoftmax")
+def _softmax(call: Call) -> Flow:
+    x, axis = call.x, call.axis(1 if call.opset < 13 else -1)
+    shape = (*x.shape[:axis], math.prod(x.shape[axis:])) if call.opset < 13 else x.shape
+    skip = lead(shape, [axis])
+    source = [call.layers.view(x, shape[skip:])]
+    return Flow(call.layers.add(call.op, source, shape[skip:], dim=axis + 1 - skip), x.shape)
+
+
+@rule("Cast", "CastLike")
+def _cast(call: Call) -> Operand:
+    x, like = call.inputs[0], call.operand(1)
+    to_float = isinstance(like, Flow) or (like is not None and like.array.dtype.kind == "f")
+    if not (to_float or call.get("to") == TensorProto.FLOAT):
+        raise Unsupported("to whole numbers")
+    if isinstance(x, Flow):
+        return x
+    call.reserve(x.shape)
+    return Known(x.array.astype(np.float32), x.origin)
+
+
+@rule(*_UNARY)
+def _unary(call: Call) -> Flow:
+    return call.layers.same_shape("Unary", call.x, function=call.op.lower())
+
+
+@rule(*_BINARY)
+def _binary(call: Call) -> Operand:
+    operands = call.per_image()
+    if not any(isinstance(x, Flow) for x in operands[:2]):
+        raise Unsupported("on constants")
+    result = reduce(partial(call.layers.binary, _BINARY[call.op]), operands)
+    return call.layers.binary("div", result, len(operands)) if call.op == "Mean" else result
+
+
+@rule(*_COMPARISONS)
+def _compare(call: Call) -> Flow:
+    if not any(isinstance(x, Flow) for x in call.inputs):
+        raise Unsupported("on constants")
+    return call.layers.broadcast("Compare", *call.per_image(), function=_COMPARISONS[call.op])
+
+
+@rule("Not")
+def _not(call: Call) -> Flow:
+    return call.layers.binary("sub", Known(np.ones((), np.float32)), call.x)
+
+
+@rule("IsNaN")
+def _is_nan(call: Call) -> Operand:
+    if call.layers.maker(call.x.value).op == "Softmax":
+        return Known(np.array(False))  # torch guards attention against rows that are all masked
+    return call.layers.broadcast("Compare", call.x, call.x, function="ne")
+
+
+@rule("Where")
+def _where(call: Call) -> Operand:
+    condition, chosen, other = operands = call.per_image()
+    if isinstance(condition, Known) and condition.array.all() == condition.array.any():
+        only = chosen if condition.array.all() else other
+        if only.shape == np.broadcast_shapes(*(x.shape for x in operands)):
+            return only
+    return call.layers.broadcast("Where", *operands)
+
+
+@rule(*_REDUCTIONS)
+def _reduction(call: Call) -> Flow:
+    x, (first, function, last) = call.x, _REDUCTIONS[call.op]
+    axes = call.axes(1, len(x.shape))
+    if not axes and call.get("noop_with_empty_axes"):
+        return x
+    axes, keep = axes or list(range(len(x.shape))), bool(call.get("keepdims", 1))
+    shape = tuple(1 if i in axes else n for i, n in enumerate(x.shape) if keep or i not in axes)
+    if first:
+        x = call.layers.same_shape("Unary", x, function=first)
+    x = Flow(call.layers.reduce(function, x, axes, keep).value, shape)
+    return call.layers.same_shape("Unary", x, function=last) if last else x

@@ -1,0 +1,117 @@
+"""How images go into a file's input."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from msgspec import Struct
+from onnx import GraphProto, TensorProto, ValueInfoProto
+
+from fissure.engine.errors import UserError
+from fissure.engine.models.info import Layout, Shape
+from fissure.engine.models.onnx_import import limits
+
+_TYPES: dict[int, str] = {
+    TensorProto.FLOAT: "float32",
+    TensorProto.UINT8: "uint8",
+    TensorProto.INT32: "int32",
+    TensorProto.INT64: "int64",
+}
+_CHANNELS = (1, 2, 3, 4)
+_Sizes = Sequence[int | None]  # None for a free dimension
+
+
+class Feed(Struct, frozen=True):
+    name: str
+    dtype: str
+    shape: Shape
+    layout: Layout
+    dims: tuple[int, ...]  # of the file's input, for one image
+    batch: int | None  # None if the file leaves it free
+    free_size: bool = False
+
+    def arranged(self, images: np.ndarray) -> np.ndarray:
+        """A batch of NCHW floats, as the file takes it."""
+        if self.layout == "nhwc":
+            images = images.transpose(0, 2, 3, 1)
+        if self.dtype != "float32":
+            bounds = np.iinfo(self.dtype)
+            images = images.round().clip(bounds.min, bounds.max)
+        return np.ascontiguousarray(images.reshape(-1, *self.dims[1:]), self.dtype)
+
+
+def feeds(graph: GraphProto, name: str, data: Shape, layout: Layout | None) -> list[Feed]:
+    """Every reading of the input, the likeliest first. `data` fills what the file leaves free."""
+    declared = _image_input(graph, name)
+    tensor = declared.type.tensor_type
+    sizes = [dim.dim_value if dim.dim_value > 0 else None for dim in tensor.shape.dim]
+    if not tensor.HasField("shape"):
+        sizes = [None] * 4
+    found = []
+    for order, shape, dims, batch, free in _readings(sizes, data):
+        limits.require(math.prod(shape), limits.INPUT_VALUES, "values in its input")
+        limits.require(batch or 1, limits.FIXED_BATCH, "images in its fixed batch")
+        limits.require(math.prod(shape) * (batch or 1), limits.LAYER_VALUES, "values in one batch")
+        found.append(Feed(declared.name, _TYPES[tensor.elem_type], shape, order, dims, batch, free))
+    if not found:
+        text = "×".join(str(size or "?") for size in sizes) or "one number"
+        raise UserError(
+            f"The input of {name} is not shaped like an image: it is {text}.",
+            "Choose an image classifier.",
+        )
+    return [feed for feed in found if feed.layout == layout] or found
+
+
+def _image_input(graph: GraphProto, name: str) -> ValueInfoProto:
+    weights = {tensor.name for tensor in graph.initializer}
+    inputs = [given for given in graph.input if given.name not in weights]
+    if len(inputs) != 1:
+        listed = ", ".join(repr(given.name) for given in inputs[:4]) or "none"
+        raise UserError(
+            f"{name} has {len(inputs)} inputs ({listed}), and only an image can be given.",
+            "Export it with its weights, and with the image as its only input.",
+        )
+    if inputs[0].type.tensor_type.elem_type not in _TYPES:
+        raise UserError(
+            f"The input of {name} is of a type that does not hold pixels.",
+            "Export it with an input of floats or of unsigned bytes.",
+        )
+    return inputs[0]
+
+
+def _readings(
+    sizes: _Sizes, data: Shape
+) -> Iterator[tuple[Layout, Shape, tuple[int, ...], int | None, bool]]:
+    if len(sizes) == 4:
+        for layout, shape, dims, free in _with_channels(sizes[1:], data):
+            yield layout, shape, (1, *dims), sizes[0], free
+    elif len(sizes) == 3:
+        batch, height, width = sizes
+        if width not in _CHANNELS:  # grey images, with no dimension for channels
+            shape = (1, height or data[1], width or data[2])
+            yield "nchw", shape, shape, batch, None in sizes[1:]
+        if batch == 3 or width in _CHANNELS:  # one image, with no dimension for the batch
+            for layout, shape, dims, free in _with_channels(sizes, data):
+                yield layout, shape, dims, 1, free
+    elif len(sizes) in (1, 2):  # flattened
+        length = sizes[-1] or math.prod(data)
+        squares = [(c, math.isqrt(length // c), math.isqrt(length // c)) for c in (1, 3)]
+        for shape in [s for s in (data, *squares) if math.prod(s) == length][:1]:
+            dims, batch = ((1, length), sizes[0]) if len(sizes) == 2 else ((length,), 1)
+            yield "nchw", shape, dims, batch, False
+            if shape[0] > 1:
+                yield "nhwc", shape, dims, batch, False
+
+
+def _with_channels(
+    sizes: _Sizes, data: Shape
+) -> Iterator[tuple[Layout, Shape, tuple[int, ...], bool]]:
+    first, middle, last = sizes
+    orders: dict[Layout, _Sizes] = {"nchw": sizes, "nhwc": (last, first, middle)}
+    stated = {layout: chw for layout, chw in orders.items() if chw[0] in _CHANNELS}
+    free = {layout: chw for layout, chw in orders.items() if chw[0] is None}
+    for layout, (channels, height, width) in (stated or free).items():
+        h, w = height or data[1], width or data[2]
+        for c in [channels] if channels else dict.fromkeys((data[0], 3, 1)):
+            dims = (c, h, w) if layout == "nchw" else (h, w, c)
+            yield layout, (c, h, w), dims, None in (height, width)

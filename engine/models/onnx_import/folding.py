@@ -1,0 +1,151 @@
+"""Operators whose inputs are all known are worked out at once."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from onnx import helper, numpy_helper
+
+from fissure.engine.models.onnx_import.calls import FOLDS, Call, Rule, rule
+from fissure.engine.models.onnx_import.values import Known, Unsupported
+
+
+def _fold(*ops: str) -> Callable[[Rule], Rule]:
+    return rule(*ops, table=FOLDS)
+
+
+def _divide(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    if left.dtype.kind == "f":
+        return left / right
+    if not right.all():
+        raise ZeroDivisionError
+    return (left - np.fmod(left, right)) // right  # towards zero
+
+
+_ELEMENTWISE: dict[str, Callable[..., Any]] = {
+    "Abs": np.abs,
+    "Add": np.add,
+    "And": np.logical_and,
+    "Ceil": np.ceil,
+    "Cos": np.cos,
+    "Div": _divide,
+    "Equal": np.equal,
+    "Exp": np.exp,
+    "Floor": np.floor,
+    "Greater": np.greater,
+    "GreaterOrEqual": np.greater_equal,
+    "Less": np.less,
+    "LessOrEqual": np.less_equal,
+    "Log": np.log,
+    "Max": lambda *arrays: reduce(np.maximum, arrays),
+    "Min": lambda *arrays: reduce(np.minimum, arrays),
+    "Mul": np.multiply,
+    "Neg": np.negative,
+    "Not": np.logical_not,
+    "Or": np.logical_or,
+    "Pow": lambda base, exponent: np.power(base, exponent).astype(base.dtype),
+    "Reciprocal": np.reciprocal,
+    "Relu": lambda array: np.maximum(array, 0),
+    "Round": np.round,
+    "Sigmoid": lambda array: 1 / (1 + np.exp(-array)),
+    "Sign": np.sign,
+    "Sin": np.sin,
+    "Sqrt": np.sqrt,
+    "Sub": np.subtract,
+    "Sum": lambda *arrays: reduce(np.add, arrays),
+    "Tanh": np.tanh,
+    "Where": np.where,
+}
+_REDUCTIONS: dict[str, Callable[..., Any]] = {
+    "ReduceMax": np.max,
+    "ReduceMean": np.mean,
+    "ReduceMin": np.min,
+    "ReduceProd": np.prod,
+    "ReduceSum": np.sum,
+}
+
+
+@_fold(*_ELEMENTWISE, "Mod")
+def _elementwise(call: Call) -> Known:
+    call.reserve(np.broadcast_shapes(*(x.shape for x in call.inputs)))
+    function = _ELEMENTWISE.get(call.op, np.fmod if call.get("fmod") else np.mod)
+    return Known(np.asarray(function(*(x.array for x in call.inputs))))
+
+
+@_fold(*_REDUCTIONS)
+def _reduction(call: Call) -> Known:
+    array = call.known(0).array
+    call.reserve(tuple(max(size, 1) for size in array.shape))
+    axes = tuple(call.axes(1, array.ndim)) or (() if call.get("noop_with_empty_axes") else None)
+    result = _REDUCTIONS[call.op](array, axes, keepdims=bool(call.get("keepdims", 1)))
+    return Known(np.asarray(result, array.dtype))
+
+
+@_fold("Constant")
+def _constant(call: Call) -> Known:
+    ((kind, value),) = call.attributes.items()
+    if kind == "value":
+        return Known(numpy_helper.to_array(value))
+    if not kind.startswith(("value_int", "value_float")):
+        raise Unsupported("that is sparse or holds text")
+    return Known(np.array(value, np.int64 if "int" in kind else np.float32))
+
+
+@_fold("ConstantOfShape")
+def _filled(call: Call) -> Known:
+    shape, value = tuple(call.numbers(0, "shape")), call.get("value")
+    call.reserve(shape)
+    fill = np.float32(0) if value is None else numpy_helper.to_array(value).reshape(())
+    return Known(np.broadcast_to(fill, shape))
+
+
+@_fold("Range")
+def _range(call: Call) -> Known:
+    start, stop, step = (x.array.item() for x in call.inputs)
+    call.reserve((max(int((stop - start) / step), 0),))
+    return Known(np.arange(start, stop, step, call.known(0).array.dtype))
+
+
+@_fold("Cast", "CastLike")
+def _cast(call: Call) -> Known:
+    x = call.known(0)
+    call.reserve(x.shape)
+    if call.op == "CastLike":
+        dtype = call.known(1).array.dtype
+    else:
+        dtype = helper.tensor_dtype_to_np_dtype(call.get("to"))
+    if dtype.kind not in "biuf":
+        raise Unsupported("to an unusual type")
+    return Known(x.array.astype(dtype, copy=False), x.origin)
+
+
+@_fold("Clip")
+def _clip(call: Call) -> Known:
+    array = call.known(0).array
+    call.reserve(array.shape)
+    (low,), (high,) = call.numbers(1, "min", -np.inf), call.numbers(2, "max", np.inf)
+    return Known(np.asarray(np.clip(array, low, high), array.dtype))
+
+
+@_fold("ScatterND")
+def _scatter(call: Call) -> Known:
+    data, indices, updates = (x.array for x in call.inputs)
+    if call.get("reduction", "none") != "none":
+        raise Unsupported("with a reduction")
+    call.reserve(data.shape)
+    call.reserve(indices.shape[:-1] + data.shape[indices.shape[-1] :])
+    result = data.copy()
+    result[tuple(np.moveaxis(indices, -1, 0))] = updates
+    return Known(result)
+
+
+@_fold("DequantizeLinear")
+def _dequantise(call: Call) -> Known:
+    x, scale, zero = call.known(0), call.known(1).array, call.optional(2)
+    if scale.ndim > 1 or call.get("block_size"):
+        raise Unsupported("in blocks")
+    shape = (-1,) + (1,) * (len(x.shape) - 1 - call.axis(1)) if scale.size > 1 else ()
+    call.reserve(np.broadcast_shapes(x.shape, scale.reshape(shape).shape))
+    offset = zero.array.astype(np.float32).reshape(scale.reshape(shape).shape) if zero else 0
+    return Known(np.asarray((x.array.astype(np.float32) - offset) * scale.reshape(shape)), x.origin)

@@ -1,0 +1,90 @@
+"""Which of a file's tensors holds the class scores."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from onnx import GraphProto, NodeProto
+
+from fissure.engine.errors import UserError
+from fissure.engine.models.info import Output
+
+_RESHAPES = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Dropout"}
+_CONVERSIONS = {"Cast", "QuantizeLinear", "DequantizeLinear"}
+_SUMMARIES = {"ArgMax", "ZipMap"}  # the class or a table, made from the scores
+
+
+@dataclass(frozen=True)
+class Head:
+    name: str  # of the file's output
+    scores: str  # the tensor before the closing softmax or sigmoid, if there is one
+    output: Output
+    root: str  # the same for outputs that are forms of one set of scores
+
+
+def heads(graph: GraphProto) -> list[Head]:
+    makers = {node.output[0]: node for node in graph.node if node.input and node.output}
+    return [_head(output.name, makers) for output in graph.output]
+
+
+def _head(name: str, makers: Mapping[str, NodeProto]) -> Head:
+    scores = tensor = root = name
+    output: Output = "logits"
+    logarithm = False
+    for _ in makers:
+        op = makers[tensor].op_type if tensor in makers else ""
+        if op in ("Softmax", "Sigmoid", "LogSoftmax"):
+            if output == "logits":
+                output = "log-probabilities" if logarithm or op == "LogSoftmax" else "probabilities"
+        elif op not in {*_RESHAPES, *_CONVERSIONS, *_SUMMARIES, "Log"}:
+            break
+        logarithm |= op == "Log"
+        tensor = makers[tensor].input[0]
+        if op not in {*_RESHAPES, *_CONVERSIONS, "Log"}:
+            scores = root = tensor
+        elif op in _RESHAPES and makers[root].input[0] == tensor:
+            root = tensor
+    return Head(name, scores, output, root)
+
+
+def score_count(tensor: Any, batch: int) -> int:
+    """How many scores a tensor holds for each image: 0 if it is not a list of scores."""
+    if not isinstance(tensor, np.ndarray) or tensor.dtype.kind not in "fiu" or tensor.size % batch:
+        return 0
+    count = tensor.size // batch
+    if count == 1:
+        return int(tensor.dtype.kind == "f")
+    return count if count in tensor.shape else 0
+
+
+def chosen_head(file: str, counts: Mapping[Head, int], wanted: str | None, classes: int) -> Head:
+    """`counts` holds each head's number of scores, and `classes` is the data's."""
+    fitting = [head for head, count in counts.items() if count]
+    if not fitting:
+        raise UserError(
+            f"No output of {file} is a list of class scores.",
+            "Choose an image classifier: detectors and segmentation models cannot be tested.",
+        )
+    if wanted is not None:
+        numbered = {str(position): head for position, head in enumerate(counts)}
+        if (head := (numbered | {head.name: head for head in counts}).get(wanted)) in fitting:
+            return head
+        raise UserError(
+            f"{file} has no output named {wanted!r} that holds class scores.",
+            f"Choose one of these: {_listed(fitting, counts)}.",
+        )
+    exact = [head for head in fitting if max(counts[head], 2) == classes]
+    enough = [head for head in fitting if max(counts[head], 2) >= classes]
+    likely = exact or enough or fitting
+    if len({head.root for head in likely}) > 1:
+        raise UserError(
+            f"{file} has several outputs that could be the class scores: "
+            f"{_listed(likely, counts)}.",
+            "Say which one to test (--head on the command line).",
+        )
+    return likely[0]
+
+
+def _listed(found: Sequence[Head], counts: Mapping[Head, int]) -> str:
+    return ", ".join(f"{head.name!r} ({counts[head]} values)" for head in found[:8])

@@ -1,0 +1,190 @@
+"""Dense layers, attention and normalisation."""
+
+import math
+
+import numpy as np
+
+from fissure.engine.models.onnx_import.calls import Call, rule
+from fissure.engine.models.onnx_import.shape_rules import reshaped, transposed
+from fissure.engine.models.onnx_import.values import Flow, Known, Operand, Unsupported, lead
+
+
+@rule("MatMul")
+def _matmul(call: Call) -> Operand:
+    return _product(call, *call.inputs)
+
+
+@rule("Gemm")
+def _gemm(call: Call) -> Operand:
+    left, right = (
+        transposed(call, x, (1, 0)) if call.get(flag) else x
+        for x, flag in zip(call.inputs, ("transA", "transB"), strict=False)
+    )
+    result = _scaled(call, _product(call, left, right), call.get("alpha", 1.0))
+    if call.operand(2) is None:
+        return result
+    bias = _scaled(call, call.per_image()[2], call.get("beta", 1.0))
+    if isinstance(result, Known) and isinstance(bias, Known):
+        return Known(result.array + np.broadcast_to(bias.array, result.shape))
+    return call.layers.binary("add", result, bias)
+
+
+def _scaled(call: Call, x: Operand, factor: float) -> Operand:
+    if factor == 1:
+        return x
+    if isinstance(x, Flow):
+        return call.layers.binary("mul", x, factor)
+    call.reserve(x.shape)
+    return Known(np.asarray(x.array * factor), x.origin)
+
+
+def _product(call: Call, left: Operand, right: Operand) -> Operand:
+    """NumPy's matmul: a vector counts as a row on the left and as a column on the right."""
+    a = reshaped(call, left, (1, *left.shape)) if len(left.shape) == 1 else left
+    b = reshaped(call, right, (*right.shape, 1)) if len(right.shape) == 1 else right
+    if a.shape[-1] != b.shape[-2]:
+        raise ValueError(f"{a.shape} cannot be multiplied by {b.shape}")
+    stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    shape, layers = (*stack, a.shape[-2], b.shape[-1]), call.layers
+    layers.operations.spend(math.prod(shape) * a.shape[-1])
+    if isinstance(a, Known) and isinstance(b, Known):
+        call.reserve(shape)
+        return Known(np.asarray(a.array @ b.array).reshape(_product_shape(left, right, shape)))
+    if isinstance(a, Flow) and isinstance(b, Known) and len(b.shape) == 2:
+        skip = lead(a.shape)
+        made = layers.add(
+            "Linear",
+            [layers.view(a, a.shape[skip:])],
+            shape[skip:],
+            {"weight": Known(b.array.T, b.origin)},
+            in_features=b.shape[0],
+            out_features=b.shape[1],
+            bias=False,
+        )
+    else:
+        skip = lead(stack)
+        inputs = layers.aligned([a, b], len(shape), skip)
+        made = layers.add("Binary", inputs, shape[skip:], function="matmul")
+    return Flow(made, _product_shape(left, right, shape))
+
+
+def _product_shape(left: Operand, right: Operand, full: tuple[int, ...]) -> tuple[int, ...]:
+    rows = full[-2:-1] if len(left.shape) > 1 else ()
+    columns = full[-1:] if len(right.shape) > 1 else ()
+    return full[:-2] + rows + columns
+
+
+@rule("Attention")
+def _attention(call: Call) -> Operand:
+    if call.get("is_causal") or call.get("softcap") or any(call.inputs[4:]):
+        raise Unsupported("of the kind that language models use")
+    query, key, value = call.inputs[:3]
+    if packed := len(query.shape) == 3:
+        heads = call.get("q_num_heads")
+        query, key, value = (
+            transposed(call, reshaped(call, x, (*x.shape[:2], heads, x.shape[2] // heads)), _SWAP)
+            for x in (query, key, value)
+        )
+    query = _scaled(call, query, call.get("scale", query.shape[-1] ** -0.5))
+    scores = _product(call, query, transposed(call, key, (0, 1, 3, 2)))
+    if not isinstance(scores, Flow):
+        raise Unsupported("on constants")
+    if call.operand(3):
+        mask = call.per_image()[3]
+        if isinstance(mask, Known) and mask.array.dtype == bool:
+            mask = Known(np.where(mask.array, 0, -np.inf))
+        scores = call.layers.binary("add", scores, mask)
+    result = _product(call, call.layers.same_shape("Softmax", scores, dim=-1), value)
+    if not packed:
+        return result
+    batch, heads, tokens, width = result.shape
+    return reshaped(call, transposed(call, result, _SWAP), (batch, tokens, heads * width))
+
+
+_SWAP = (0, 2, 1, 3)  # heads and tokens
+
+
+def _by_channel(call: Call) -> Flow:
+    """The input of a layer that works on the channels of one image."""
+    x = call.x
+    if x.shape[0] != 1:
+        raise Unsupported("on something other than one image")
+    return x if len(x.shape) <= 4 else Flow(x.value, (*x.shape[:2], math.prod(x.shape[2:])))
+
+
+@rule("BatchNormalization")
+def _batch_norm(call: Call) -> Flow:
+    x, names = _by_channel(call), ("weight", "bias", "running_mean", "running_var")
+    made = call.layers.same_shape(
+        "BatchNorm2d" if len(x.shape) == 4 else "BatchNorm1d",
+        x,
+        {name: call.known(position) for position, name in enumerate(names, 1)},
+        num_features=x.shape[1],
+        eps=call.get("epsilon", 1e-5),
+    )
+    return Flow(made.value, call.x.shape)
+
+
+@rule("InstanceNormalization", "GroupNormalization")
+def _group_norm(call: Call) -> Flow:
+    x = _by_channel(call)
+    channels, held = x.shape[1], {"weight": call.known(1), "bias": call.known(2)}
+    # Before opset 21 there is one weight for each group.
+    held = {k: Known(v.array.repeat(channels // v.array.size), v.origin) for k, v in held.items()}
+    groups, eps = call.get("num_groups", channels), call.get("epsilon", 1e-5)
+    made = call.layers.same_shape(
+        "GroupNorm", x, held, num_groups=groups, num_channels=channels, eps=eps
+    )
+    return Flow(made.value, call.x.shape)
+
+
+@rule("LayerNormalization")
+def _layer_norm(call: Call) -> Flow:
+    x, axis = call.x, call.axis(-1)
+    over, skip = x.shape[axis:], lead(x.shape, [axis])
+    held = {
+        name: Known(np.broadcast_to(known.array, x.shape)[(0,) * axis], known.origin)
+        for name, known in (("weight", call.known(1)), ("bias", call.optional(2)))
+        if known
+    }
+    made = call.layers.add(
+        "LayerNorm",
+        [call.layers.view(x, x.shape[skip:])],
+        x.shape[skip:],
+        held,
+        normalized_shape=list(over),
+        eps=call.get("epsilon", 1e-5),
+        bias="bias" in held,
+    )
+    return Flow(made, x.shape)
+
+
+@rule("RMSNormalization")
+def _rms_norm(call: Call) -> Flow:
+    x, layers = call.x, call.layers
+    squares = layers.same_shape("Unary", x, function="square")
+    power = layers.reduce("mean", squares, range(call.axis(-1), len(x.shape)))
+    power = layers.binary("add", power, call.get("epsilon", 1e-5))
+    unit = layers.binary("mul", x, layers.same_shape("Unary", power, function="rsqrt"))
+    return layers.binary("mul", unit, call.inputs[1])
+
+
+@rule("LpNormalization")
+def _unit_length(call: Call) -> Flow:
+    x, layers, euclidean = call.x, call.layers, call.get("p", 2) == 2
+    terms = layers.same_shape("Unary", x, function="square" if euclidean else "abs")
+    length = layers.binary("maximum", layers.reduce("sum", terms, [call.axis(-1)]), 1e-30)
+    if euclidean:
+        length = layers.same_shape("Unary", length, function="sqrt")
+    return layers.binary("div", x, length)
+
+
+@rule("LRN")
+def _local_response_norm(call: Call) -> Flow:
+    x, size = _by_channel(call), call.get("size")
+    call.layers.operations.spend(size * (x.shape[1] + size) * math.prod(x.shape[2:]))
+    args = {"alpha": call.get("alpha", 1e-4), "beta": call.get("beta", 0.75)}
+    made = call.layers.same_shape(
+        "LocalResponseNorm", x, size=size, k=call.get("bias", 1.0), **args
+    )
+    return Flow(made.value, call.x.shape)

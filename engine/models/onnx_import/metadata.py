@@ -1,0 +1,84 @@
+"""Class names and preprocessing that a file states in its metadata.
+
+ONNX defines keys for the pixel format and range only. The other keys are exporters' habits.
+"""
+
+import ast
+import json
+import math
+import re
+from typing import Any
+
+from onnx import ModelProto
+
+from fissure.engine.models.info import Channels, Preprocessing
+
+_NAME_KEYS = "names class_names classes labels class_labels id2label idx_to_class categories"
+_NUMBER_KEYS = ("label2id", "class_to_idx")
+_LONGEST = 2**21  # characters in one entry
+_RANGES = {
+    "nominalrange_0_255": (255.0, 0.0, 1.0),
+    "normalized_0_1": (1.0, 0.0, 1.0),
+    "normalized_1_1": (1.0, 0.5, 0.5),
+}
+
+
+class Metadata:
+    def __init__(self, model: ModelProto) -> None:
+        self._entries = {
+            entry.key.lower(): entry.value
+            for entry in model.metadata_props
+            if isinstance(entry.key, str) and isinstance(entry.value, str)  # bytes if damaged
+            if len(entry.value) <= _LONGEST
+        }
+
+    def class_names(self, count: int) -> tuple[str, ...]:
+        """Empty unless the file names exactly `count` classes."""
+        for key in (*_NAME_KEYS.split(), *_NUMBER_KEYS):
+            names = self._value(key)
+            if isinstance(names, dict):
+                pairs = [pair[::-1] if key in _NUMBER_KEYS else pair for pair in names.items()]
+                by_number = {str(number): name for number, name in pairs}
+                names = [by_number.get(str(number)) for number in range(len(names))]
+            if len(names) == count and all(isinstance(name, str | int) for name in names):
+                return tuple(map(str, names))
+        return ()
+
+    def size(self) -> tuple[int, int] | None:
+        """Height and width."""
+        sides = self._numbers("imgsz", "input_size", "image_size", "img_size")[-2:]
+        return (int(sides[0]), int(sides[-1])) if sides and min(sides) > 4 else None
+
+    def preprocessing(self, channels: int, whole_numbers: bool) -> Preprocessing | None:
+        order: Channels = "rgb"
+        if self._entries.get("image.bitmappixelformat", "").lower().startswith("bgr"):
+            order = "bgr"
+        mean, std = (self._numbers(k, f"image_{k}", f"norm_{k}") for k in ("mean", "std"))
+        if {len(mean), len(std)} <= {1, channels} and min(std) > 0 and not whole_numbers:
+            return Preprocessing(255.0 if max(*mean, *std) > 2 else 1.0, mean, std, order)
+        if stated := _RANGES.get(self._entries.get("image.nominalpixelrange", "").lower()):
+            return Preprocessing(stated[0], (stated[1],), (stated[2],), order)
+        return Preprocessing(255.0, channels=order) if whole_numbers else None
+
+    def _numbers(self, *keys: str) -> tuple[float, ...]:
+        for key in keys:
+            try:
+                numbers = tuple(float(number) for number in self._value(key))
+            except (TypeError, ValueError, OverflowError):
+                continue
+            if numbers and all(map(math.isfinite, numbers)):
+                return numbers
+        return ()
+
+    def _value(self, key: str) -> list[Any] | dict[Any, Any]:
+        """JSON, a Python literal, or a plain list."""
+        text = self._entries.get(key, "").strip()
+        if text.startswith(("[", "{", "(")):
+            for parse in (json.loads, ast.literal_eval):
+                try:
+                    value = parse(text)
+                    return value if isinstance(value, dict) else list(value)
+                except (SyntaxError, TypeError, ValueError, RecursionError, MemoryError):
+                    continue
+            return []
+        return [part.strip() for part in re.split("\n" if "\n" in text else "[,;]", text) if part]

@@ -1,0 +1,33 @@
+"""Recognises and opens ONNX files."""
+
+from pathlib import Path
+
+from fissure.engine.files import first_bytes
+from fissure.engine.models.info import ModelOptions
+from fissure.engine.models.source import ModelFile
+
+# A protobuf field starts with its number and its wire type. These open a ModelProto, in order.
+_IR_VERSION, _MODEL_VERSION, _DOC_STRING, _GRAPH, _OPSETS = 0x08, 0x28, 0x32, 0x3A, 0x42
+_NAMES = (0x12, 0x1A, 0x22)  # of the producer, its version and its domain
+
+
+def is_onnx(path: Path) -> bool:
+    """ONNX has no signature, so this reads the first fields. The rest may be missing."""
+    head = first_bytes(path) if path.is_file() else b""
+    if len(head) < 3 or head[0] != _IR_VERSION or not 2 <= head[1] < 64:
+        return False
+    while len(head) > 3 and head[2] in _NAMES:
+        name = head[4 : 4 + head[3]]
+        if head[3] > 127 or any(byte < 32 for byte in name):
+            return False
+        head = head[2 + len(name) :]
+    return len(head) < 3 or head[2] in (*_NAMES, _MODEL_VERSION, _DOC_STRING, _GRAPH, _OPSETS)
+
+
+def read_onnx(path: Path, options: ModelOptions) -> ModelFile:
+    # Imported here, so that recognising a file of another kind does not load onnx.
+    from fissure.engine.models.onnx_import.candidates import candidates
+    from fissure.engine.models.onnx_import.document import read_document
+
+    document = read_document(path)
+    return ModelFile(path.name, document.sha256, lambda s: candidates(document, s, options))

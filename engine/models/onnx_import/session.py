@@ -1,0 +1,102 @@
+"""ONNX Runtime on the CPU, with its memory and time bounded."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+import torch
+
+from fissure.engine.errors import UserError
+from fissure.engine.models.onnx_import import limits
+from fissure.engine.models.onnx_import.feeds import Feed
+
+_FATAL_ONLY = 4  # the runtime prints its errors as well as raising them
+
+
+class Refusal(Exception):
+    """What ONNX Runtime says of a model that it cannot load or run."""
+
+
+class Session:
+    def __init__(self, content: bytes) -> None:
+        _register_bounded_memory()
+        options = ort.SessionOptions()
+        options.log_severity_level = _FATAL_ONLY
+        options.intra_op_num_threads = torch.get_num_threads()
+        for key, value in {
+            "session.load_model_format": "ONNX",
+            "session.intra_op.allow_spinning": "0",
+            "session.use_env_allocators": "1",
+            "session.use_device_allocator_for_initializers": "1",
+        }.items():
+            options.add_session_config_entry(key, value)
+        with _refusals():
+            self._session = ort.InferenceSession(
+                content,
+                options,
+                ["CPUExecutionProvider"],
+                disabled_optimizers=["ConstantFolding"],  # it takes memory outside the bound
+                enable_fallback=0,
+            )
+
+    def run(
+        self, feed: Feed, images: np.ndarray, names: Sequence[str], at_once: int = 1
+    ) -> Iterator[list[Any]]:
+        """The named tensors for each batch in turn. A fixed batch is filled up with copies."""
+        size = feed.batch or at_once
+        options = ort.RunOptions()
+        options.log_severity_level = _FATAL_ONLY
+        timer = threading.Timer(limits.RUNTIME_SECONDS, setattr, (options, "terminate", True))
+        timer.daemon = True
+        timer.start()
+        try:
+            for start in range(0, len(images), size):
+                batch = images[start : start + size]
+                if feed.batch:
+                    batch = batch[np.arange(size) % len(batch)]
+                with _refusals():
+                    outputs = self._session.run(names, {feed.name: feed.arranged(batch)}, options)
+                yield outputs
+        except Refusal:
+            if options.terminate:
+                raise UserError(
+                    f"The model gave no answer within {limits.RUNTIME_SECONDS} seconds.",
+                    "It may hold an endless loop: export it again.",
+                ) from None
+            raise
+        finally:
+            timer.cancel()
+
+    def rows(self, feed: Feed, images: np.ndarray, name: str, at_once: int = 1) -> np.ndarray:
+        """One tensor, as a row for each image."""
+        parts = [outputs[0].ravel() for outputs in self.run(feed, images, [name], at_once)]
+        filled = len(images) + -len(images) % (feed.batch or 1)
+        with _refusals():
+            return np.concatenate(parts).reshape(filled, -1)[: len(images)].astype(np.float32)
+
+
+@cache
+def _register_bounded_memory() -> None:
+    """Only sessions that ask for it use this arena, so other code in the process is unaffected."""
+    place = ort.OrtMemoryInfo(
+        "Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT
+    )
+    ort.create_and_register_allocator(place, ort.OrtArenaCfg({"max_mem": limits.RUNTIME_BYTES}))
+
+
+@contextmanager
+def _refusals() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the runtime's exceptions have no base class of their own
+        text = " ".join(str(error).split())
+        if "Available memory of" in text:
+            text = f"it needs more than the limit of {limits.RUNTIME_BYTES >> 30} GB of memory"
+        # The reason comes last, after the error's code and its place in the runtime's source.
+        for lead_in in (" : ", "Status Message: ", " was false. ", ") const "):
+            text = text.rpartition(lead_in)[2] or text
+        raise Refusal(text[-200:].rstrip(". ")) from error

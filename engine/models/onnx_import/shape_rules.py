@@ -1,0 +1,302 @@
+"""Operators that only move numbers about. Each rule serves known tensors and flows alike."""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from operator import mul
+from typing import Any
+
+import numpy as np
+
+from fissure.engine.models.onnx_import import limits
+from fissure.engine.models.onnx_import.calls import Call, rule
+from fissure.engine.models.onnx_import.values import Dims, Flow, Known, Operand, Unsupported, lead
+
+_PAD_MODES = {"constant": "constant", "reflect": "reflect", "edge": "replicate", "wrap": "circular"}
+
+
+def reshaped(call: Call, x: Operand, shape: Sequence[int]) -> Operand:
+    if limits.count(shape) != limits.count(x.shape):
+        raise ValueError(f"{x.shape} cannot become {shape}")
+    if isinstance(x, Flow):
+        return Flow(x.value, tuple(shape))
+    if not x.array.flags.c_contiguous:
+        call.reserve(x.shape)
+    return Known(x.array.reshape(shape), x.origin)
+
+
+def transposed(call: Call, x: Operand, order: Sequence[int]) -> Operand:
+    if isinstance(x, Flow):
+        return call.layers.transpose(x, order)
+    return Known(x.array.transpose(order), x.origin)
+
+
+@rule("Identity")
+def _identity(call: Call) -> Any:
+    return call.inputs[0]
+
+
+@rule("Shape")
+def _shape(call: Call) -> Known:
+    return Known(np.array(call.inputs[0].shape[call.get("start") : call.get("end")], np.int64))
+
+
+@rule("Size")
+def _size(call: Call) -> Known:
+    return Known(np.array(limits.count(call.inputs[0].shape), np.int64))
+
+
+@rule("Reshape")
+def _reshape(call: Call) -> Operand:
+    x, shape = call.inputs[0], call.numbers(1, "shape")
+    if not call.get("allowzero"):
+        shape = [size or x.shape[axis] for axis, size in enumerate(shape)]
+    count = limits.count(x.shape)
+    batch = call.batch if isinstance(x, Flow) else 1
+    if -1 in shape:
+        free = shape.index(-1)
+        shape[free] = batch * count // limits.count(shape[:free] + shape[free + 1 :])
+    if batch > 1 and limits.count(shape) == batch * count:
+        shape = _for_one_image(shape, x.shape, batch)
+    return reshaped(call, x, shape)
+
+
+def _for_one_image(shape: list[int], source: Dims, batch: int) -> list[int]:
+    """Takes a fixed batch out of the dimension that leaves the most of the source's intact."""
+    borders = {1, *accumulate(source, mul)}
+
+    def without(axis: int) -> list[int]:
+        return [size // batch if i == axis else size for i, size in enumerate(shape)]
+
+    def merit(axis: int) -> tuple[int, bool]:
+        return sum(end in borders for end in accumulate(without(axis), mul)), shape[axis] == batch
+
+    return without(max((i for i, size in enumerate(shape) if size % batch == 0), key=merit))
+
+
+@rule("Flatten")
+def _flatten(call: Call) -> Operand:
+    x, axis = call.inputs[0], call.get("axis", 1)
+    return reshaped(call, x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+
+
+@rule("Squeeze")
+def _squeeze(call: Call) -> Operand:
+    x = call.inputs[0]
+    axes = call.axes(1, len(x.shape))
+    if not axes:
+        batch_first = call.batch > 1 and isinstance(x, Flow)
+        axes = [i for i, size in enumerate(x.shape) if size == 1 and (i or not batch_first)]
+    return reshaped(call, x, [size for i, size in enumerate(x.shape) if i not in axes])
+
+
+@rule("Unsqueeze")
+def _unsqueeze(call: Call) -> Operand:
+    shape = list(call.inputs[0].shape)
+    for axis in sorted(call.axes(1, len(shape) + len(call.numbers(1, "axes")))):
+        shape.insert(axis, 1)
+    return reshaped(call, call.inputs[0], shape)
+
+
+@rule("Transpose")
+def _transpose(call: Call) -> Operand:
+    x = call.inputs[0]
+    return transposed(call, x, call.get("perm", range(len(x.shape))[::-1]))
+
+
+@rule("SpaceToDepth", "DepthToSpace")
+def _move_blocks(call: Call) -> Operand:
+    (n, c, h, w), b = call.x.shape, call.get("blocksize")
+    channels_first = call.get("mode", "DCR") == "CRD"
+    if call.op == "SpaceToDepth":
+        split, result = (n, c, h // b, b, w // b, b), (n, c * b * b, h // b, w // b)
+        order = (0, 1, 3, 5, 2, 4) if channels_first else (0, 3, 5, 1, 2, 4)
+    else:
+        result = (n, c // b**2, h * b, w * b)
+        split = (n, c // b**2, b, b, h, w) if channels_first else (n, b, b, c // b**2, h, w)
+        order = (0, 1, 4, 2, 5, 3) if channels_first else (0, 3, 4, 1, 5, 2)
+    return reshaped(call, transposed(call, reshaped(call, call.x, split), order), result)
+
+
+def taken(call: Call, x: Operand, axis: int, positions: Sequence[int]) -> Operand:
+    """The entries at `positions` along one axis."""
+    shape = (*x.shape[:axis], len(positions), *x.shape[axis + 1 :])
+    if isinstance(x, Known):
+        call.reserve(shape)
+        return Known(x.array.take(np.array(positions, np.int64), axis), x.origin)
+    if not positions:
+        return Known(np.zeros(shape, np.float32))
+    if positions == range(x.shape[axis]):
+        return x
+    skip = lead(x.shape, [axis])
+    source, dim = [call.layers.view(x, x.shape[skip:])], axis + 1 - skip
+    if isinstance(positions, range) and positions.step > 0:
+        index = [*[[None]] * dim, [positions[0], positions[-1] + 1, positions.step]]
+        return Flow(call.layers.add("Slice", source, shape[skip:], index=index), shape)
+    call.reserve((len(positions),))
+    made = call.layers.add("Gather", source, shape[skip:], dim=dim, positions=list(positions))
+    return Flow(made, shape)
+
+
+@rule("Slice")
+def _slice(call: Call) -> Operand:
+    x, starts, ends = call.inputs[0], call.numbers(1, "starts"), call.numbers(2, "ends")
+    axes = call.axes(3, len(x.shape)) or range(len(starts))
+    steps = call.numbers(4, "steps") or [1] * len(starts)
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        x = taken(call, x, axis, range(x.shape[axis])[start:end:step])
+    return x
+
+
+@rule("Gather")
+def _gather(call: Call) -> Operand:
+    x, indices, axis = call.inputs[0], call.known(1).array, call.axis(0)
+    shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+    if isinstance(x, Known):
+        call.reserve(shape)
+        return Known(np.asarray(x.array.take(indices, axis)), x.origin)
+    positions: Sequence[int] = [range(x.shape[axis])[i] for i in call.numbers(1, "indices")]
+    if len(positions) == 1:
+        positions = range(positions[0], positions[0] + 1)
+    return reshaped(call, taken(call, x, axis, positions), shape)
+
+
+@rule("Split", "SplitToSequence")
+def _split(call: Call) -> Any:
+    x, axis, sizes = call.inputs[0], call.axis(0), call.numbers(1, "split")
+    length, sequence = x.shape[axis], call.op == "SplitToSequence"
+    if not sizes or (sequence and not call.known(1).shape):
+        step = (sizes or [1])[0] if sequence else math.ceil(length / call.outputs)
+        limits.require(length // step, limits.NODES, "operators")
+        borders = [*range(0, length, step), length]
+    else:
+        borders = [0, *accumulate(sizes)]
+    parts = [taken(call, x, axis, range(length)[a:b]) for a, b in pairwise(borders)]
+    if sequence and not sizes and not call.get("keepdims", 1):
+        parts = [reshaped(call, part, x.shape[:axis] + x.shape[axis + 1 :]) for part in parts]
+    return tuple(parts) if sequence else parts
+
+
+@rule("SequenceAt")
+def _sequence_at(call: Call) -> Operand:
+    return call.inputs[0][call.known(1).array.item()]
+
+
+@rule("Concat")
+def _concat(call: Call) -> Operand:
+    axis = call.axis(0)
+    parts = [x for x in call.per_image() if x.shape[axis]] or [call.inputs[0]]
+    if len(parts) == 1:
+        return parts[0]
+    ((before, after),) = {(x.shape[:axis], x.shape[axis + 1 :]) for x in parts}
+    shape = (*before, sum(x.shape[axis] for x in parts), *after)
+    if len(arrays := [x.array for x in parts if isinstance(x, Known)]) == len(parts):
+        call.reserve(shape)
+        return Known(np.concatenate(arrays, axis))
+    skip = lead(shape, [axis])
+    inputs = [
+        call.layers.view(x, x.shape[skip:])
+        if isinstance(x, Flow)
+        else call.layers.constant(Known(x.array if skip else x.array[None], x.origin), parts)
+        for x in parts
+    ]
+    return Flow(call.layers.add("Concat", inputs, shape[skip:], dim=axis + 1 - skip), shape)
+
+
+@rule("Expand")
+def _expand(call: Call) -> Operand:
+    x, wanted = call.inputs[0], call.numbers(1, "shape")
+    if isinstance(x, Flow) and wanted[:1] == [call.batch] and len(wanted) == len(x.shape):
+        wanted[0] = 1
+    limits.require(limits.count(wanted), limits.WEIGHTS, "values in one tensor")
+    shape = np.broadcast_shapes(x.shape, tuple(wanted))
+    if isinstance(x, Known):
+        call.reserve(shape)
+        return Known(np.broadcast_to(x.array, shape), x.origin)
+    return _repeated(call, reshaped(call, x, (1,) * (len(shape) - len(x.shape)) + x.shape), shape)
+
+
+@rule("Tile")
+def _tile(call: Call) -> Operand:
+    x, repeats = call.inputs[0], call.numbers(1, "repeats")
+    return _repeated(call, x, tuple(a * b for a, b in zip(x.shape, repeats, strict=True)))
+
+
+def _repeated(call: Call, x: Operand, shape: Dims) -> Operand:
+    for axis, (old, new) in enumerate(zip(x.shape, shape, strict=True)):
+        if old != new:
+            call.reserve((8 * new,))  # Python's integers are large
+            x = taken(call, x, axis, [position % old for position in range(new)])
+    return x
+
+
+@rule("Pad")
+def _pad(call: Call) -> Operand:
+    x, amounts = call.inputs[0], call.numbers(1, "pads")
+    axes = call.axes(3, len(x.shape)) or range(len(x.shape))
+    given = dict(zip(axes, zip(amounts, amounts[len(axes) :], strict=False), strict=True))
+    pads = [given.get(axis, (0, 0)) for axis in range(len(x.shape))]
+    mode, (value,) = call.get("mode", "constant"), call.numbers(2, "value", 0) or [0]
+    if isinstance(x, Known):
+        call.reserve(tuple(n + sum(pair) for n, pair in zip(x.shape, pads, strict=True)))
+        fill = {"constant_values": value} if mode == "constant" else {}
+        return Known(np.pad(x.array, pads, mode, **fill))
+    if mode == "constant" or (len(x.shape) == 4 and not any(pads[0] + pads[1])):
+        return padded(call, x, pads, _PAD_MODES[mode], value)
+    for axis, pair in enumerate(pads):  # torch can mirror only the last dimensions
+        if any(pair):
+            call.reserve((8 * (x.shape[axis] + sum(pair)),))
+            x = taken(call, x, axis, np.pad(np.arange(x.shape[axis]), pair, mode).tolist())
+    return x
+
+
+def padded(
+    call: Call, x: Flow, pads: Sequence[tuple[int, int]], mode: str = "constant", value: float = 0
+) -> Flow:
+    """`pads` holds the amounts before and after, for every dimension."""
+    touched = [axis for axis, pair in enumerate(pads) if any(pair)]
+    if not touched:
+        return x
+    if not math.isfinite(value):
+        value = float(np.nan_to_num(np.float32(value)))  # JSON has no infinity
+    skip = lead(x.shape, touched)
+    shape = tuple(size + sum(pair) for size, pair in zip(x.shape, pads, strict=True))
+    first = touched[0] if mode == "constant" else 2
+    pad = [amount for pair in reversed(pads[first:]) for amount in pair]
+    source = [call.layers.view(x, x.shape[skip:])]
+    made = call.layers.add("Pad", source, shape[skip:], pad=pad, mode=mode, value=float(value))
+    return Flow(made, shape)
+
+
+@rule("Resize", "Upsample")
+def _resize(call: Call) -> Operand:
+    x, old = call.x, call.op == "Upsample" or call.opset < 11
+    axes = [range(len(x.shape))[axis] for axis in call.get("axes", range(len(x.shape)))]
+    scales = dict(zip(axes, call.numbers(1 if old else 2, "scales"), strict=False))
+    sizes = {axis: int(np.float32(x.shape[axis]) * np.float32(s)) for axis, s in scales.items()}
+    sizes |= dict(zip(axes, call.numbers(3, "sizes"), strict=False))
+    shape = (x.shape[0], *(sizes.get(axis, x.shape[axis]) for axis in range(1, len(x.shape))))
+    mode = call.get("mode", "nearest")
+    grid = "asymmetric" if old else call.get("coordinate_transformation_mode", "half_pixel")
+    grid = grid.removeprefix("pytorch_")
+    if shape == x.shape:
+        return x
+    if call.get("antialias") or len(shape) != 4 or shape[:2] != (1, x.shape[1]):
+        raise Unsupported("with antialiasing, or across channels")
+    if mode == "nearest":
+        rounding = "floor" if old else call.get("nearest_mode", "round_prefer_floor")
+        exact = {("asymmetric", "floor"): "nearest", ("tf_half_pixel_for_nn", "floor"): "exact"}
+        kind = exact.get((grid, rounding), "exact" if grid == "half_pixel" else None)
+        if kind is None:
+            raise Unsupported(f"on the grid {grid}")
+        args: dict[str, Any] = {"mode": "nearest-exact" if kind == "exact" else kind}
+    elif grid in ("half_pixel", "align_corners"):
+        args = {"mode": f"bi{mode}", "align_corners": grid == "align_corners"}
+    else:
+        raise Unsupported(f"on the grid {grid}")
+    if scales and call.optional(3) is None:  # the scale, not the rounded size, places the samples
+        args["scale_factor"] = [scales.get(2, 1.0), scales.get(3, 1.0)]
+    else:
+        args["size"] = list(shape[2:])
+    source = [call.layers.view(x, x.shape[1:])]
+    return Flow(call.layers.add("Upsample", source, shape[1:], **args), shape)

@@ -1,0 +1,91 @@
+"""Brings a model into the one form that both the translation and ONNX Runtime are given."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, numpy_helper
+
+from fissure.engine.models.onnx_import.protos import all_nodes, messages, subgraphs, tensors
+
+_OTHER_FLOATS: dict[int, str] = {
+    TensorProto.FLOAT16: "float16",
+    TensorProto.BFLOAT16: "bfloat16",
+    TensorProto.DOUBLE: "float64",
+}
+
+
+def tidy(model: ModelProto) -> Iterator[str]:
+    """Changes `model` in place, and says what a user should know of that."""
+    del model.graph.value_info[:]  # hints, which hand-edited files leave stale
+    _sort(model.graph)
+    if kinds := _to_float32(model):
+        yield f"The file computes in {' and '.join(sorted(kinds))}; Fissure uses float32."
+    if _leave_training_mode(model):
+        yield "The file was exported in training mode. It is run in evaluation mode."
+
+
+def _sort(graph: GraphProto) -> None:
+    """Puts each operator after those that it reads. Not every exporter does."""
+    makers = {name: i for i, node in enumerate(graph.node) for name in node.output if name}
+    needs = [{makers[name] for name in _reads(node) if name in makers} for node in graph.node]
+    if all(maker < i for i, needed in enumerate(needs) for maker in needed):
+        return
+    readers = defaultdict(list)
+    for i, needed in enumerate(needs):
+        for maker in needed:
+            readers[maker].append(i)
+    ready, order = [i for i, needed in enumerate(needs) if not needed], []
+    while ready:
+        done = heapq.heappop(ready)
+        order.append(NodeProto.FromString(graph.node[done].SerializeToString()))
+        for reader in readers[done]:
+            needs[reader].remove(done)
+            if not needs[reader]:
+                heapq.heappush(ready, reader)
+    if len(order) < len(needs):
+        raise ValueError("its operators form a loop")
+    del graph.node[:]
+    graph.node.extend(order)
+
+
+def _reads(node: NodeProto) -> Iterator[str]:
+    yield from node.input
+    for graph in subgraphs(node):
+        for inner in graph.node:
+            yield from _reads(inner)
+
+
+def _to_float32(model: ModelProto) -> set[str]:
+    found = set()
+    for tensor in tensors(model):
+        if tensor.data_type in _OTHER_FLOATS:
+            array = numpy_helper.to_array(tensor)
+            if array.size > 1:
+                found.add(_OTHER_FLOATS[tensor.data_type])
+            with np.errstate(over="ignore"):
+                tensor.CopyFrom(numpy_helper.from_array(array.astype(np.float32), tensor.name))
+    for declared in messages(model, TypeProto.Tensor):
+        if declared.elem_type in _OTHER_FLOATS:
+            declared.elem_type = TensorProto.FLOAT
+    for node in all_nodes(model):
+        for attribute in node.attribute:
+            if attribute.name in ("to", "dtype", "output_dtype") and attribute.i in _OTHER_FLOATS:
+                attribute.i = TensorProto.FLOAT
+    return found
+
+
+def _leave_training_mode(model: ModelProto) -> bool:
+    """Otherwise an image's result would depend on chance, and on the rest of its batch."""
+    training = False
+    for node in all_nodes(model):
+        if node.op_type == "Dropout":
+            del node.input[2:]
+        elif node.op_type == "BatchNormalization":
+            training |= len(node.output) > 1
+            del node.output[1:]
+            for attribute in node.attribute:
+                if attribute.name == "training_mode":
+                    attribute.i = 0
+    return training

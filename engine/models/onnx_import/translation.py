@@ -1,0 +1,116 @@
+"""Follows an ONNX graph for one image, and makes the layers that do the same."""
+
+from collections.abc import MutableMapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto, GraphProto, NodeProto, helper, numpy_helper
+
+from fissure.engine.models.graph import INPUT, Node, pruned
+from fissure.engine.models.onnx_import import (  # noqa: F401 (each registers its rules)
+    elementwise_rules,
+    folding,
+    layer_rules,
+    limits,
+    shape_rules,
+    window_rules,
+)
+from fissure.engine.models.onnx_import.calls import FOLDS, RULES, Call
+from fissure.engine.models.onnx_import.document import Document
+from fissure.engine.models.onnx_import.feeds import Feed
+from fissure.engine.models.onnx_import.fusion import fused
+from fissure.engine.models.onnx_import.protos import STANDARD
+from fissure.engine.models.onnx_import.values import Flow, Known, Layers, Unsupported
+
+# What a rule raises on an operator that breaks its assumptions. ONNX Runtime then decides whether
+# the file is at fault.
+_MISFITS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
+
+@dataclass(frozen=True)
+class _Blocked:
+    """A tensor that comes, directly or not, from operators that could not be translated."""
+
+    operators: frozenset[str]
+
+
+class Translation:
+    def __init__(self, document: Document, feed: Feed) -> None:
+        self._opset, self._batch = document.opset, feed.batch or 1
+        self._layers = Layers(feed.shape)
+        graph = document.model.graph
+        weights = sum(limits.count(tensor.dims) for tensor in graph.initializer)
+        self._folded = limits.Allowance(limits.FOLDED_VALUES + 4 * weights, "computed constants")
+        image = Flow(INPUT, (1, *feed.shape))
+        if feed.layout == "nhwc":
+            image = self._layers.transpose(image, (0, 2, 3, 1))
+        self._values: dict[str, Any] = {"": None, feed.name: Flow(image.value, feed.dims)}
+        with np.errstate(all="ignore"):
+            self._follow(graph, self._values)
+
+    def nodes(self, name: str) -> list[Node]:
+        """The graph that makes the tensor `name`, as a row for each image."""
+        result = self._values[name]
+        if isinstance(result, _Blocked):
+            raise Unsupported(", ".join(sorted(result.operators)[:8]))
+        if not isinstance(result, Flow):
+            raise ValueError("its output does not depend on the image")
+        output = self._layers.view(result, (limits.count(result.shape),))
+        if output == INPUT:
+            raise ValueError("its output is its input")
+        return pruned(fused(self._layers.nodes, self._layers.shapes), output)
+
+    def _follow(self, graph: GraphProto, values: MutableMapping[str, Any]) -> None:
+        for tensor in graph.initializer:
+            values[tensor.name] = Known(numpy_helper.to_array(tensor), tensor.name)
+        for sparse in graph.sparse_initializer:
+            values[sparse.values.name] = _Blocked(frozenset(["sparse weights"]))
+        for node in graph.node:
+            if missing := [name for name in node.input if name not in values]:
+                raise ValueError(f"nothing makes the tensor {missing[0]!r}")
+            made = self._outputs(node, values)
+            made += [_Blocked(frozenset([f"{node.op_type} with several outputs"]))] * len(
+                node.output
+            )
+            values.update((name, x) for name, x in zip(node.output, made, strict=False) if name)
+
+    def _outputs(self, node: NodeProto, values: MutableMapping[str, Any]) -> list[Any]:
+        op, inputs = node.op_type, [values[name] for name in node.input]
+        reasons = {name for x in inputs if isinstance(x, _Blocked) for name in x.operators}
+        if node.domain not in STANDARD:
+            reasons.add(f"{node.domain}.{op}")
+        elif op not in RULES and op not in FOLDS and op != "If":
+            reasons.add(op)
+        if not reasons:
+            try:
+                made = self._apply(node, inputs, values)
+                return made if isinstance(made, list) else [made]
+            except Unsupported as form:
+                reasons.add(f"{op} {form}".strip())
+            except _MISFITS:
+                reasons.add(f"{op} in an unusual form")
+        return [_Blocked(frozenset(sorted(reasons)[:8]))] * len(node.output)
+
+    def _apply(self, node: NodeProto, inputs: list[Any], values: MutableMapping[str, Any]) -> Any:
+        op = node.op_type
+        attributes = {attribute.name: _plain(attribute) for attribute in node.attribute}
+        counts = (len(node.output), self._opset, self._batch)
+        call = Call(op, inputs, attributes, *counts, self._layers, self._folded)
+        if op == "If":
+            branch = attributes["then_branch" if call.known(0).array.item() else "else_branch"]
+            self._follow(branch, values)
+            return [values[output.name] for output in branch.output]
+        if op in FOLDS and not any(isinstance(x, Flow) for x in inputs):
+            return FOLDS[op](call)
+        if op not in RULES:
+            raise Unsupported
+        made = RULES[op](call)
+        if op == "Identity" and isinstance(made, Known) and made.origin:
+            return Known(made.array, node.output[0])  # torch stores equal parameters only once
+        return made
+
+
+def _plain(attribute: AttributeProto) -> Any:
+    value = helper.get_attribute_value(attribute)
+    return value.decode() if isinstance(value, bytes) else value

@@ -1,0 +1,173 @@
+"""What the translation knows about each tensor of the file, and the layers made so far.
+
+The file is followed for one image, so every shape is a plain number and shape arithmetic can be
+worked out at once. The batch is a dimension of our own, always the first, wherever the file had it.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from fissure.engine.models.graph import INPUT, GraphBuilder, Node
+from fissure.engine.models.layers import WEIGHTED
+from fissure.engine.models.onnx_import import limits
+
+Dims = tuple[int, ...]
+
+
+class Unsupported(Exception):
+    """Says in what form an operator has no allow-listed layer."""
+
+
+@dataclass(frozen=True)
+class Known:
+    """A tensor that is the same for every image."""
+
+    array: np.ndarray
+    origin: str | None = None  # the initializer that it is, perhaps rearranged
+
+    @property
+    def shape(self) -> Dims:
+        return self.array.shape
+
+
+@dataclass(frozen=True)
+class Flow:
+    """A tensor that depends on the image. Its value has the same numbers in the same order."""
+
+    value: int
+    shape: Dims  # as the file sees it, for one image
+
+
+Operand = Known | Flow
+
+
+def lead(shape: Dims, touched: Iterable[int] = ()) -> int:
+    """1 if the first dimension can stand for the batch; 0 if the batch must go before it."""
+    return int(shape[:1] == (1,) and 0 not in touched)
+
+
+class Layers:
+    """A graph under construction, with the shape that each value has for one image."""
+
+    def __init__(self, image: Dims) -> None:
+        self._builder = GraphBuilder()
+        self.shapes: dict[int, Dims] = {INPUT: image}
+        self._views: dict[tuple[int, Dims], int] = {}
+        self._past_weights: set[int] = set()
+        self._weights = limits.Allowance(limits.WEIGHTS, "weights")
+        self._layers = limits.Allowance(4 * limits.NODES, "layers")
+        self.operations = limits.Allowance(limits.OPERATIONS, "multiplications for each image")
+
+    @property
+    def nodes(self) -> list[Node]:
+        return self._builder.nodes
+
+    def maker(self, value: int) -> Node:
+        return Node("Input", ()) if value == INPUT else self.nodes[value - 1]
+
+    def add(
+        self,
+        op: str,
+        inputs: Iterable[int],
+        result: Dims,
+        held: Mapping[str, Known | None] | None = None,
+        /,
+        **args: Any,
+    ) -> int:
+        """`result` is the new value's shape, without the batch."""
+        self._layers.spend(1)
+        if op != "Constant":
+            size = limits.count(result)
+            limits.require(size, limits.LAYER_VALUES, "values in one layer for each image")
+            if not size:
+                raise Unsupported("with an empty result")
+        given = {name: known for name, known in (held or {}).items() if known}
+        self._weights.spend(sum(known.array.size for known in given.values()))
+        inputs = tuple(inputs)
+        value = self._builder.add(
+            op,
+            *inputs,
+            tensors={k: torch.from_numpy(np.array(v.array, np.float32)) for k, v in given.items()},
+            origins={name: known.origin for name, known in given.items() if known.origin},
+            **args,
+        )
+        self.shapes[value] = result
+        if op in WEIGHTED or self._past_weights.intersection(inputs):
+            self._past_weights.add(value)
+        return value
+
+    def view(self, flow: Flow, shape: Dims) -> int:
+        """A value with this shape for each image. Reshaping waits until a layer needs it."""
+        if limits.count(shape) != limits.count(flow.shape):
+            raise ValueError(f"{flow.shape} cannot become {shape}")
+        if self.shapes[flow.value] == shape:
+            return flow.value
+        if (flow.value, shape) not in self._views:
+            made = self.add("Reshape", [flow.value], shape, shape=[-1, *shape])
+            self._views[flow.value, shape] = made
+        return self._views[flow.value, shape]
+
+    def constant(self, known: Known, beside: Iterable[Operand] = ()) -> int:
+        """Single numbers, and what is applied to the raw pixels, are not learned in training."""
+        hidden = any(isinstance(x, Flow) and x.value in self._past_weights for x in beside)
+        learned = bool(known.origin and hidden and known.array.size > 1)
+        held = {"value": known if learned else replace(known, origin=None)}
+        return self.add("Constant", [], known.shape, held, shape=[*known.shape], learned=learned)
+
+    def same_shape(
+        self, op: str, x: Flow, held: Mapping[str, Known | None] | None = None, /, **args: Any
+    ) -> Flow:
+        shape = x.shape[lead(x.shape) :]
+        return Flow(self.add(op, [self.view(x, shape)], shape, held, **args), x.shape)
+
+    def broadcast(self, op: str, *operands: Operand, **args: Any) -> Flow:
+        shape = np.broadcast_shapes(*(x.shape for x in operands))
+        inputs = self.aligned(operands, len(shape), lead(shape))
+        return Flow(self.add(op, inputs, shape[lead(shape) :], **args), shape)
+
+    def aligned(self, operands: Iterable[Operand], rank: int, skip: int) -> list[int]:
+        """Values whose dimensions line up behind the batch as the file's line up from the right."""
+        operands = list(operands)
+        return [
+            self.constant(x, operands)
+            if isinstance(x, Known)
+            else self.view(x, ((1,) * (rank - len(x.shape)) + x.shape)[skip:])
+            for x in operands
+        ]
+
+    def binary(self, function: str, left: Operand, right: Operand | float) -> Flow:
+        other = right if isinstance(right, Known | Flow) else Known(np.array(right, np.float32))
+        return self.broadcast("Binary", left, other, function=function)
+
+    def reduce(self, function: str, x: Flow, axes: Iterable[int], keep: bool = True) -> Flow:
+        axes = sorted(axes)
+        if x.shape[0] == 1:
+            axes = [axis for axis in axes if axis] or axes
+        skip = lead(x.shape, axes)
+        shape = tuple(1 if i in axes else n for i, n in enumerate(x.shape) if keep or i not in axes)
+        dims = [axis + 1 - skip for axis in axes]
+        source = [self.view(x, x.shape[skip:])]
+        made = self.add("Reduce", source, shape[skip:], function=function, dims=dims, keepdim=keep)
+        return Flow(made, shape)
+
+    def transpose(self, x: Flow, order: Iterable[int]) -> Flow:
+        order = list(order)
+        if sorted(order) != list(range(len(x.shape))):
+            raise ValueError(f"{order} is not an order of dimensions")
+        shape = tuple(x.shape[axis] for axis in order)
+        moved = [axis for axis in order if x.shape[axis] != 1]
+        if moved == sorted(moved):
+            return Flow(x.value, shape)
+        skip = lead(x.shape)
+        dims = [0, *(axis + 1 - skip for axis in order if axis >= skip)]
+        source = self.view(x, x.shape[skip:])
+        result = tuple(self.shapes[source][dim - 1] for dim in dims[1:])
+        if (before := self.maker(source)).op == "Permute":
+            source, dims = before.inputs[0], [before.args["dims"][dim] for dim in dims]
+        if dims == sorted(dims):
+            return Flow(source, shape)
+        return Flow(self.add("Permute", [source], result, dims=dims), shape)

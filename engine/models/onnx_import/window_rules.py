@@ -1,0 +1,149 @@
+"""Convolution and pooling, in one or two dimensions."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fissure.engine.models.onnx_import.calls import Call, rule
+from fissure.engine.models.onnx_import.shape_rules import padded
+from fissure.engine.models.onnx_import.values import Dims, Flow, Known, Unsupported
+
+_LOWEST = float(np.finfo(np.float32).min)
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """How a window slides along one dimension."""
+
+    size: int
+    kernel: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    after: int = 0
+    ceil: bool = False
+
+    @property
+    def span(self) -> int:
+        return (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def steps(self) -> int:
+        room = self.size + self.before + self.after - self.span
+        last = -(-room // self.stride) if self.ceil else room // self.stride
+        starts_outside = self.ceil and last * self.stride >= self.size + self.before
+        return last + 1 - starts_outside
+
+    @property
+    def reach(self) -> tuple[int, int]:
+        """The padding that holds every window whole."""
+        needed = (self.steps - 1) * self.stride + self.span - self.size - self.before
+        return self.before, max(needed, 0)
+
+    def share_inside(self, count_padding: bool) -> np.ndarray:
+        """For each window, the share of it that an average counts."""
+        low, high = (-self.before, self.size + self.after) if count_padding else (0, self.size)
+        starts = np.arange(self.steps) * self.stride - self.before
+        return (np.minimum(starts + self.kernel, high) - np.maximum(starts, low)) / self.kernel
+
+
+def _axes(call: Call, kernel: Dims) -> list[_Axis]:
+    """Height and width. A signal of one dimension is an image of one row."""
+    sizes, rank = call.x.shape[2:], len(kernel)
+    if rank not in (1, 2) or len(sizes) != rank or call.x.shape[0] != 1:
+        raise Unsupported("on something other than one image")
+    strides, dilations = call.get("strides", [1] * rank), call.get("dilations", [1] * rank)
+    pads, auto = call.get("pads", [0] * 2 * rank), call.get("auto_pad", "NOTSET")
+    if min(*kernel, *strides, *dilations) < 1 or min(pads) < 0:
+        raise ValueError("a window has a size that makes no sense")
+    axes = [_Axis(1)] * (2 - rank)
+    for i, size in enumerate(sizes):
+        before, after = (0, 0) if auto == "VALID" else (pads[i], pads[rank + i])
+        if auto.startswith("SAME"):
+            last = (size - 1) // strides[i] * strides[i]
+            total = max(last + (kernel[i] - 1) * dilations[i] + 1 - size, 0)
+            before = total // 2 if auto == "SAME_UPPER" else total - total // 2
+            after = total - before
+        ceil = bool(call.get("ceil_mode"))
+        axes.append(_Axis(size, kernel[i], strides[i], dilations[i], before, after, ceil))
+    return axes
+
+
+def _image(call: Call, axes: list[_Axis], fill: float | None) -> int:
+    """The input as an image, padded by a layer of its own if `fill` is given."""
+    x = Flow(call.x.value, (*call.x.shape[:2], *(axis.size for axis in axes)))
+    if fill is not None:
+        x = padded(call, x, [(0, 0), (0, 0), *(axis.reach for axis in axes)], value=fill)
+    return call.layers.view(x, x.shape[1:])
+
+
+def _as_in_file(call: Call, value: int) -> Flow:
+    channels, *sizes = call.layers.shapes[value]
+    return Flow(value, (1, channels, *sizes[4 - len(call.x.shape) :]))
+
+
+@rule("Conv")
+def _conv(call: Call) -> Flow:
+    weight, bias, groups = call.known(1), call.optional(2), call.get("group", 1)
+    axes = _axes(call, weight.shape[2:])
+    if weight.shape[1] * groups != call.x.shape[1]:
+        raise ValueError("the weights do not fit the channels")
+    kernel, steps = [axis.kernel for axis in axes], [axis.steps for axis in axes]
+    call.layers.operations.spend(weight.array.size * math.prod(steps))
+    even = all(axis.before == axis.after for axis in axes)
+    weight = Known(weight.array.reshape(*weight.shape[:2], *kernel), weight.origin)
+    made = call.layers.add(
+        "Conv2d",
+        [_image(call, axes, None if even else 0)],
+        (weight.shape[0], *steps),
+        {"weight": weight, "bias": bias},
+        in_channels=call.x.shape[1],
+        out_channels=weight.shape[0],
+        kernel_size=kernel,
+        stride=[axis.stride for axis in axes],
+        padding=[axis.before if even else 0 for axis in axes],
+        dilation=[axis.dilation for axis in axes],
+        groups=groups,
+        bias=bias is not None,
+    )
+    return _as_in_file(call, made)
+
+
+@rule("MaxPool", "AveragePool")
+def _pool(call: Call) -> Flow:
+    axes = _axes(call, tuple(call.get("kernel_shape")))
+    result = (call.x.shape[1], *(axis.steps for axis in axes))
+    kernel, dilation = [axis.kernel for axis in axes], [axis.dilation for axis in axes]
+    call.layers.operations.spend(math.prod(result) * math.prod(kernel))
+    native = all(axis.before == axis.after <= axis.kernel // 2 for axis in axes)
+    args = {
+        "kernel_size": kernel,
+        "stride": [axis.stride for axis in axes],
+        "padding": [axis.before if native else 0 for axis in axes],
+        "ceil_mode": native and axes[-1].ceil,
+    }
+    if call.op == "MaxPool":
+        source = [_image(call, axes, None if native else _LOWEST)]
+        made = call.layers.add("MaxPool2d", source, result, dilation=dilation, **args)
+        return _as_in_file(call, made)
+    if max(dilation) > 1:
+        raise Unsupported("with dilation")
+    counted = bool(call.get("count_include_pad"))
+    source = [_image(call, axes, None if native else 0)]
+    made = call.layers.add("AvgPool2d", source, result, count_include_pad=counted, **args)
+    pooled = _as_in_file(call, made)
+    if native:
+        return pooled
+    shares = np.outer(*(axis.share_inside(counted) for axis in axes))
+    return call.layers.binary("div", pooled, Known(shares.reshape(pooled.shape[2:])))
+
+
+@rule("GlobalAveragePool", "GlobalMaxPool")
+def _global_pool(call: Call) -> Flow:
+    x, average = call.x, call.op == "GlobalAveragePool"
+    if len(x.shape) != 4 or x.shape[0] != 1:
+        return call.layers.reduce("mean" if average else "amax", x, range(2, len(x.shape)))
+    op = "AdaptiveAvgPool2d" if average else "AdaptiveMaxPool2d"
+    source = [call.layers.view(x, x.shape[1:])]
+    return _as_in_file(call, call.layers.add(op, source, (x.shape[1], 1, 1), output_size=1))
