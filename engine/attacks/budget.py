@@ -118,6 +118,8 @@ class Budget:
         return self.length(images - clean) * LEVELS
 
     def __str__(self) -> str:
+        if self.asked is None:
+            return f"{norm_symbol(self.norm)} without a limit"
         return f"{norm_symbol(self.norm)} ε = {epsilon_text(self.epsilon, self.norm)}"
 
 
