@@ -73,6 +73,7 @@ class Verdict(Struct, frozen=True, tag=True):
     outcome: Literal["pass", "fail", "inconclusive"]
     sentence: str
     reasons: tuple[str, ...] = ()
+    scope: str = ""  # what was audited, and what the attacker was allowed
 
 
 class Cell(Struct, frozen=True, omit_defaults=True):

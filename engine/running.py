@@ -173,9 +173,13 @@ def describe(job: Job) -> Result:
     return method.describe(job, build(method.params, job.run.params))
 
 
+def as_it_stands(workspace: Workspace, run_id: str) -> Result:
+    """Describe a run afresh, storing nothing."""
+    return describe(Job(workspace, workspace.run_info(run_id), torch.device("cpu")))
+
+
 def refresh(workspace: Workspace, run_id: str) -> Result:
     """Describe a run again and store that, as is needed after a case has been marked."""
-    job = Job(workspace, workspace.run_info(run_id), torch.device("cpu"))
-    result = describe(job)
-    workspace.records.commit({job.key("result"): Record(result)})
+    result = as_it_stands(workspace, run_id)
+    workspace.records.commit({run_key(run_id, "result"): Record(result)})
     return result

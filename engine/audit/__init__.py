@@ -1,1 +1,1 @@
-"""Plans made of other methods, their verdict and their report."""
+"""The audit: a plan made of other methods, and a verdict on what they find."""

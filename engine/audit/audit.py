@@ -1,105 +1,162 @@
-"""The `audit` method: other methods as child runs, and a verdict on their results."""
+"""The `audit` method: other methods as child runs, and a verdict on what they find."""
 
-from dataclasses import dataclass, replace
-from typing import Annotated, Any, Self
+from contextlib import closing
+from typing import Any
 
-import msgspec
+from msgspec.structs import replace
 
-from fissure.engine.attacks import outcome
-from fissure.engine.attacks.attack import (
-    STAGE,
-    EpsilonKey,
-    NormKey,
-    QuantizeKey,
-    check_epsilon,
-    usual_epsilon,
-)
-from fissure.engine.attacks.budget import Budget
-from fissure.engine.audit.verdict import Criterion, decide
-from fissure.engine.job import Job
+from fissure.engine.attacks.attack import STAGE
+from fissure.engine.attacks.outcome import budget_notes
+from fissure.engine.audit import figures
+from fissure.engine.audit.assessment import criteria_of, criteria_table, doubts_of, more_images
+from fissure.engine.audit.criteria import AuditParams
+from fissure.engine.audit.evidence import ATTACKED, gather, with_missed_cases
+from fissure.engine.audit.findings import findings_of
+from fissure.engine.audit.plan import ATTACK, Part, Plan, make_plan
+from fissure.engine.audit.trial import run_trial
+from fissure.engine.audit.verdict import decide
+from fissure.engine.job import Batch, Findings, Job
 from fissure.engine.jobs import Method, Step, Takes, register
-from fissure.engine.models.info import ModelInfo
-from fissure.engine.params import About, Params
-from fissure.engine.progress import Work, within
-from fissure.engine.results import Block, Guide, Note, Result, ShownSet, where
+from fissure.engine.progress import Progress, Steps, Work, finish, within
+from fissure.engine.records import Record
+from fissure.engine.results import Block, Note, Result
 from fissure.engine.running import child, run_child
 from fissure.engine.runs import SetRef
-from fissure.engine.uncertainty.comparison import uncertainty_map
-from fissure.engine.uncertainty.placement import dropout_sites
-from fissure.engine.uncertainty.uncertainty import measured
 
-_IMAGES = 1000
+PLAN = "plan"
+_LIVE_STEPS, _SMALLEST_SHARD = 4, 16
 
 
-@dataclass(frozen=True, kw_only=True)
-class AuditParams(Params):
-    epsilon: EpsilonKey = None
-    min_clean_accuracy: Annotated[
-        float, About("Least clean accuracy", "The share of images that must be right.", 0, 1)
-    ] = 0.9
-    min_robust_accuracy: Annotated[
-        float, About("Least robust accuracy", "The share that must stay right under attack.", 0, 1)
-    ] = 0.5
-    norm: NormKey = "linf"
-    quantize: QuantizeKey = True
-
-    def settled(self, model: ModelInfo) -> Self:
-        check_epsilon(self.epsilon, self.norm)
-        return (
-            replace(self, epsilon=usual_epsilon(model, self.norm)) if self.epsilon is None else self
-        )
+def estimate(job: Job, params: AuditParams) -> float:
+    plan = make_plan(job, params, finish(run_trial(job, params.budget)))
+    seconds = sum(plan.seconds.values())
+    return min(seconds, params.time_budget or seconds)
 
 
 def work(job: Job, params: AuditParams) -> Work[None]:
-    inputs = msgspec.structs.replace(job.inputs, limit=job.inputs.limit or _IMAGES)
-    shared = {"norm": params.norm, "quantize": params.quantize}
-    attacking = run_child(job, "fixed", "pgd", shared | {"epsilon": params.epsilon}, inputs)
-    fixed = yield from within(attacking, 0, 0.2, "Attacking")
-    seeking = run_child(job, "smallest", "deepfool", shared, inputs)
-    smallest = yield from within(seeking, 0.2, 0.7, "Seeking the smallest changes")
-    if dropout_sites(job.model.graph.nodes())[0]:
-        sets = tuple(SetRef(attack.key("stages", STAGE)) for attack in (fixed, smallest))
-        inputs = msgspec.structs.replace(inputs, sets=sets)
-        yield from within(run_child(job, "uncertainty", "uncertainty", {}, inputs), 0.7, 1)
+    plan = job.kept_as(PLAN, Plan)
+    if plan is None:
+        plan = make_plan(job, params, (yield from run_trial(job, params.budget)))
+        job.keep(PLAN, Record(plan))
+    with closing(_carry_out(job, params, plan)) as steps:
+        for progress in steps if not job.kept_as("cut-short", bool) else ():
+            yield progress
+            if params.time_budget and job.run.seconds > params.time_budget:
+                job.keep("cut-short", Record(True))
+                break
+    evidence = gather(job, params.budget)
+    if evidence and not job.stage(STAGE) and (cases := with_missed_cases(evidence)):
+        # In one step, so that a stop cannot leave the set half made.
+        finish(job.per_image(STAGE, cases, _as_they_are, name=cases.name))
+
+
+def _as_they_are(batch: Batch) -> Steps[Findings]:
+    yield None
+    return {"images": batch.images, **batch.columns}
+
+
+def _turns(plan: Plan) -> list[tuple[Part, float, float]]:
+    """Each turn at a part, with the shares of it that are done before and after."""
+    turns: list[tuple[Part, float, float]] = []
+    waiting: list[tuple[Part, float, float]] = []
+    for part in plan.parts:
+        takers = [other for other in plan.parts if other.after == part.name]
+        pause = max((other.count(plan.sample) / plan.sample for other in takers), default=1.0)
+        if part.yields and pause < 1:
+            turns.append((part, 0.0, pause))
+            waiting.append((part, pause, 1.0))
+        else:
+            turns += [(part, 0.0, 1.0), *waiting]
+            waiting = []
+    return turns + waiting
+
+
+def _carry_out(job: Job, params: AuditParams, plan: Plan) -> Work[None]:
+    total, start = sum(plan.seconds.values()), 0.0
+    for part, before, after in _turns(plan):
+        end = start + (after - before) * plan.seconds[part.name] / total
+        yield from within(
+            _take_turn(job, params, plan, part, before, after), start, end, part.doing
+        )
+        start = end
+
+
+def _take_turn(
+    job: Job, params: AuditParams, plan: Plan, part: Part, before: float, after: float
+) -> Work[None]:
+    count = part.count(plan.sample)
+    given = child(job, part.after) if part.after else None
+    sets = (SetRef(given.key("stages", STAGE)),) if given else ()
+    inputs = replace(job.inputs, sets=sets, limit=count)
+    shard = max(-(-count // _LIVE_STEPS), _SMALLEST_SHARD) if part.live else None
+
+    def paused() -> bool:
+        begun = child(job, part.name) if after < 1 else None
+        return begun is not None and len(begun.stage(STAGE) or ()) >= round(after * count)
+
+    if paused():
+        return
+    running = run_child(job, part.name, part.method, part.settings(params), inputs, shard)
+    with closing(running):
+        for progress in running:
+            yield Progress(max(progress.fraction - before, 0) / (after - before))
+            if progress.fraction >= after - 1 / count and paused():
+                return
 
 
 def describe(job: Job, params: AuditParams) -> Result:
-    budget = Budget(params.norm, params.epsilon, params.quantize)
     summary: dict[str, Any] = {"verdict": "inconclusive"}
+    plan = job.kept_as(PLAN, Plan)
+    if plan is None:
+        return Result(summary)
+    budget, evidence = params.budget, gather(job, params.budget)
+    summary |= {"sample": plan.sample, "effective_epsilon": budget.epsilon, "skipped": plan.skipped}
     blocks: list[Block] = []
-    sets: dict[str, ShownSet] = {}
-    if (fixed := child(job, "fixed")) and (images := fixed.stage(STAGE)):
-        clean, robust = outcome.clean_accuracy(images), outcome.robust_accuracy(images)
-        summary |= clean.summary("clean_accuracy") | robust.summary("robust_accuracy")
-        summary["images"] = len(images)
-        if fixed.run.complete:
-            criteria = [
-                Criterion("Clean accuracy", clean, params.min_clean_accuracy),
-                Criterion(f"Accuracy under attack at {budget}", robust, params.min_robust_accuracy),
-            ]
-            doubts = [text for topic, text in job.info.assumed.items() if topic == "architecture"]
-            blocks.append(verdict := decide(criteria, doubts))
-            summary["verdict"] = verdict.outcome
-        standing = where(set=images.name, success=False)
-        blocks += [
-            clean.headline("Clean accuracy", outcome.CLEAN_HELP, where(set=images.name)),
-            robust.headline(f"Robust accuracy at {budget}", outcome.ROBUST_HELP, standing),
-        ]
-        sets[images.name] = fixed.shown(STAGE, images)
-    if (smallest := child(job, "smallest")) and (images := smallest.stage(STAGE)):
-        guide = Guide("x", budget.epsilon, "audited")
-        unlimited = replace(budget, asked=None)
-        blocks.append(outcome.accuracy_curve(images, unlimited, where(set=images.name), (guide,)))
-        sets[images.name] = smallest.shown(STAGE, images, reference=True)
-    if uncertainty := child(job, "uncertainty"):
-        found, shown = measured(uncertainty)
-        if found:
-            blocks.append(uncertainty_map(found[0], found[1:]))
-        for number, one in enumerate(shown):
-            sets[one.name] = ShownSet(one.name, one.key, reference=number != 1)
-    blocks += [Note(text, "warning") for text in job.info.warnings]
-    blocks += [*outcome.budget_notes(budget), *map(Note, job.info.assumed.values())]
-    return Result(summary, tuple(blocks), tuple(sets.values()))
+    criteria = criteria_of(evidence, params, plan) if evidence else []
+    if job.run.complete:
+        doubts = doubts_of(job, params, evidence)
+        verdict = decide(criteria, list(doubts.values()), more_images(job, params, plan))
+        summary |= {"verdict": verdict.outcome, "doubts": list(doubts)}
+        summary["criteria"] = [criterion.summary() for criterion in criteria]
+        blocks.append(replace(verdict, scope=_scope(job, params, plan)))
+    if evidence is None:
+        return Result(summary, tuple(blocks))
+    counted, headlines = figures.headlines(evidence)
+    summary |= counted
+    blocks += [*headlines, *findings_of(evidence)]
+    if evidence.smallest:
+        blocks.append(figures.accuracy_curve(evidence, params.min_robust_accuracy or 0))
+    plots, sets = figures.map_of(job)
+    blocks += plots
+    if evidence.attacked:
+        blocks.append(figures.by_class(evidence))
+    for part in plan.parts:
+        if part.adopted and (begun := child(job, part.name)):
+            own = figures.adopted(begun)
+            summary[part.name] = own.summary
+            blocks += own.blocks
+            sets += own.sets
+    if job.run.complete and criteria:
+        blocks.append(criteria_table(criteria))
+    blocks += _notes(job, params, plan)
+    return Result(summary, tuple(blocks), (*evidence.sets, *sets))
+
+
+def _scope(job: Job, params: AuditParams, plan: Plan) -> str:
+    return (
+        f"A {params.preset.capitalize()} audit of {job.info.name} on {plan.sample:,} images from "
+        f"{job.data.name}. {figures.budget_in_words(params.budget)}"
+    )
+
+
+def _notes(job: Job, params: AuditParams, plan: Plan) -> list[Note]:
+    notes = [Note(text, "warning") for text in job.info.warnings]
+    attack = child(job, ATTACK)
+    told = job.workspace.result(attack.run.id).blocks if attack else ()
+    notes += [figures.among(note, ATTACKED) for note in told if isinstance(note, Note)]
+    notes += budget_notes(params.budget)
+    notes += [Note(f"{title} was skipped. {why}") for title, why in plan.skipped.items()]
+    return list(dict.fromkeys([*notes, *map(Note, job.info.assumed.values())]))
 
 
 register(
@@ -107,11 +164,12 @@ register(
         name="audit",
         title="Audit",
         step=Step.AUDIT,
-        about="Attacks the model, measures its uncertainty, and checks it against your criteria.",
+        about="Attacks the model, degrades its images, measures its uncertainty, and checks it "
+        "against your criteria: pass, fail or inconclusive.",
         params=AuditParams,
         work=work,
         describe=describe,
+        estimate=estimate,
         takes=(Takes.MODEL, Takes.EVALUATION),
-        needs=("gradients",),
     )
 )

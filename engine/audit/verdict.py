@@ -1,41 +1,104 @@
 """Pass, fail or inconclusive, from one-sided 95% Clopper–Pearson bounds."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, Literal
 
-from fissure.engine.results import Verdict
-from fissure.engine.stats import Rate, percent
+from fissure.engine.results import Verdict, Where
+from fissure.engine.stats import Rate, clopper_pearson, percent
 
-_TAIL = 0.05
+TAIL = 0.05
+_MOST_IMAGES = 10**6
+_MOST_CLASSES_NAMED = 3
+
+State = Literal["met", "missed", "open"]
 
 
 @dataclass(frozen=True)
 class Criterion:
+    key: str
     name: str
     measured: Rate
     least: float
+    images: Where | None = None
+    class_name: str | None = None
+    partial: bool = False  # images that were never attacked count as right, so it cannot be met
 
     @property
-    def met(self) -> bool:
-        return self.measured.bounds(_TAIL)[0] >= self.least
+    def state(self) -> State:
+        low, high = self.measured.bounds(TAIL)
+        if high < self.least:
+            return "missed"
+        return "met" if low >= self.least and not self.partial else "open"
 
-    @property
-    def missed(self) -> bool:
-        return self.measured.bounds(_TAIL)[1] < self.least
+    def images_needed(self) -> int | None:
+        """About how many would settle it if the rate stayed as it is; None if none would."""
+        rate, count = self.measured.value, max(self.measured.total, 1)
+        while count < _MOST_IMAGES:
+            low, high = clopper_pearson(rate * count, count, TAIL)
+            if low >= self.least or high < self.least:
+                step = 10 ** max(len(str(count)) - 2, 0)
+                return math.ceil(count / step) * step
+            count = math.ceil(1.05 * count)
+        return None
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "criterion": self.key,
+            "class": self.class_name,
+            "required": self.least,
+            "measured": self.measured.value,
+            "images": self.measured.total,
+            "bounds": list(self.measured.bounds(TAIL)),
+            "state": self.state,
+        }
 
     def __str__(self) -> str:
-        measured = f"{self.name} is {percent(self.measured.value)} ({self.measured.counts()})"
+        if not self.measured.total:
+            return f"{self.name} is not known, because the sample holds no such image."
+        figure = f"{'at most ' * self.partial}{percent(self.measured.value)}"
+        measured = f"{self.name} is {figure} ({self.measured.counts()})"
         required = f"the required {percent(self.least)}"
-        if self.met or self.missed:
-            return f"{measured}, {'above' if self.met else 'below'} {required}."
-        return f"{measured}, too close to {required} to tell. More images would settle it."
+        if self.state != "open":
+            return f"{measured}, which {'meets' if self.state == 'met' else 'is below'} {required}."
+        if self.partial:
+            return f"{measured}; {required} has not been shown."
+        needed, kind = self.images_needed(), "images" + " of that class" * bool(self.class_name)
+        if needed is None:
+            way = "No practical number of images would settle it: reconsider the requirement."
+        else:
+            way = f"About {needed:,} {kind} would settle it."
+        return f"{measured}, too close to {required} to tell. {way}"
 
 
-def decide(criteria: Sequence[Criterion], doubts: Sequence[str]) -> Verdict:
-    """`doubts` are reasons why the figures, however good, cannot give a pass."""
-    reasons = tuple(map(str, criteria))
-    if any(criterion.missed for criterion in criteria):
+def decide(criteria: Sequence[Criterion], doubts: Sequence[str], advice: str = "") -> Verdict:
+    """`doubts` are reasons why the figures, however good, cannot give a pass.
+
+    They do not prevent a fail: a counterexample stands however little effort it took to find.
+    `advice` says how to get more images, if too few are what leaves it open.
+    """
+    states = {criterion.state for criterion in criteria}
+    if "missed" in states:
+        reasons = _reasons(criteria, "missed")
         return Verdict("fail", "The model does not meet the criteria.", reasons)
-    if doubts or not all(criterion.met for criterion in criteria):
-        return Verdict("inconclusive", "The evidence does not settle it.", (*reasons, *doubts))
-    return Verdict("pass", "The model meets the criteria against the attacks tried.", reasons)
+    if states == {"met"} and not doubts:
+        sentence = "The model meets the criteria, against the attacks that were tried."
+        return Verdict("pass", sentence, _reasons(criteria, "met"))
+    too_few = any(c.state == "open" and not c.partial for c in criteria)
+    reasons = (*_reasons(criteria, "open"), *([advice] if advice and too_few else []), *doubts)
+    return Verdict("inconclusive", "The evidence is not enough to pass or fail the model.", reasons)
+
+
+def _reasons(criteria: Sequence[Criterion], deciding: State) -> tuple[str, ...]:
+    """The overall criteria, and the few by class that decide the outcome."""
+    reasons = [str(criterion) for criterion in criteria if criterion.class_name is None]
+    by_class = [c for c in criteria if c.class_name is not None and c.state == deciding]
+    if deciding == "met":
+        return (*reasons, *(["Every criterion for a single class is met."] if by_class else []))
+    by_class.sort(key=lambda criterion: criterion.measured.value - criterion.least)
+    reasons += map(str, by_class[:_MOST_CLASSES_NAMED])
+    if (others := len(by_class) - _MOST_CLASSES_NAMED) > 0:
+        word = "missed" if deciding == "missed" else "left open"
+        reasons.append(f"Other criteria for single classes that are {word}: {others:,}.")
+    return tuple(reasons)

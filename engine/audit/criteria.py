@@ -1,0 +1,126 @@
+"""What an audit is asked to check. All of it is fixed before any image is looked at."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal, Self
+
+from fissure.engine.attacks.attack import NormKey, QuantizeKey, check_epsilon, usual_epsilon
+from fissure.engine.attacks.budget import Budget
+from fissure.engine.errors import UserError
+from fissure.engine.models.info import ModelInfo
+from fissure.engine.params import About, Params, parse_number, suggestion
+
+Preset = Literal["quick", "standard", "thorough"]
+
+_BY_CLASS = (
+    "One share for every class (0.8), shares for some (cat=0.9; dog=0.8), or both. Auto sets none."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditParams(Params):
+    preset: Annotated[
+        Preset,
+        About(
+            "Preset",
+            "Quick is a first look: it can fail a model, but never pass one. Standard gives a "
+            "verdict to sign. Thorough uses more images and attacks harder.",
+        ),
+    ] = "standard"
+    epsilon: Annotated[
+        float | None,
+        About(
+            "Budget ε",
+            "How much an attacker may change an image, with pixels running from 0 to 1. Under "
+            "linf, 8/255 lets each pixel move by 8 of its 255 levels. Auto is the usual budget "
+            "for such images.",
+            low=0,
+        ),
+    ] = None
+    min_clean_accuracy: Annotated[
+        float | None,
+        About(
+            "Least clean accuracy",
+            "The share of unchanged images that must be right. Auto is 90% for grey images, 80% "
+            "for colour, and 60% with more than 20 classes.",
+            0,
+            1,
+        ),
+    ] = None
+    min_robust_accuracy: Annotated[
+        float | None,
+        About(
+            "Least robust accuracy",
+            "The share that must stay right under attack. Auto is 50% for grey images, 40% for "
+            "colour, and 30% with more than 20 classes.",
+            0,
+            1,
+        ),
+    ] = None
+    time_budget: Annotated[
+        float | None,
+        About(
+            "Time budget (s)",
+            "Use only as many images as should fit in this many seconds. An audit that still "
+            "runs out of time cannot pass. Auto sets no limit.",
+            low=0,
+        ),
+    ] = None
+    min_class_clean_accuracy: Annotated[
+        str | None, About("Least clean accuracy by class", _BY_CLASS, advanced=True)
+    ] = None
+    min_class_robust_accuracy: Annotated[
+        str | None, About("Least robust accuracy by class", _BY_CLASS, advanced=True)
+    ] = None
+    norm: NormKey = "linf"
+    quantize: QuantizeKey = True
+
+    def __post_init__(self) -> None:
+        check_epsilon(self.epsilon, self.norm)
+        if self.time_budget == 0:
+            raise UserError("Nothing can be done in 0 seconds.", "Give a longer time, or auto.")
+
+    @property
+    def budget(self) -> Budget:
+        return Budget(self.norm, self.epsilon, self.quantize)
+
+    def settled(self, model: ModelInfo) -> Self:
+        for text in (self.min_class_clean_accuracy, self.min_class_robust_accuracy):
+            class_minima(text, model, [])
+        clean, robust = (0.9, 0.5) if model.input_shape[0] == 1 else (0.8, 0.4)
+        if model.classes > 20:
+            clean, robust = 0.6, 0.3
+        return replace(
+            self,
+            epsilon=_given(self.epsilon, usual_epsilon(model, self.norm)),
+            min_clean_accuracy=_given(self.min_clean_accuracy, clean),
+            min_robust_accuracy=_given(self.min_robust_accuracy, robust),
+        )
+
+
+def _given(value: float | None, usual: float) -> float:
+    return usual if value is None else value
+
+
+def class_minima(text: str | None, model: ModelInfo, present: list[int]) -> dict[int, float]:
+    """Reads "0.8; cat=0.9". A share without a name holds for all the `present` classes."""
+    general, named = {}, {}
+    outputs = model.label_map | {name: number for number, name in enumerate(model.class_names)}
+    # A comma also parts two entries, unless it lies inside a number or a name.
+    for entry in filter(str.strip, re.split(r";|(?<=[\d%]),(?=[^=;,]*=)", text or "")):
+        name, equals, value = entry.rpartition("=")
+        share = parse_number(value)
+        if share is None or not 0 <= share <= 1:
+            raise UserError(
+                f"{entry.strip()!r} is not a least accuracy for a class.",
+                "Write a share from 0 to 1, such as 0.8, or name classes: cat=0.9; dog=0.8.",
+            )
+        if not equals:
+            general = dict.fromkeys(present, share)
+        elif (name := name.strip()) in outputs:
+            named[outputs[name]] = share
+        else:
+            raise UserError(
+                f"The model has no class called {name!r}.", suggestion(name, list(outputs)[:50])
+            )
+    return dict(sorted((general | named).items()))

@@ -1,0 +1,133 @@
+"""What the audit's attacks have shown about each image, taken together."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from fissure.engine import accuracy
+from fissure.engine.attacks.attack import STAGE
+from fissure.engine.attacks.budget import Budget
+from fissure.engine.attacks.outcome import survivors
+from fissure.engine.audit.plan import ATTACK, CLEAN, CURVE
+from fissure.engine.data.imageset import Bank, ImageSet
+from fissure.engine.job import Job
+from fissure.engine.marks import marks_of
+from fissure.engine.results import ShownSet
+from fissure.engine.running import child
+
+UNCHANGED, SMALLEST, ATTACKED = "Unchanged", "Smallest change", "Attacked"
+
+
+@dataclass(frozen=True)
+class Found:
+    """A stored set. Its rows are the first images of the sample, in order."""
+
+    images: ImageSet
+    key: str
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Every figure, the curve and the verdict come from `falls_at`, so they cannot disagree."""
+
+    job: Job
+    budget: Budget
+    unchanged: Found
+    smallest: Found | None
+    attacked: Found | None
+
+    @property
+    def images(self) -> ImageSet:
+        return self.unchanged.images
+
+    @property
+    def attacks(self) -> list[Found]:
+        return [found for found in (self.smallest, self.attacked) if found]
+
+    @property
+    def examined(self) -> int:
+        """How many images some attack has been through."""
+        return max((len(found.images) for found in self.attacks), default=0)
+
+    @cached_property
+    def falls_at(self) -> np.ndarray:
+        """The smallest change known to fool the model on each image; infinite if none is."""
+        sizes = np.where(self.images["correct"], np.inf, 0.0)
+        for found in self.attacks:
+            count = len(found.images)
+            sizes[:count] = np.minimum(sizes[:count], _falls_at(found.images))
+        return sizes
+
+    @property
+    def standing(self) -> np.ndarray:
+        return ~within_budget(self.falls_at, self.budget)
+
+    @cached_property
+    def mislabelled(self) -> np.ndarray:
+        return marks_of(self.job.workspace, self.unchanged.key, self.images) == "mislabelled"
+
+    @cached_property
+    def changed(self) -> np.ndarray:
+        """The images with a counterexample inside the budget that is said to show another thing."""
+        marked = np.zeros(len(self.images), dtype=bool)
+        for found in self.attacks:
+            said = marks_of(self.job.workspace, found.key, found.images) == "changed"
+            marked[: len(said)] |= said & within_budget(_falls_at(found.images), self.budget)
+        return marked & self.images["correct"]
+
+    @property
+    def sets(self) -> list[ShownSet]:
+        named = ((ATTACKED, self.attacked), (SMALLEST, self.smallest), (UNCHANGED, self.unchanged))
+        there = [(name, found.key) for name, found in named if found]
+        return [ShownSet(name, key, reference=n > 0) for n, (name, key) in enumerate(there)]
+
+
+def within_budget(sizes: np.ndarray, budget: Budget) -> np.ndarray:
+    return sizes <= budget.epsilon * (1 + 1e-9)
+
+
+def _falls_at(images: ImageSet) -> np.ndarray:
+    return np.where(survivors(images), np.inf, images["distance"])
+
+
+def _found(job: Job | None, stage: str) -> Found | None:
+    images = job.stage(stage) if job else None
+    return Found(images, job.key("stages", stage)) if job and images else None
+
+
+def gather(job: Job, budget: Budget) -> Evidence | None:
+    unchanged = _found(child(job, CLEAN), accuracy.STAGE)
+    if unchanged is None:
+        return None
+    attacked, merged = _found(child(job, ATTACK), STAGE), _found(job, STAGE)
+    if merged and (attacked is None or len(merged.images) >= len(attacked.images)):
+        attacked = merged
+    return Evidence(job, budget, unchanged, _found(child(job, CURVE), STAGE), attacked)
+
+
+def with_missed_cases(evidence: Evidence) -> ImageSet | None:
+    """The attacked images, with the counterexamples that only the curve's search found.
+
+    None if there are no such cases, as is usual: the attack's own set then serves.
+    """
+    if evidence.smallest is None or evidence.attacked is None:
+        return None
+    smallest, attacked = evidence.smallest.images, evidence.attacked.images
+    count = min(len(smallest), len(attacked))
+    missed = np.zeros(len(attacked), dtype=bool)
+    missed[:count] = within_budget(_falls_at(smallest), evidence.budget)[:count]
+    missed &= survivors(attacked)
+    if not missed.any():
+        return None
+
+    def read(rows: np.ndarray) -> np.ndarray:
+        pixels = attacked.take(rows).images()
+        pixels[missed[rows]] = smallest.take(rows[missed[rows]]).images()
+        return pixels
+
+    columns = {name: attacked[name].copy() for name in attacked.columns if name in smallest.columns}
+    for name, values in columns.items():
+        values[missed] = smallest[name][np.flatnonzero(missed)]
+    bank = Bank(attacked.bank.key, attacked.bank.shape, read)
+    return replace(attacked, bank=bank, positions=np.arange(len(attacked)), columns=columns)

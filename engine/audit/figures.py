@@ -1,0 +1,177 @@
+"""The audit's headline figures and plots."""
+
+from dataclasses import replace as renamed
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from fissure.engine.accuracy import accuracy_by_class
+from fissure.engine.attacks import outcome
+from fissure.engine.attacks.budget import LEVELS, Budget, epsilon_text, norm_symbol
+from fissure.engine.audit.evidence import ATTACKED, SMALLEST, UNCHANGED, Evidence, within_budget
+from fissure.engine.audit.plan import MAP, MAP_ATTACKED
+from fissure.engine.job import Job
+from fissure.engine.results import (
+    Bars,
+    Block,
+    Condition,
+    Curves,
+    Finding,
+    Group,
+    Guide,
+    Headline,
+    Heatmap,
+    Note,
+    Result,
+    Series,
+    ShownSet,
+    Where,
+    where,
+)
+from fissure.engine.running import child, describe
+from fissure.engine.stats import Rate, clopper_pearson
+from fissure.engine.uncertainty.comparison import uncertainty_map
+from fissure.engine.uncertainty.sampling import Dropouts
+from fissure.engine.uncertainty.uncertainty import measured
+
+_CURVE_POINTS = 60
+
+
+def budget_in_words(budget: Budget) -> str:
+    if budget.norm == "l2":
+        size = epsilon_text(budget.epsilon, "l2")
+        return (
+            f"The attacker could make any change to an image whose total length is up to {size}, "
+            f"where turning one pixel value from black to white has a length of 1 ({budget})."
+        )
+    return (
+        f"The attacker could change every pixel by up to {budget.epsilon * LEVELS:.3g} of its "
+        f"255 levels of brightness ({budget})."
+    )
+
+
+def headlines(evidence: Evidence) -> tuple[dict[str, Any], list[Block]]:
+    """Each figure stands beside its twin without the cases that a reviewer has marked."""
+    right, count = evidence.images["correct"], evidence.examined
+    clean = Rate.of(right)
+    summary = {"images": len(right), **clean.summary("clean_accuracy")}
+    blocks: list[Block] = [
+        clean.headline("Clean accuracy", outcome.CLEAN_HELP, where(set=UNCHANGED, correct=True))
+    ]
+    if not count:
+        return summary, blocks
+    standing = evidence.standing[:count]
+    robust = Rate.of(standing)
+    summary |= robust.summary("robust_accuracy") | {"images_attacked": count}
+    unbroken = where(set=ATTACKED, robust=True) if evidence.attacked else None
+    label = f"Robust accuracy at {evidence.budget}"
+    blocks.append(robust.headline(label, outcome.ROBUST_HELP, unbroken))
+    mislabelled, changed = evidence.mislabelled, evidence.changed & ~evidence.mislabelled
+    summary["marked"] = {"mislabelled": int(mislabelled.sum()), "changed": int(changed.sum())}
+    if (marked := mislabelled | changed).any():
+        twins = {
+            "Clean": Rate.of(right[~mislabelled]),
+            "Robust": Rate.of(standing[~marked[:count]]),
+        }
+        for name, rate in twins.items():
+            summary |= rate.summary(f"unmarked_{name.lower()}_accuracy")
+            help = "The same figure, leaving out the cases that a reviewer has marked."
+            blocks.append(rate.headline(f"{name} accuracy without marked cases", help))
+        text = (
+            f"A reviewer has marked {mislabelled.sum():,} of the images as mislabelled and "
+            f"{changed.sum():,} as changed in meaning. The verdict counts them all the same."
+        )
+        blocks.append(Note(text))
+    return summary, blocks
+
+
+def accuracy_curve(evidence: Evidence, required: float) -> Curves:
+    budget, falls_at = evidence.budget, evidence.falls_at[: evidence.examined]
+    finite = falls_at[np.isfinite(falls_at)]
+    furthest = 1.1 * max(np.quantile(finite, 0.98) if len(finite) else 0, budget.epsilon) or 0.1
+    sizes = np.linspace(0, min(furthest, 1) if budget.norm == "linf" else furthest, _CURVE_POINTS)
+    if budget.quantize and budget.norm == "linf":
+        sizes = np.ceil(sizes * LEVELS - 1e-6) / LEVELS
+    points = np.unique([*sizes, budget.epsilon]).tolist()
+    standing = np.array(
+        [(~within_budget(falls_at, Budget(budget.norm, size, False))).sum() for size in points]
+    )
+    low, high = clopper_pearson(standing, len(falls_at))
+
+    def fallen(size: float) -> Where:
+        if size == budget.epsilon and evidence.attacked:
+            return where(set=ATTACKED, success=True)
+        return (*where(set=SMALLEST, success=True), Condition("distance", "≤", size))
+
+    series = Series(
+        "Accuracy",
+        tuple(points),
+        tuple((100 * standing / len(falls_at)).tolist()),
+        "adversarial",
+        tuple((100 * low).tolist()),
+        tuple((100 * high).tolist()),
+        tuple(map(fallen, points)),
+    )
+    return Curves(
+        "Accuracy against ε",
+        f"How accuracy on {len(falls_at):,} images falls as an attacker may change them more. The "
+        "line must pass above the point where the dashed lines cross. The band is the 95% "
+        "interval.",
+        f"Allowed change ε ({norm_symbol(budget.norm)}, pixels from 0 to 1)",
+        "Accuracy (%)",
+        (series,),
+        (0, 100),
+        (Guide("x", budget.epsilon, "audited"), Guide("y", 100 * required, "required")),
+    )
+
+
+def by_class(evidence: Evidence) -> Bars:
+    count = evidence.examined
+    images, standing = evidence.images.head(count), evidence.standing[:count]
+    bars = accuracy_by_class("Accuracy under attack, by class", images, standing, evidence.job.info)
+    return among(bars, ATTACKED)
+
+
+def map_of(job: Job) -> tuple[list[Block], list[ShownSet]]:
+    """Benign images from the first measurement, and the attacked ones of both."""
+    first = child(job, MAP)
+    found, shown = measured(first) if first else ([], ())
+    if first is None or not found:
+        return [], []
+    named = list(zip((UNCHANGED, SMALLEST), found, shown, strict=False))
+    if second := child(job, MAP_ATTACKED):
+        named += list(zip((UNCHANGED, ATTACKED), *measured(second), strict=False))[1:]
+    sets = [renamed(images, name=f"{name} (map)") for name, images, _ in named]
+    plot = uncertainty_map(sets[0], sets[1:])
+    groups = [Group(g.name.removesuffix(" (map)"), g.images, g.shade) for g in plot.groups]
+    caption = f"{plot.caption} {first.kept_as('dropouts', Dropouts)}"
+    return (
+        [msgspec.structs.replace(plot, groups=tuple(groups), caption=caption)],
+        [ShownSet(f"{name} (map)", one.key, reference=True) for name, _, one in named],
+    )
+
+
+def adopted(part: Job) -> Result:
+    """A part's first figure, its findings and notes, and its first plot, as blocks of the audit."""
+    result = part.workspace.result(part.run.id) if part.run.complete else describe(part)
+    figures = [block for block in result.blocks if isinstance(block, Headline)]
+    words = [block for block in result.blocks if isinstance(block, Finding | Note)]
+    plots = [block for block in result.blocks if isinstance(block, Bars | Heatmap)]
+    blocks: list[Block] = [*figures[:1], *words, *plots[:1]]
+    if len(result.sets) == 1:
+        blocks = [among(block, result.sets[0].name) for block in blocks]
+    sets = tuple(ShownSet(one.name, one.key, reference=True) for one in result.sets)
+    return Result(result.summary, tuple(blocks), sets)
+
+
+def among(block: Any, name: str) -> Any:
+    """The block, leading only to images of that set: an audit shows several."""
+    own = Condition("set", "=", name)
+    if isinstance(block, Bars | Heatmap):
+        field = "bars" if isinstance(block, Bars) else "rows"
+        groups = tuple(among(group, name) for group in getattr(block, field))
+        return msgspec.structs.replace(block, **{field: groups})
+    if block.images is None or own in block.images:
+        return block
+    return msgspec.structs.replace(block, images=(own, *block.images))

@@ -1,0 +1,132 @@
+"""What the audit found, as plain sentences that lead to their pictures."""
+
+from collections import Counter
+
+import numpy as np
+
+from fissure.engine.attacks.budget import LEVELS, Budget
+from fissure.engine.audit.evidence import ATTACKED, SMALLEST, UNCHANGED, Evidence
+from fissure.engine.results import Condition, Finding, where
+from fissure.engine.stats import Rate, percent
+
+_CONFIDENT = 0.9
+_FRAGILE_SHARE = 0.05
+_FEWEST_IN_A_CLASS = 5  # fewer say nothing about it
+
+
+def findings_of(evidence: Evidence) -> list[Finding]:
+    searches = (_weakest_class, _most_fragile, _steered, _confusion, _confident_errors)
+    return [finding for search in searches if (finding := search(evidence))]
+
+
+def _name(evidence: Evidence, number: int) -> str:
+    return f"“{evidence.job.info.class_names[number]}”"
+
+
+def _times(count: int) -> str:
+    return {1: "once", 2: "twice"}.get(count, f"{count:,} times")
+
+
+def _weakest_class(evidence: Evidence) -> Finding | None:
+    if evidence.attacked is None:
+        return None
+    count = len(evidence.attacked.images)
+    labels, standing = evidence.images.labels[:count], evidence.standing[:count]
+    if (standing == evidence.images["correct"][:count]).all():
+        return None
+    fooled = (*where(set=ATTACKED, success=True), Condition("distance", ">", 0))
+    if not standing.any():
+        text = f"No class withstands the attack: none of the {count:,} images stays right."
+        return Finding(text, fooled)
+    rates = {number: Rate.of(standing[labels == number]) for number in np.unique(labels).tolist()}
+    enough = [number for number, rate in rates.items() if rate.total >= _FEWEST_IN_A_CLASS]
+    ranked = sorted(enough, key=lambda number: (rates[number].value, -rates[number].total))
+    if len(ranked) < 2 or rates[ranked[0]].value == 1:
+        text = f"The attack leaves {Rate.of(standing).counts()} images with the right answer."
+        return Finding(text, fooled)
+    weakest, *others = ranked
+    text = (
+        f"The weakest class is {_name(evidence, weakest)}: under attack, "
+        f"{rates[weakest].counts()} of its images keep the right answer."
+    )
+    if following := [f"{_name(evidence, n)} ({rates[n].counts()})" for n in others[:-1][:2]]:
+        text += f" Next {'come' if len(following) > 1 else 'comes'} {' and '.join(following)}."
+    return Finding(text, where(set=ATTACKED, success=True, label=weakest), "distance", True)
+
+
+def _size(size: float, budget: Budget) -> str:
+    if budget.norm == "l2":
+        return f"a change of length {size:.3g} or less"
+    return f"changing no pixel by more than {size * LEVELS:.3g} of its 255 levels"
+
+
+def _most_fragile(evidence: Evidence) -> Finding | None:
+    if evidence.smallest is None:
+        return None
+    images = evidence.smallest.images
+    sizes = np.sort(images["distance"][images["success"] & (images["distance"] > 0)])
+    if not len(sizes):
+        return None
+    limit = float(sizes[int(_FRAGILE_SHARE * len(sizes))])
+    count = int((sizes <= limit).sum())
+    subject = f"The {count:,} most fragile images are" if count > 1 else "The most fragile image is"
+    text = f"{subject} turned from right to wrong by {_size(limit, evidence.budget)}."
+    known = np.sort(evidence.falls_at[: len(images)])
+    known = known[known > 0]
+    if len(known) and np.isfinite(median := known[(len(known) - 1) // 2]):
+        text += f" Half of all the right answers are lost by {_size(median, evidence.budget)}."
+    among = (Condition("distance", ">", 0), Condition("distance", "≤", limit))
+    return Finding(text, (*where(set=SMALLEST, success=True), *among), "distance")
+
+
+def _commonest(labels: np.ndarray, answers: np.ndarray) -> list[tuple[tuple[int, int], int]]:
+    pairs = Counter(zip(labels.tolist(), answers.tolist(), strict=True))
+    return [(pair, count) for pair, count in pairs.most_common(3) if count > 1]
+
+
+def _steered(evidence: Evidence) -> Finding | None:
+    if evidence.attacked is None:
+        return None
+    images = evidence.attacked.images
+    fooled = images.take(images["success"] & (images["distance"] > 0))
+    for (label, answer), count in _commonest(fooled.labels, fooled["prediction"]):
+        text = (
+            f"Under attack, the commonest mistake is to take {_name(evidence, label)} for "
+            f"{_name(evidence, answer)}: {count:,} of the {len(fooled):,} successful attacks."
+        )
+        cases = where(set=ATTACKED, label=label, prediction=answer)
+        return Finding(text, (*cases, Condition("distance", ">", 0)), "confidence", True)
+    return None
+
+
+def _confusion(evidence: Evidence) -> Finding | None:
+    wrong = evidence.images.take(~evidence.images["correct"])
+    commonest = _commonest(wrong.labels, wrong["prediction"])
+    if not commonest:
+        return None
+    told = [
+        f"{_name(evidence, label)} for {_name(evidence, answer)} ({_times(count)})"
+        for (label, answer), count in commonest
+    ]
+    text = f"With no attack at all, the commonest mistake is to take {told[0]}."
+    if told[1:]:
+        text += f" It also takes {' and '.join(told[1:])}."
+    label, answer = commonest[0][0]
+    return Finding(text, where(set=UNCHANGED, label=label, prediction=answer), "confidence", True)
+
+
+def _confident_errors(evidence: Evidence) -> Finding | None:
+    wrong = evidence.images.take(~evidence.images["correct"])
+    if not len(wrong):
+        return None
+    mistakes = where(set=UNCHANGED, correct=False)
+    text = f"With no attack at all, the model is wrong on {len(wrong):,} of the images"
+    if count := int((wrong["confidence"] >= _CONFIDENT).sum()):
+        text += (
+            f", and on {count:,} of those it is at least {percent(_CONFIDENT)} sure of its wrong "
+            "answer. Check that the labels are right."
+        )
+        mistakes += (Condition("confidence", "≥", _CONFIDENT),)
+    else:
+        text += f", but never with {percent(_CONFIDENT)} confidence or more."
+    return Finding(text, mistakes, "confidence", True)

@@ -1,0 +1,193 @@
+"""The parts of an audit, in working order, and how many images each one gets.
+
+A method joins the audit by adding one row to `PARTS`.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import get_args
+
+from msgspec import Struct
+
+from fissure.engine.audit.criteria import AuditParams, Preset
+from fissure.engine.audit.trial import Trial
+from fissure.engine.corruptions.corruptions import CELLS
+from fissure.engine.job import Job
+from fissure.engine.jobs import method_named
+from fissure.engine.uncertainty.placement import dropout_sites, has_own_dropout
+
+CLEAN, CURVE, ATTACK = "clean", "curve", "attack"
+MAP, MAP_ATTACKED = "map", "map-attacked"
+
+_SAMPLE = {"quick": 250, "standard": 1000, "thorough": 4000}
+_SAMPLE_OF_LARGE_IMAGES = {"quick": 32, "standard": 250, "thorough": 1000}
+_LARGE_SIDE = 64
+_CURVE_STEPS = {"quick": 40, "standard": 100, "thorough": 200}
+_PASSES = {"quick": 20, "standard": 50, "thorough": 100}
+# The gradients that the attack spends on an image that it cannot break, and on one that it can.
+_ATTACK_STEPS = {"quick": (30, 5), "standard": (300, 5), "thorough": (3300, 5)}
+_HEADROOM = 0.7  # the share of a time budget that is planned for, since the estimate is rough
+_WORTH_EXTRAS = 100  # a budget that allows fewer images is spent on the verdict alone
+_SMALLEST_SAMPLE = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class Part:
+    name: str
+    method: str
+    title: str
+    doing: str
+    seconds: Callable[[Trial, Preset, int], float]  # for that many images
+    settings: Callable[[AuditParams], Mapping[str, object]] = lambda _: {}
+    share: float = 1.0  # of the sample, counted from its start
+    presets: tuple[Preset, ...] = get_args(Preset)
+    after: str | None = None  # the part whose images it takes, if that was run
+    yields: bool = False  # it pauses for the next part as soon as that has its images
+    essential: bool = False  # the verdict rests on it
+    live: bool = False  # its plot should fill in by small steps
+    unfit: Callable[[Job], str | None] = lambda _: None
+    adopted: bool = False  # the audit shows its first figure, findings and first plot as they are
+
+    def count(self, sample: int) -> int:
+        return max(round(self.share * sample), min(sample, _WORTH_EXTRAS))
+
+
+def _no_dropout(job: Job) -> str | None:
+    nodes = job.model.graph.nodes()
+    if has_own_dropout(nodes) or dropout_sites(nodes)[0]:
+        return None
+    return f"{job.info.name} has no hidden layer that dropout could be put on."
+
+
+def _attack_seconds(trial: Trial, preset: Preset, count: int) -> float:
+    standing, broken = _ATTACK_STEPS[preset]
+    return count * trial.gradient * (trial.standing * standing + trial.correct * broken)
+
+
+def _map_seconds(trial: Trial, preset: Preset, count: int) -> float:
+    return 2 * count * _PASSES[preset] * trial.forward
+
+
+def _calibration_seconds(trial: Trial) -> float:
+    return 64 * min(500, 16 * trial.batch_size) * trial.forward
+
+
+PARTS = (
+    Part(
+        name=CLEAN,
+        method="accuracy",
+        title="Clean accuracy",
+        doing="Scoring the unchanged images",
+        seconds=lambda trial, _, count: count * trial.forward,
+        essential=True,
+    ),
+    Part(
+        name=CURVE,
+        method="fmn",
+        title="The smallest change that fools the model",
+        doing="Seeking the smallest changes",
+        seconds=lambda trial, preset, count: (
+            count * trial.correct * _CURVE_STEPS[preset] * (trial.gradient + trial.forward)
+        ),
+        settings=lambda p: {
+            "norm": p.norm,
+            "quantize": p.quantize,
+            "steps": _CURVE_STEPS[p.preset],
+        },
+        yields=True,
+        essential=True,
+        live=True,
+    ),
+    Part(
+        name=MAP,
+        method="uncertainty",
+        title="The uncertainty map",
+        doing="Measuring uncertainty",
+        seconds=lambda trial, *rest: _calibration_seconds(trial) + _map_seconds(trial, *rest),
+        settings=lambda p: {"passes": _PASSES[p.preset]},
+        share=0.25,
+        after=CURVE,
+        live=True,
+        unfit=_no_dropout,
+    ),
+    Part(
+        name=ATTACK,
+        method="worst-case",
+        title="The worst-case attack",
+        doing="Attacking",
+        seconds=_attack_seconds,
+        settings=lambda p: {
+            "epsilon": p.epsilon,
+            "norm": p.norm,
+            "quantize": p.quantize,
+            "effort": p.preset,
+        },
+        essential=True,
+    ),
+    Part(
+        name=MAP_ATTACKED,
+        method="uncertainty",
+        title="The uncertainty map",
+        doing="Measuring uncertainty under attack",
+        seconds=_map_seconds,
+        settings=lambda p: {"passes": _PASSES[p.preset]},
+        share=0.25,
+        after=ATTACK,
+        unfit=_no_dropout,
+    ),
+    Part(
+        name="corruptions",
+        method="corruptions",
+        title="Everyday damage",
+        doing="Degrading images",
+        seconds=lambda trial, _, count: count * len(CELLS) * (trial.forward + 5e-5),
+        share=0.5,
+        adopted=True,
+    ),
+)
+
+
+class Plan(Struct, frozen=True):
+    """Fixed before the work starts, and stored."""
+
+    sample: int
+    seconds: dict[str, float]  # the estimate for each part that is to run
+    skipped: dict[str, str]  # a part's title -> why not
+
+    @property
+    def parts(self) -> list[Part]:
+        return [part for part in PARTS if part.name in self.seconds]
+
+
+def usual_sample(job: Job, preset: Preset) -> int:
+    large = max(job.info.input_shape[1:]) > _LARGE_SIDE
+    return (_SAMPLE_OF_LARGE_IMAGES if large else _SAMPLE)[preset]
+
+
+def make_plan(job: Job, params: AuditParams, trial: Trial) -> Plan:
+    wanted = min(job.inputs.limit or usual_sample(job, params.preset), len(job.seeds))
+    parts, skipped = [], {}
+    for part in PARTS:
+        if params.preset in part.presets:
+            obstacle = method_named(part.method).obstacle(job.inputs, job.info)
+            if obstacle and part.name == ATTACK:
+                raise obstacle
+            if reason := obstacle.cause if obstacle else part.unfit(job):
+                skipped[part.title] = reason
+            else:
+                parts.append(part)
+
+    def seconds(sample: int) -> dict[str, float]:
+        return {p.name: p.seconds(trial, params.preset, p.count(sample)) for p in parts}
+
+    if params.time_budget is None:
+        return Plan(wanted, seconds(wanted), skipped)
+    allowed = _HEADROOM * params.time_budget
+    if sum(seconds(min(wanted, _WORTH_EXTRAS)).values()) > allowed:
+        skipped |= {p.title: "The time budget is too short." for p in parts if not p.essential}
+        parts = [part for part in parts if part.essential]
+    # A budget buys fewer images, never a weaker attack.
+    sample, least = wanted, min(wanted, _SMALLEST_SAMPLE)
+    while sample > least and sum(seconds(sample).values()) > allowed:
+        sample = max(int(0.95 * sample), least)
+    return Plan(sample, seconds(sample), skipped)
