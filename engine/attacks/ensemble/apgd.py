@@ -11,8 +11,11 @@ from fissure.engine.attacks.budget import per_image
 from fissure.engine.attacks.ensemble import keys, losses
 from fissure.engine.attacks.ensemble.campaign import Campaign, between
 from fissure.engine.attacks.judge import Judge
+from fissure.engine.data.imageset import ImageSet
+from fissure.engine.job import Job
 from fissure.engine.params import About
 from fissure.engine.progress import Steps
+from fissure.engine.results import Result
 
 LossName = Literal["ce", "dlr", "targeted-dlr"]
 
@@ -35,6 +38,11 @@ class ApgdParams(keys.FixedBudgetParams):
     passes: keys.PassesKey = keys.PASSES
 
 
+def report(job: Job, params: ApgdParams, images: ImageSet) -> Result:
+    needed = {"dlr": losses.DLR_CLASSES, "targeted-dlr": losses.TARGETED_DLR_CLASSES}
+    return losses.substitution(job.info.classes, needed.get(params.loss, 0))
+
+
 @attack(
     "apgd",
     "APGD",
@@ -42,10 +50,11 @@ class ApgdParams(keys.FixedBudgetParams):
     ApgdParams,
     paper=keys.PAPER,
     rank=15,
+    report=report,
 )
 def apgd(judge: Judge, params: ApgdParams, random: torch.Generator) -> Steps[None]:
     campaign = Campaign(judge, random)
-    yield from campaign.check_randomness(params.passes)
+    campaign.average_over(params.passes)
     yield from apgd_runs(campaign, params.loss, params.steps, params.targets)
     yield from campaign.close()
 
@@ -146,7 +155,7 @@ def climb(
         reviewed_value=value.clone(),
         just_halved=torch.ones_like(rows, dtype=torch.bool),
     )
-    done = campaign.offer(rows, start, logits)
+    done = yield from campaign.offer(rows, start, logits)
     for step in range(1, steps + 1):
         if done.any():
             now.keep(~done)
@@ -157,10 +166,11 @@ def climb(
             images = images.lerp_(2 * now.images - now.previous, _MOMENTUM)
             images = budget.project(images, now.clean)
         if step == steps:
-            campaign.offer(now.rows, images, (yield from campaign.logits(images)))
+            logits = yield from campaign.logits(images)
+            yield from campaign.offer(now.rows, images, logits)
             return
         logits, gradient = yield from campaign.gradient(now.rows, images, loss)
-        done = campaign.offer(now.rows, images, logits)
+        done = yield from campaign.offer(now.rows, images, logits)
         now.arrive(images, budget.steepest(gradient), loss(now.rows, logits))
         if step in reviews:
             now.review(reviews[step])

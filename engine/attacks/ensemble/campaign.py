@@ -15,19 +15,12 @@ from fissure.engine.progress import Steps
 
 T = TypeVar("T")
 
-_PROBED_IMAGES, _PROBES = 8, 4
-_JITTER = 1e-4  # logits that differ by less than this share between passes are not random
-_NOISE_PASSES = 8
-_CLEAR_OF_NOISE = 3  # standard deviations
+QUERY_COST = 0.4  # of a pass without a gradient, beside one with
 _INSET = 1e-4
 
 
 class Campaign:
-    """Any number of rows may be given at once: they reach the model a batch at a time.
-
-    A random model would be fooled by luck if the judge saw every iterate. Its images are pushed
-    well clear of the noise, and go to the judge only once, in `close`.
-    """
+    """Any number of rows may be given at once: they reach the model a batch at a time."""
 
     def __init__(self, judge: Judge, random: torch.Generator) -> None:
         self.judge = judge
@@ -35,33 +28,19 @@ class Campaign:
         self.passes = 1  # averaged in each query
         self.straight_through = False
         self.inset = False  # gradients are taken just inside [0,1], where sqrt and log have one
-        self.noise: Tensor | None = None  # of each image's margin, if the model is random
         self.images = judge.clean.clone()  # the attempts that came closest
         self.closest = torch.full_like(judge.clean_logits[:, 0], -torch.inf)  # their margins
         self.reached = _leads(judge.clean_logits, judge.labels)  # each class's best lead so far
         self.broken_by = np.full(len(judge.clean), "", dtype=object)
-        self._retired = torch.zeros_like(judge.labels, dtype=torch.bool)
 
     def standing(self, rows: Tensor | None = None) -> Tensor:
-        rows = self.judge.seeds if rows is None else rows
-        return rows[~self._retired[rows]]
+        """The images that are still worth attacking."""
+        rows = self.judge.standing(rows)
+        return rows if self.judge.budget.epsilon > 0 else rows[:0]
 
-    def check_randomness(self, passes: int) -> Steps[None]:
+    def average_over(self, passes: int) -> None:
         """If the model is random, every later query averages that many passes."""
-        judge, model = self.judge, self.judge.model
-        some = judge.clean[: min(_PROBED_IMAGES, model.batch_size)]
-        first = model.logits(some).nan_to_num()
-        for _ in range(_PROBES):
-            yield None
-            if (model.logits(some).nan_to_num() - first).abs().max() > _JITTER * first.abs().max():
-                break
-        else:
-            return
-        rows = torch.arange(len(judge.clean), device=some.device)
-        margins = []
-        for _ in range(_NOISE_PASSES):
-            margins.append(judge.margin((yield from self.logits(judge.clean)), rows))
-        self.noise, self.passes = torch.stack(margins).std(0), passes
+        self.passes = passes if self.judge.is_random else 1
 
     def logits(self, images: Tensor) -> Steps[Tensor]:
         model = self.judge.model
@@ -82,12 +61,10 @@ class Campaign:
             for _ in range(self.passes):
                 leaf, logits = tracked(self.judge, images[part])
                 total[part] += logits.detach()
-                if logits.requires_grad:  # a cast to whole numbers cuts the image off
-                    if self.straight_through:
-                        see_through_rounding(logits)
-                    with torch.enable_grad():
-                        values = loss(rows[part], logits) / self.passes
-                        gradient[part] += gradient_of(self.judge, rows[part], values, leaf)
+                if self.straight_through:
+                    see_through_rounding(logits)
+                values = loss(rows[part], logits) / self.passes
+                gradient[part] += gradient_of(self.judge, rows[part], values, leaf)
                 yield None
         return total / self.passes, gradient
 
@@ -95,31 +72,23 @@ class Campaign:
         size = self.judge.model.batch_size
         return [slice(start, start + size) for start in range(0, count, size)]
 
-    def offer(self, rows: Tensor, images: Tensor, logits: Tensor) -> Tensor:
+    def offer(self, rows: Tensor, images: Tensor, logits: Tensor) -> Steps[Tensor]:
         """Takes note of attempts that lie inside the budget. Which of them need no more work."""
         judge = self.judge
         margin = judge.margin(logits, rows)
         closer = margin > self.closest[rows]
         self.images[rows[closer]], self.closest[rows[closer]] = images[closer], margin[closer]
         self.reached[rows] = self.reached[rows].fmax(_leads(logits, judge.labels[rows]))
-        if self.noise is None:
-            done = judge.submit_promising(rows, images, logits)
-        else:
-            done = margin > _CLEAR_OF_NOISE * self.noise[rows]
-        self._retired[rows] |= done
+        done = torch.zeros_like(closer)
+        for part in self._batches(len(rows)):
+            done[part] = judge.submit_promising(rows[part], images[part], logits[part])
+            yield None
         return done
-
-    def credited(self, name: str, attack: Steps[T]) -> Steps[T]:
-        """Runs an attack, and puts its name on the images that it takes across the boundary."""
-        retired, crossed = self._retired.clone(), self.closest >= 0
-        result = yield from attack
-        won = (self._retired & ~retired) | ((self.closest >= 0) & ~crossed)
-        self.broken_by[won.cpu().numpy()] = name
-        return result
 
     def close(self) -> Steps[None]:
         """Hands the judge the closest attempt on each image that it has not yet seen broken."""
-        rows = self.judge.standing()
+        rows = self.standing()
+        rows = rows[self.closest[rows] > -torch.inf]
         for part in self._batches(len(rows)):
             self.judge.submit(rows[part], self.images[rows[part]])
             yield None

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fissure.engine.attacks.gradients import log_odds
 from fissure.engine.attacks.judge import Judge
+from fissure.engine.results import Note, Result
 
 # From some of the judge's rows and their logits, one value for each.
 Loss = Callable[[Tensor, Tensor], Tensor]
@@ -45,6 +46,17 @@ def dlr(judge: Judge, rivals: Tensor | None = None) -> Loss:
         return lead(rows, logits) / (top[:, 0] - top[:, 2:].mean(1) + _TINY)
 
     return loss
+
+
+def substitution(classes: int, needed: int) -> Result:
+    """Says so, if the model has too few classes for the DLR loss."""
+    if classes >= needed:
+        return Result()
+    text = (
+        f"The DLR loss needs {needed} classes and the model has {classes}, so the plain margin "
+        "between two classes' scores was used in its place."
+    )
+    return Result({"substitute_loss": "margin"}, (Note(text),))
 
 
 def likeliest_rivals(judge: Judge, most: int) -> tuple[Tensor, ...]:

@@ -3,14 +3,14 @@
 They follow Carlini and others, "On Evaluating Adversarial Robustness".
 """
 
-import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from fissure.engine.attacks.budget import Budget
 from fissure.engine.attacks.ensemble import losses
-from fissure.engine.attacks.ensemble.apgd import climb
+from fissure.engine.attacks.ensemble.annealing import anneal
 from fissure.engine.attacks.ensemble.campaign import Campaign
 from fissure.engine.attacks.ensemble.rounding import rounding_steps
 from fissure.engine.attacks.gradients import tracked
@@ -67,7 +67,7 @@ RANDOM = Sign(
     "random_answer",
     "Random answer",
     "The model gave different scores for the same image.",
-    "Averaged each step over several passes, and judged the result on a fresh one.",
+    "Averaged each step over several passes, and judged the result on fresh ones.",
 )
 BLACK_BOX = Sign(
     "black-box-wins",
@@ -97,6 +97,7 @@ class Watch:
     def __init__(self, campaign: Campaign) -> None:
         self.campaign = campaign
         self._blind = False  # the gradients stayed useless, whatever was done about them
+        self.before_squares()
         self._flags = campaign.judge.flags
         for column in (*(sign.column for sign in SIGNS), "in_doubt"):
             self._flags.setdefault(column, torch.zeros_like(campaign.judge.labels).bool())
@@ -106,10 +107,10 @@ class Watch:
         """In a way that only Square can make up for."""
         return self._blind or bool(self._flags[BLACK_BOX.column].any())
 
-    def check_outputs(self, passes: int) -> Steps[None]:
+    def check_outputs(self, passes: int) -> None:
         campaign, judge = self.campaign, self.campaign.judge
-        yield from campaign.check_randomness(passes)
-        if campaign.noise is not None:
+        campaign.average_over(passes)
+        if judge.is_random:
             self._mark(RANDOM, judge.seeds)
         top = judge.clean_logits[judge.seeds].topk(2).values
         saturated = judge.seeds[top[:, 0] - top[:, 1] > _SATURATED_LEAD]
@@ -147,27 +148,34 @@ class Watch:
         rows = campaign.standing()[: min(_UNLIMITED_IMAGES, judge.model.batch_size)]
         if not len(rows):
             return
-        whole = 1 if judge.budget.norm == "linf" else math.sqrt(judge.clean[0].numel())
-        budget = replace(judge.budget, asked=whole, quantize=False)
+        whole = Budget(judge.budget.norm, None).widest(judge.clean)
+        budget = Budget(judge.budget.norm, whole, quantize=False)
         free = Campaign(
             Judge(judge.model, judge.clean[rows], judge.labels[rows], budget), campaign.random
         )
         free.passes = campaign.passes
         free.straight_through, free.inset = campaign.straight_through, campaign.inset
         seeds, loss = free.standing(), losses.tempered(free.judge)
-        climbing = climb(free, seeds, free.judge.clean[seeds], loss, _UNLIMITED_STEPS)
+        climbing = anneal(free, seeds, free.judge.clean[seeds], loss, _UNLIMITED_STEPS)
         yield from holding_at(None, climbing)
         if 2 * len(free.standing()) > len(rows):
             self._mark(UNLIMITED, rows[free.standing()])
             self._blind = True
 
-    def check_black_box(self, tried: Tensor) -> None:
-        """`tried` had survived the gradient attacks when Square was given them."""
-        won = tried[~torch.isin(tried, self.campaign.standing(tried))]
-        survivors = len(self.campaign.standing()) + len(won)
-        if self.gradients_mislead or len(won) >= max(
-            _BLACK_BOX_LEAST, _BLACK_BOX_SHARE * survivors
-        ):
+    def before_squares(self) -> None:
+        self._survivors = self.campaign.standing()
+        self._margins = self.campaign.closest[self._survivors]
+
+    @property
+    def square_gains(self) -> bool:
+        """Whether Square has gone half of the way that the gradient attacks left on any image."""
+        return bool((self.campaign.closest[self._survivors] > self._margins / 2).any())
+
+    def check_black_box(self) -> None:
+        survivors = self._survivors
+        won = survivors[~torch.isin(survivors, self.campaign.standing())]
+        many = len(won) >= max(_BLACK_BOX_LEAST, _BLACK_BOX_SHARE * len(survivors))
+        if many or self.gradients_mislead:
             self._mark(BLACK_BOX, won)
 
     def conclude(self) -> None:

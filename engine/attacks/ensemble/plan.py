@@ -5,64 +5,69 @@ images standing.
 """
 
 import math
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import KW_ONLY, dataclass
+from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor
 
 from fissure.engine.attacks.ensemble import losses
-from fissure.engine.attacks.ensemble.apgd import climb, random_start
-from fissure.engine.attacks.ensemble.campaign import Campaign
+from fissure.engine.attacks.ensemble.annealing import anneal
+from fissure.engine.attacks.ensemble.apgd import random_start
+from fissure.engine.attacks.ensemble.campaign import QUERY_COST, Campaign
 from fissure.engine.attacks.ensemble.square import search_squares
 from fissure.engine.progress import Steps
 
 Effort = Literal["quick", "standard", "thorough"]
 
-_FEWEST = 4  # images in a stage: a batch this small costs hardly more than one image
+_NEARLY_FREE = 32  # a part of a batch this small takes hardly longer than one image
 _FULL_SCHEDULE = 5000  # a shorter Square search hurries through the same sizes
-QUERY_COST = 0.4  # of a pass without a gradient, beside one with
-
-
-def _closest(rows: Tensor, margins: Tensor, share: float) -> Tensor:
-    count = min(max(math.ceil(share * len(rows)), _FEWEST), len(rows))
-    return rows[margins.topk(count).indices]
+_ONWARD_FROM = 500  # the place in that schedule where the squares are small enough to refine
 
 
 @dataclass(frozen=True)
-class Climb:
-    """APGD against all the wrong classes at once, on the share of survivors closest to breaking."""
+class Stage:
+    """An attack on the `share` of the survivors that are closest to breaking."""
 
     steps: int
     share: float = 1
-    name = "APGD"
+    _: KW_ONLY
+    most_runs: int = 1  # it is repeated for as long as it breaks an image
+    name: ClassVar[str]
+    step_cost: ClassVar[float] = 1
 
     @property
     def cost(self) -> float:
-        return self.steps * self.share
+        return self.steps * self.share * self.step_cost
 
     def run(self, campaign: Campaign, aimed: Tensor) -> Steps[None]:
+        """`aimed` holds the longest run that each image has had towards each class."""
+        raise NotImplementedError
+
+    def _closest(self, campaign: Campaign, margins: Tensor) -> Tensor:
         rows = campaign.standing()
-        rows = _closest(rows, campaign.closest[rows], self.share)
-        loss = losses.tempered(campaign.judge)
-        yield from climb(campaign, rows, random_start(campaign, rows), loss, self.steps)
+        fewest = campaign.judge.model.batch_size // _NEARLY_FREE
+        count = min(max(math.ceil(self.share * len(rows)), fewest), len(rows))
+        return rows[margins[rows].topk(count).indices]
 
 
 @dataclass(frozen=True)
-class Aim:
-    """APGD towards one class for each image: the closest that has not had this many steps yet.
+class Climb(Stage):
+    """Against all the wrong classes at once."""
 
-    `again` forgets which classes have been tried, and so restarts on the closest.
-    """
+    name = "PGD"
 
-    steps: int
-    share: float = 1
-    again: bool = False
-    name = "Targeted APGD"
+    def run(self, campaign: Campaign, aimed: Tensor) -> Steps[None]:
+        rows, loss = self._closest(campaign, campaign.closest), losses.tempered(campaign.judge)
+        yield from anneal(campaign, rows, random_start(campaign, rows), loss, self.steps)
 
-    @property
-    def cost(self) -> float:
-        return self.steps * self.share
+
+@dataclass(frozen=True)
+class Aim(Stage):
+    """Towards one class for each image: the closest that has not had so long a run yet."""
+
+    again: bool = False  # forget which classes have been tried, and so restart on the closest
+    name = "Targeted PGD"
 
     def run(self, campaign: Campaign, aimed: Tensor) -> Steps[None]:
         if self.again:
@@ -70,63 +75,77 @@ class Aim:
         leads, rivals = campaign.reached.masked_fill(aimed >= self.steps, -torch.inf).max(1)
         if campaign.judge.target is not None:
             leads = campaign.closest
-        rows = campaign.standing()
-        rows = _closest(rows, leads[rows], self.share)
+        rows = self._closest(campaign, leads)
         rows = rows[leads[rows] > -torch.inf]
         aimed[rows, rivals[rows]] = self.steps
         loss = losses.margin(campaign.judge, rivals)
-        yield from climb(campaign, rows, random_start(campaign, rows), loss, self.steps)
+        yield from anneal(campaign, rows, random_start(campaign, rows), loss, self.steps)
 
 
 @dataclass(frozen=True)
-class Squares:
-    """Square, from its own first attempt or, with `onward`, from the closest attempt so far."""
-
-    queries: int
-    share: float = 1
-    onward: bool = False
+class Squares(Stage):
+    onward: bool = False  # from the closest attempt so far, and not from Square's own first one
     name = "Square"
-
-    @property
-    def cost(self) -> float:
-        return self.queries * self.share * QUERY_COST
+    step_cost = QUERY_COST
 
     def run(self, campaign: Campaign, aimed: Tensor) -> Steps[None]:
-        rows = campaign.standing()
-        rows = _closest(rows, campaign.closest[rows], self.share)
-        first, start = (500, campaign.images[rows]) if self.onward else (0, None)
-        stride = max(_FULL_SCHEDULE // self.queries, 1)
-        iterations = range(first, first + stride * self.queries, stride)
+        rows = self._closest(campaign, campaign.closest)
+        first, start = (_ONWARD_FROM, campaign.images[rows]) if self.onward else (0, None)
+        stride = max(_FULL_SCHEDULE // self.steps, 1)
+        iterations = range(first, first + stride * self.steps, stride)
         yield from search_squares(campaign, rows, iterations, start)
 
 
-Stage = Climb | Aim | Squares
+Stages = tuple[Stage, ...]
 
 
 @dataclass(frozen=True)
 class Round:
-    gradients: tuple[Climb | Aim, ...]
-    squares: tuple[Squares, ...]
-    more_squares: tuple[Squares, ...]  # when gradients mislead, or there are none
+    gradients: Stages
+    squares: Stages
+    wider: Stages  # when gradients mislead, or there are none
+    deeper: Stages = ()  # then too, and when Square gains on the gradient attacks
 
 
 _QUICK = Round(
-    (Climb(10), Aim(10), Aim(10, 0.5), Aim(30, 0.2)),
-    (Squares(100, 0.2),),
-    (Squares(100),),
+    gradients=(Climb(10), Aim(10, 0.5), Aim(10, 0.3), Aim(30, 0.15)),
+    squares=(Squares(100, 0.15),),
+    wider=(Squares(100),),
 )
 _STANDARD = Round(
-    (*[Aim(10, 0.5)] * 7, Aim(100, 0.3), Aim(100, 0.15), Aim(100, 0.15), Climb(100, 0.15)),
-    (Squares(1000, 0.25),),
-    (Squares(1000), Squares(4000, 0.25, onward=True)),
+    gradients=(
+        *(Aim(30), Aim(10), Aim(10)),
+        *[Aim(10, 0.5)] * 6,
+        *(Aim(30, 0.25), Aim(100, 0.25), Aim(100, 0.1), Climb(100, 0.1)),
+        *[Aim(50, 0.1, again=True, most_runs=3)] * 2,
+    ),
+    squares=(Squares(500, 0.2), Squares(500, 0.1, onward=True)),
+    wider=(Squares(500), Squares(2000, 0.25, onward=True)),
+    deeper=(Squares(4000, 0.04, most_runs=3), Squares(1000, 0.1, onward=True, most_runs=4)),
 )
 _THOROUGH = Round(
-    (Climb(100), Aim(100, again=True), *[Aim(100)] * 8),
-    (Squares(5000),),
-    (Squares(10_000),),
+    gradients=(
+        *(Climb(100), Aim(100, again=True)),
+        *[Aim(100)] * 8,
+        *[Aim(300, 0.1, again=True, most_runs=3)] * 3,
+    ),
+    squares=(Squares(5000),),
+    wider=(Squares(5000, onward=True),),
+    deeper=(Squares(10_000, 0.1, most_runs=3), Squares(5000, 0.1, onward=True, most_runs=4)),
 )
 ROUNDS: dict[Effort, tuple[Round, ...]] = {
     "quick": (_QUICK,),
     "standard": (_QUICK, _STANDARD),
     "thorough": (_QUICK, _STANDARD, _THOROUGH),
 }
+
+
+def planned_stages(effort: Effort, gradients: bool) -> Stages:
+    """What is run when no check raises an alarm."""
+    plans = (r.gradients + r.squares if gradients else r.wider + r.deeper for r in ROUNDS[effort])
+    return tuple(stage for plan in plans for stage in plan)
+
+
+def survivor_cost(effort: Effort, gradients: bool = True) -> float:
+    """In passes with a gradient, for the average image that is never broken."""
+    return sum(stage.cost for stage in planned_stages(effort, gradients))

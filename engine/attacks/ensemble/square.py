@@ -37,7 +37,7 @@ class SquareParams(keys.FixedBudgetParams):
 )
 def square(judge: Judge, params: SquareParams, random: torch.Generator) -> Steps[None]:
     campaign = Campaign(judge, random)
-    yield from campaign.check_randomness(params.passes)
+    campaign.average_over(params.passes)
     yield from search_squares(campaign, campaign.standing(), range(params.queries))
     yield from campaign.close()
 
@@ -66,7 +66,7 @@ def search_squares(
         better = (margin > best).nonzero()[:, 0]
         if len(better):
             images[better], best[better] = proposed[better], margin[better]
-            done = campaign.offer(rows[better], proposed[better], logits[better])
+            done = yield from campaign.offer(rows[better], proposed[better], logits[better])
             if done.any():
                 left = torch.ones_like(rows, dtype=torch.bool).index_fill_(0, better[done], False)
                 rows, clean, images, best = (part[left] for part in (rows, clean, images, best))

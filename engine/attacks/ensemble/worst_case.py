@@ -1,20 +1,15 @@
 """The worst-case evaluation: cheap attacks first, the rest where they may still succeed."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial
 from typing import Annotated
 
 import torch
 
-from fissure.engine.attacks import attack
-from fissure.engine.attacks.ensemble import joint, keys
-from fissure.engine.attacks.ensemble.campaign import Campaign, between
+from fissure.engine.attacks.ensemble import joint, keys, plan
+from fissure.engine.attacks.ensemble.campaign import Campaign
 from fissure.engine.attacks.ensemble.masking import SIGNS, Watch
-from fissure.engine.attacks.ensemble.plan import ROUNDS, Effort, Stage
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.job import Job
-from fissure.engine.jobs import Method, Step, register
 from fissure.engine.params import About
 from fissure.engine.progress import Steps
 from fissure.engine.results import Block, Cell, Note, Result, Table, where
@@ -25,60 +20,62 @@ _PASSES = 8  # of a random model, in each step
 @dataclass(frozen=True, kw_only=True)
 class WorstCaseParams(keys.FixedBudgetParams):
     effort: Annotated[
-        Effort,
+        plan.Effort,
         About(
             "Effort",
             "quick gives a first answer. standard comes close to AutoAttack in a fraction of its "
             "time. thorough gives every surviving image the full attacks.",
         ),
     ] = "standard"
+    title = "Worst case"
 
 
 def worst_case(campaign: Campaign, params: WorstCaseParams) -> Steps[None]:
-    judge, watch = campaign.judge, Watch(campaign)
-    if not len(judge.seeds) or judge.budget.epsilon == 0:
+    watch = Watch(campaign)
+    if not len(campaign.standing()):
         return
-    rounds = ROUNDS[params.effort]
-    white_box = "gradients" in judge.model.info.capabilities
+    white_box = "gradients" in campaign.judge.model.info.capabilities
+    turns = joint.Turns(campaign, plan.survivor_cost(params.effort, white_box))
     aimed = torch.zeros_like(campaign.reached)
-    total = sum(s.cost for r in rounds for s in (*r.gradients, *r.squares, *r.more_squares))
-    spent = 0.0
 
-    def run(stages: Iterable[Stage], wanted: bool) -> Steps[None]:
-        nonlocal spent
+    def run(stages: plan.Stages, planned: bool = True) -> Steps[None]:
         for stage in stages:
-            before, spent = spent, spent + stage.cost
-            if wanted and len(campaign.standing()):
-                work = campaign.credited(stage.name, stage.run(campaign, aimed))
-                yield from between(before / total, spent / total, work)
+            for repeat in range(stage.most_runs):
+                before, work = len(campaign.standing()), stage.run(campaign, aimed)
+                yield from turns.take(stage.name, stage.cost, work, planned and not repeat)
+                if len(campaign.standing()) == before:
+                    break
 
-    yield from watch.check_outputs(_PASSES)
-    if white_box:
-        yield from watch.check_gradients()
-    for number, this in enumerate(rounds):
-        yield from run(this.gradients, white_box)
-        if white_box and number == 0:
+    watch.check_outputs(_PASSES)
+    if not white_box:
+        yield from run(plan.planned_stages(params.effort, gradients=False))
+        return
+    yield from watch.check_gradients()
+    for number, this in enumerate(plan.ROUNDS[params.effort]):
+        yield from run(this.gradients)
+        if number == 0:
             yield from watch.check_without_limit()
-        for squares in (this.squares, this.more_squares):
-            tried = campaign.standing()
-            called_for = watch.gradients_mislead or not white_box
-            yield from run(squares, white_box if squares is this.squares else called_for)
-            if white_box:
-                watch.check_black_box(tried)
+        watch.before_squares()
+        yield from run(this.squares)
+        watch.check_black_box()
+        if watch.gradients_mislead:
+            yield from run(this.wider, planned=False)
+        if watch.gradients_mislead or watch.square_gains:
+            yield from run(this.deeper, planned=False)
+        watch.check_black_box()
     watch.conclude()
 
 
-def describe(job: Job, params: WorstCaseParams) -> Result:
-    result, images = attack.describe(job, params), job.stage(attack.STAGE)
-    if images is None:
-        return result
-    summary, blocks = joint.account(images)
+def report(job: Job, params: WorstCaseParams, images: ImageSet) -> Result:
     white_box = "gradients" in job.info.capabilities
-    summary["masked_gradients"] = [sign.key for sign in SIGNS if images[sign.column].any()]
-    summary["used_gradients"] = white_box
-    summary["unresolved"] = doubts = _doubts(images, white_box)
-    checks = [*(Note(text, "warning") for text in doubts), *_checks(images, white_box)]
-    return Result(result.summary | summary, (*result.blocks, *checks, *blocks), result.sets)
+    doubts = _doubts(images, white_box)
+    summary = {
+        "masked_gradients": [sign.key for sign in SIGNS if images[sign.column].any()],
+        "used_gradients": white_box,
+        "unresolved": doubts,
+    }
+    warnings = (Note(text, "warning") for text in doubts)
+    return Result(summary, (*warnings, *_checks(images, white_box)))
 
 
 def _doubts(images: ImageSet, white_box: bool) -> list[str]:
@@ -117,17 +114,13 @@ def _checks(images: ImageSet, white_box: bool) -> list[Block]:
     return blocks
 
 
-register(
-    Method(
-        name="worst-case",
-        title="Worst case",
-        step=Step.ATTACK,
-        about="Several attacks in turn, which check themselves and adapt to the model. Use it for "
-        "a figure that you must defend.",
-        params=WorstCaseParams,
-        work=partial(joint.run_jointly, worst_case, "Worst case"),
-        describe=describe,
-        on_one_image=True,
-        rank=5,
-    )
+joint.register_joint(
+    "worst-case",
+    "Worst case",
+    "Several attacks in turn, which check themselves and adapt to the model. Use it for a figure "
+    "that you must defend.",
+    WorstCaseParams,
+    worst_case,
+    report,
+    rank=5,
 )

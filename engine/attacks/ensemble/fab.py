@@ -1,0 +1,114 @@
+"""FAB: step onto the linearised boundary, leaning towards the original; back off once across."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from fissure.engine.attacks.attack import AttackParams, ModeKey, attack
+from fissure.engine.attacks.budget import LEVELS, Norm, per_image
+from fissure.engine.attacks.ensemble import keys, losses
+from fissure.engine.attacks.ensemble.campaign import Campaign, between
+from fissure.engine.attacks.judge import Judge
+from fissure.engine.progress import Steps
+
+_OVERSHOOT, _MOST_LEAN, _PULL_BACK = 1.05, 0.1, 0.9
+_NEWTON_STEPS = 30
+_TINY = 1e-12
+
+
+@dataclass(frozen=True, kw_only=True)
+class FabParams(AttackParams):
+    mode: ModeKey = "smallest"
+    steps: keys.StepsKey = keys.STEPS
+    targets: keys.TargetsKey = keys.TARGETS
+
+
+@attack(
+    "fab",
+    "FAB",
+    "Follows the decision boundary towards the original image. Slower than DeepFool, and finds "
+    "smaller changes.",
+    FabParams,
+    paper='Croce and Hein, "Minimally Distorted Adversarial Examples with a Fast Adaptive Boundary '
+    'Attack"',
+    rank=48,
+)
+def fab(judge: Judge, params: FabParams, random: torch.Generator) -> Steps[None]:
+    campaign = Campaign(judge, random)
+    yield from fab_runs(campaign, params.steps, params.targets, params.mode == "smallest")
+    yield from campaign.close()
+
+
+def fab_runs(campaign: Campaign, steps: int, targets: int, smallest: bool = False) -> Steps[None]:
+    judge = campaign.judge
+    runs = losses.likeliest_rivals(judge, targets)
+    for number, rivals in enumerate(runs):
+        rows = judge.seeds if smallest else judge.standing()
+        walk = _walk(campaign, rows, losses.margin(judge, rivals), steps, smallest)
+        yield from between(number / len(runs), (number + 1) / len(runs), walk)
+
+
+def _walk(
+    campaign: Campaign, rows: Tensor, lead: losses.Loss, steps: int, smallest: bool
+) -> Steps[None]:
+    judge, budget = campaign.judge, campaign.judge.budget
+    images = clean = judge.clean[rows]
+    for step in range(1, steps + 1):
+        if not len(rows):
+            return
+        logits, slope = yield from campaign.gradient(rows, images, lead)
+        here = lead(rows, logits)
+        at_clean = here + (slope * (clean - images)).sum((1, 2, 3))
+        move = shortest_move(images, slope, here, budget.norm)
+        clean_move = shortest_move(clean, slope, at_clean, budget.norm)
+        near, far = budget.length(move), budget.length(clean_move)
+        lean = (near / (near + far + _TINY)).clamp_max(_MOST_LEAN).view(-1, 1, 1, 1)
+        images = (images + _OVERSHOOT * move).lerp_(clean + _OVERSHOOT * clean_move, lean)
+        images = torch.where(images.isnan(), clean, images).clamp_(0, 1)
+        logits = yield from campaign.logits(images)
+        crossed, length = judge.goal_met(logits, rows), budget.length(images - clean)
+        record = crossed & (length <= budget.epsilon) & (length < judge.nearest(rows))
+        if record.any():
+            yield from _record(campaign, rows[record], images[record], logits[record])
+        images[crossed] = clean[crossed].lerp(images[crossed], _PULL_BACK)
+        if not smallest:
+            left = judge.nearest(rows).isinf()
+            rows, images, clean = rows[left], images[left], clean[left]
+        yield step / steps
+
+
+def _record(campaign: Campaign, rows: Tensor, images: Tensor, logits: Tensor) -> Steps[None]:
+    """Rounding to 8 bits often undoes so narrow a crossing. Then a longer change is tried."""
+    judge, budget = campaign.judge, campaign.judge.budget
+    undone = ~(yield from campaign.offer(rows, images, logits))
+    rows, clean = rows[undone], judge.clean[rows[undone]]
+    if len(rows):
+        change = images[undone] - clean
+        length = budget.length(change).clamp_min(_TINY)
+        longer = (length * LEVELS).ceil() / LEVELS if budget.whole_levels else length * _OVERSHOOT
+        judge.submit(rows, clean + change * per_image(longer / length))
+
+
+def shortest_move(points: Tensor, slope: Tensor, residual: Tensor, norm: Norm) -> Tensor:
+    """The shortest move inside [0,1] for which residual + slope·move = 0, or as near as can be.
+
+    Each value moves at its own speed until it meets 0 or 1. The ground covered is concave and
+    piecewise linear in the time taken, so Newton's method from zero finds that time exactly.
+    """
+    weights = slope.flatten(1)
+    scale = weights.abs().amax(1, keepdim=True).clamp_min(1e-37)
+    weights, needed = weights / scale, residual.abs()[:, None] / scale
+    way, weights = -weights.sign() * residual.sign()[:, None], weights.abs()
+    room = (way.clamp_min(0) - way * points.flatten(1)).clamp_min_(0)
+    speed = way.abs() if norm == "linf" else weights
+    rates, time = weights * speed, torch.zeros_like(needed)
+    moved = torch.zeros_like(room)
+    for _ in range(_NEWTON_STEPS):
+        missing = (needed - (weights * moved).sum(1, keepdim=True)).clamp_min(0)
+        rate = (rates * (room - moved).sign_()).sum(1, keepdim=True)
+        if not ((missing > 1e-5 * needed) & (rate > 0)).any():
+            break
+        time = (time + missing / rate.clamp_min(1e-30)).clamp_max(1e30)
+        moved = torch.minimum(time * speed, room)
+    return (way * moved).view_as(points)
