@@ -1,132 +1,231 @@
-"""Images and labels held in arrays, in whichever of the usual layouts they come."""
+"""Images and labels held in arrays, in whichever of the usual layouts and ranges they come."""
 
 import hashlib
-import zipfile
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from fissure.engine.data.dataset import ArrayImages, Dataset
-from fissure.engine.data.info import DataInfo, Purpose
-from fissure.engine.data.pixels import compact
-from fissure.engine.errors import UserError, reading
+from fissure.engine.data.classes import Classes, described, of_numbers, of_texts
+from fissure.engine.data.dataset import Dataset
+from fissure.engine.data.decoding import SIXTEEN_BITS, TRANSPARENT
+from fissure.engine.data.info import Purpose
+from fissure.engine.data.limits import check_pixels
+from fissure.engine.data.pixels import RawBatch
+from fissure.engine.errors import UserError
+from fissure.engine.progress import Progress, Work, finish, within
 
-MOST_CLASSES = 100_000
-_IMAGE_KEYS = ("images", "x", "data", "image", "arr_0")
-_LABEL_KEYS = ("labels", "y", "targets", "label", "target", "arr_1")
-_PARTS = {"evaluation": ("test", "val", "valid"), "training": ("train",)}
-
-
-def is_npz(path: Path) -> bool:
-    if not (path.is_file() and zipfile.is_zipfile(path)):
-        return False
-    with reading(path, "an archive"), zipfile.ZipFile(path) as archive:
-        return any(name.endswith(".npy") and "/" not in name for name in archive.namelist())
+_CHUNK_VALUES = 2**22
+_RANGE_FIX = "Save the pixels as 0..255 or 0..1, and give any mean and std as the model's settings."
 
 
-def read_npz(path: Path, purpose: Purpose) -> Dataset:
-    with reading(path, "a NumPy archive"), np.load(path, allow_pickle=False) as arrays:
-        images = arrays[_find(arrays, _IMAGE_KEYS, purpose, path, "images")]
-        labels = arrays[_find(arrays, _LABEL_KEYS, purpose, path, "labels")]
-        names = arrays["class_names"].astype(str).tolist() if "class_names" in arrays else ()
-    return from_arrays(path.name, images, labels, purpose, names)
+@dataclass(frozen=True)
+class Arrays:
+    """What one file holds. The images may be mapped from disk, so they are never copied whole."""
+
+    images: np.ndarray
+    labels: np.ndarray | None
+    class_names: Mapping[int, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
 
-def _find(
-    arrays: Mapping[str, object], keys: Sequence[str], purpose: Purpose, path: Path, what: str
-) -> str:
-    present = {name.lower(): name for name in arrays}
-    patterns = [p for part in _PARTS[purpose] for p in (f"{{}}_{part}", f"{part}_{{}}")] + ["{}"]
-    for pattern in patterns:
-        for key in keys:
-            if pattern.format(key) in present:
-                return present[pattern.format(key)]
-    raise UserError(
-        f"{path.name} has no array of {what}; it holds {', '.join(arrays) or 'nothing'}.",
-        "Save it with arrays named images and labels.",
-    )
+@dataclass(frozen=True)
+class _Range:
+    white: int
+    on_grid: bool  # every value is one of the 256 levels
+    brightest: float
+
+    def convert(self, values: np.ndarray) -> np.ndarray:
+        if self.white == 255 and self.on_grid:
+            return np.ascontiguousarray(values, np.uint8)
+        pixels = (np.ascontiguousarray(values, np.float32) / np.float32(self.white)).clip(0, 1)
+        return np.rint(pixels * 255).astype(np.uint8) if self.on_grid else pixels
+
+
+@dataclass(frozen=True)
+class _StackedImages:
+    stacks: list[np.ndarray]  # NHWC
+    range: _Range
+
+    def read(self, rows: np.ndarray) -> RawBatch:
+        parts = np.empty((len(rows), *self.stacks[0].shape[1:]), np.result_type(*self.stacks))
+        start = 0
+        for stack in self.stacks:
+            inside = (rows >= start) & (rows < start + len(stack))
+            parts[inside] = stack[rows[inside] - start]
+            start += len(stack)
+        return self.range.convert(parts)
 
 
 def from_arrays(
     name: str,
     images: np.ndarray,
-    labels: np.ndarray,
+    labels: np.ndarray | None,
     purpose: Purpose,
     class_names: Sequence[str] = (),
 ) -> Dataset:
-    images = np.ascontiguousarray(_pixel_values(name, _channels_last(name, images)))
-    labels, found_names = _labels(name, labels, len(images))
-    numbered = not found_names
-    names = found_names or [*class_names, *map(str, range(len(class_names), labels.max() + 1))]
-    if len(set(names)) < len(names):  # ImageNet itself has two cranes
-        names = [n if names.count(n) == 1 else f"{n} ({i})" for i, n in enumerate(names)]
-    digest = hashlib.sha256(images.data)
-    digest.update(labels.tobytes() + repr((images.shape, names)).encode())
-    info = DataInfo(
-        name=name,
-        purpose=purpose,
-        count=len(images),
-        class_names=tuple(names),
-        numbered=numbered,
-        shape=(images.shape[3], images.shape[1], images.shape[2]),
-        sha256=digest.hexdigest(),
-    )
-    return Dataset(info, ArrayImages(images), labels)
+    return finish(joined(name, [Arrays(images, labels, dict(enumerate(class_names)))], purpose))
 
 
-def _channels_last(name: str, images: np.ndarray) -> np.ndarray:
+def joined(name: str, files: Sequence[Arrays], purpose: Purpose) -> Work[Dataset]:
+    """One data set from the arrays of one file, or of several that continue each other."""
+    notes = [note for file in files for note in file.notes]
+    warnings = [warning for file in files for warning in file.warnings]
+    stacks = [_channels_last(name, file, notes) for file in files]
+    kinds = [
+        (s.shape[1:], f.labels is None, f.class_names) for s, f in zip(stacks, files, strict=True)
+    ]
+    if any(kind != kinds[0] for kind in kinds):
+        raise UserError(
+            f"The files in {name} differ in the size of their images, or in their classes.",
+            "Choose one of the files.",
+        )
+    _, height, width, channels = stacks[0].shape
+    check_pixels(name, height, width)
+    classes = _classes(name, files, [len(stack) for stack in stacks])
+    found = yield from within(_range(name, stacks), 0, 0.5)
+    if found.white == 65535:
+        notes.append(f"{name}: {SIXTEEN_BITS}.")
+    if channels == 4:
+        notes.append(f"{name}, unless the model takes four channels: {TRANSPARENT}.")
+    if 0 < found.brightest < found.white / 15:
+        warnings.append(
+            f"The images of {name} are almost black: their brightest value is "
+            f"{found.brightest:g} of {found.white}. If that is not meant, scale them first."
+        )
+    digest = hashlib.sha256()
+    for fraction, chunk in _chunks(stacks):
+        yield Progress(0.5 + fraction / 2, "Reading images")
+        digest.update(found.convert(chunk).data)
+    shape = (channels, height, width)
+    digest.update(classes.labels.tobytes() + repr((shape, classes.names)).encode())
+    info = described(name, purpose, classes, shape, digest.hexdigest(), notes, warnings)
+    return Dataset(info, _StackedImages(stacks, found), classes.labels)
+
+
+def _chunks(stacks: Sequence[np.ndarray]) -> Iterator[tuple[float, np.ndarray]]:
+    step = max(_CHUNK_VALUES // stacks[0][0].size, 1)
+    for done, stack in enumerate(stacks):
+        for start in range(0, len(stack), step):
+            yield (done + start / len(stack)) / len(stacks), stack[start : start + step]
+
+
+def square_side(values: int) -> int | None:
+    """Of the square grey or colour image that has this many values."""
+    for channels in (1, 3):
+        side = math.isqrt(values // channels)
+        if side >= 4 and channels * side * side == values:
+            return side
+    return None
+
+
+def _channels_last(name: str, file: Arrays, notes: list[str]) -> np.ndarray:
+    images = file.images
+    if not images.size:
+        raise UserError(f"{name} holds no images.", "Choose another file.")
+    if images.dtype.kind not in "biuf":
+        raise UserError(f"The images in {name} are not arrays of numbers.", _RANGE_FIX)
+    labels = None if file.labels is None else file.labels.size
+    if images.ndim > 1 and labels != len(images) and labels == images.shape[-1]:
+        images = np.moveaxis(images, -1, 0)  # MATLAB counts the images last
+    if images.ndim == 2 and (side := square_side(images.shape[1])):
+        return _unflattened(name, images, side, notes)
     if images.ndim == 3:
-        images = images[..., None]
-    if images.ndim == 4 and images.size:
-        if images.shape[3] in (1, 3):
-            return images
-        if images.shape[1] in (1, 3):
-            return images.transpose(0, 2, 3, 1)
+        return images[..., None]
+    if images.ndim == 4:
+        for counts in ((1, 3), (2, 4)):
+            if images.shape[3] in counts:
+                return images
+            if images.shape[1] in counts:
+                return images.transpose(0, 2, 3, 1)
     raise UserError(
         f"The images in {name} have the shape {images.shape}, which is not a stack of pictures.",
-        "Save them as N×H×W, N×H×W×C or N×C×H×W, with 1 or 3 channels.",
+        "Save them as N×H×W, N×H×W×C or N×C×H×W, or as one row for each square image.",
     )
 
 
-def _pixel_values(name: str, images: np.ndarray) -> np.ndarray:
-    if images.dtype == np.uint8:
-        return images
-    fix = "Save the pixels as 0..255 or 0..1, and give any mean and std as the model's settings."
-    if images.dtype.kind not in "biuf" or not np.isfinite(images).all():
-        raise UserError(f"The images in {name} hold values that are not finite numbers.", fix)
-    low, high = float(images.min()), float(images.max())
+def _unflattened(name: str, rows: np.ndarray, side: int, notes: list[str]) -> np.ndarray:
+    if rows.shape[1] == side * side:
+        notes.append(f"Each row of {name} is read as a {side}×{side} grey image.")
+        return rows.reshape(-1, side, side, 1)
+    readings = {
+        "one channel after another": rows.reshape(-1, 3, side, side).transpose(0, 2, 3, 1),
+        "one pixel after another": rows.reshape(-1, side, side, 3),
+    }
+
+    def roughness(order: str) -> float:
+        """Read in the wrong order, neighbouring pixels and channels have less in common."""
+        sample = np.nan_to_num(readings[order][:64].astype(np.float32), posinf=0, neginf=0)
+        return sum(float(np.abs(np.diff(sample, axis=axis)).mean()) for axis in (1, 2, 3))
+
+    order = min(readings, key=roughness)
+    notes.append(f"Each row of {name} is read as a {side}×{side} colour image, {order}.")
+    return readings[order]
+
+
+def _range(name: str, stacks: Sequence[np.ndarray]) -> Work[_Range]:
+    low, high, whole, levels = math.inf, -math.inf, True, True
+    for fraction, chunk in _chunks(stacks):
+        yield Progress(fraction, "Reading images")
+        if not np.isfinite([chunk.min(), chunk.max()]).all():
+            raise UserError(
+                f"The images in {name} hold values that are not finite numbers.", _RANGE_FIX
+            )
+        low, high = min(low, float(chunk.min())), max(high, float(chunk.max()))
+        if chunk.dtype.kind == "f":
+            whole = whole and bool((chunk == np.rint(chunk)).all())
+            if levels and max(-low, high) < 2:
+                scaled = chunk.astype(np.float32) * 255
+                margin = 0.13 if chunk.itemsize == 2 else 1e-4  # what the type itself rounds away
+                levels = bool(np.abs(scaled - np.rint(scaled)).max() <= margin)
     if low >= -1e-6 and high <= 1 + 1e-6:
-        return compact(images.astype(np.float32).clip(0, 1))
-    if low >= 0 and 16 <= high <= 255:
-        return compact(images.astype(np.float32) / np.float32(255))
+        return _Range(1, levels, high)
+    if low >= 0 and high <= 255 and (whole or high >= 16):
+        return _Range(255, whole, high)
+    if low >= 0 and high <= 65535 and stacks[0].dtype.kind in "iu":
+        return _Range(65535, True, high)
+    cause = "they seem to have been standardised already" if high < 256 else "white is unknown"
     raise UserError(
-        f"The pixels in {name} run from {low:.3g} to {high:.3g}, so they seem to have been "
-        "standardised already.",
-        fix,
+        f"The pixels in {name} run from {low:.3g} to {high:.3g}, so {cause}.", _RANGE_FIX
     )
 
 
-def _labels(name: str, labels: np.ndarray, count: int) -> tuple[np.ndarray, list[str]]:
-    """Class numbers, and the class names if the labels were words."""
-    if labels.ndim == 2 and labels.shape[1] == 1:
-        labels = labels[:, 0]
-    elif labels.ndim == 2 and labels.dtype.kind in "biuf" and np.allclose(labels.sum(1), 1):
-        labels = labels.argmax(1)
-    if labels.shape != (count,):
+def _classes(name: str, files: Sequence[Arrays], counts: Sequence[int]) -> Classes:
+    given = [
+        _one_for_each(name, file.labels, count)
+        for file, count in zip(files, counts, strict=True)
+        if file.labels is not None
+    ]
+    if not given:
+        return Classes.none(sum(counts))
+    if all(labels.dtype.kind in "biuf" for labels in given):
+        return of_numbers(name, np.concatenate(given).astype(float), files[0].class_names)
+    return of_texts(
+        name, [text for labels in given for text in texts(labels)], files[0].class_names
+    )
+
+
+def texts(array: np.ndarray) -> list[str]:
+    items = array.ravel().tolist()
+    return [(i.decode(errors="replace") if isinstance(i, bytes) else str(i)).strip() for i in items]
+
+
+def _one_for_each(name: str, labels: np.ndarray, count: int) -> np.ndarray:
+    if labels.dtype.kind not in "biufUSO":
+        raise UserError(f"The labels in {name} are neither numbers nor names.", "Save them anew.")
+    if labels.size == count and max(labels.shape, default=1) == count:
+        return labels.reshape(count)
+    if labels.ndim == 2 and len(labels) == count and labels.dtype.kind in "biuf":
+        if labels.size and labels.min() >= 0 and np.allclose(labels.sum(1), 1, atol=1e-3):
+            return labels.argmax(1)
         raise UserError(
-            f"{name} has {count:,} images, but its labels have the shape {labels.shape}.",
+            f"The labels in {name} have {labels.shape[1]} columns that do not mark one class "
+            "for each image.",
             "Give one label for each image.",
         )
-    if labels.dtype.kind in "US":
-        names, numbers = np.unique(labels.astype(str), return_inverse=True)
-        return numbers.astype(np.int64), names.tolist()
-    if (
-        labels.dtype.kind not in "biuf"
-        or not ((labels >= 0) & (labels < MOST_CLASSES) & (labels == np.floor(labels))).all()
-    ):
-        raise UserError(
-            f"The labels in {name} are not class numbers.",
-            f"Use whole numbers from 0 to {MOST_CLASSES - 1:,}, or class names.",
-        )
-    return labels.astype(np.int64), []
+    raise UserError(
+        f"{name} has {count:,} images, but its labels have the shape {labels.shape}.",
+        "Give one label for each image.",
+    )

@@ -1,13 +1,15 @@
 """Labelled images as they were imported, before any model has had a say in their size."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
+import msgspec
 import numpy as np
 
 from fissure.engine.data.info import DataInfo
 from fissure.engine.data.pixels import RawBatch, as_floats, fitted
+from fissure.engine.data.wording import printable
 from fissure.engine.models.info import Fit, Shape
 
 
@@ -27,12 +29,20 @@ class ArrayImages:
 class Dataset:
     info: DataInfo
     raw: RawImages
-    labels: np.ndarray  # positions in info.class_names
+    labels: np.ndarray  # positions in info.class_names; meaningless unless info.labelled
     file_names: Sequence[str] = ()
 
     def sample(self, most: int) -> "Sample":
         """Images that settings may be chosen on."""
         return Sample(self, np.asarray(self.info.rows("calibration")[:most]))
+
+    def remarked(self, notes: Sequence[str], warnings: Sequence[str]) -> "Dataset":
+        info = msgspec.structs.replace(
+            self.info,
+            notes=(*map(printable, notes), *self.info.notes),
+            warnings=(*map(printable, warnings), *self.info.warnings),
+        )
+        return replace(self, info=info)
 
 
 @dataclass(frozen=True)

@@ -1,92 +1,182 @@
-"""A folder with one sub-folder of images for each class."""
+"""What a folder means: classes, parts, a labels table, files of arrays, or just pictures."""
 
-import hashlib
-from dataclasses import dataclass
+import re
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
+from fissure.engine.data.array_files import array_files, read_part
+from fissure.engine.data.class_lists import class_names_in
+from fissure.engine.data.classes import Classes, of_names, of_texts
 from fissure.engine.data.dataset import Dataset
-from fissure.engine.data.info import DataInfo, Purpose
-from fissure.engine.data.pixels import RawBatch, decode
-from fissure.engine.errors import UserError, reading
-from fissure.engine.progress import Progress, Work
+from fissure.engine.data.image_files import ImageFiles, read_image_files
+from fissure.engine.data.info import Purpose
+from fissure.engine.data.label_tables import names_images, read_label_table
+from fissure.engine.data.listing import Folder
+from fissure.engine.data.locating import Index
+from fissure.engine.data.parts import choose_part, has_both_parts, part_of, part_warnings, words
+from fissure.engine.data.tables import TABLE_SUFFIXES, cleaned, is_table
+from fissure.engine.data.wording import counted, listed
+from fissure.engine.errors import UserError
+from fissure.engine.progress import Work, within
 
-IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
-_NAMES_LISTED = 20
-
-
-@dataclass(frozen=True)
-class FileImages:
-    paths: list[Path]
-
-    def read(self, rows: np.ndarray) -> RawBatch:
-        return [_content(self.paths[row]) for row in rows]
-
-
-def _content(path: Path) -> bytes:
-    with reading(path, "an image"):
-        return path.read_bytes()
+_TABLE_WORDS = set("label labels annotations truth groundtruth gt classes".split())
+_NOT_LABELS = set("submission predictions results".split())
+_NO_CLASS = set(
+    "images image imgs img photos pictures pics data dataset raw all files samples unknown "
+    "unlabelled unlabeled jpg jpeg png".split()
+)
 
 
-def _is_litter(path: Path) -> bool:
-    return any(part.startswith(".") or part == "__MACOSX" for part in path.parts)
-
-
-def read_class_folders(folder: Path, purpose: Purpose) -> Work[Dataset]:
-    with reading(folder, "a folder"):
-        found = sorted(p.relative_to(folder) for p in folder.rglob("*") if p.is_file())
-    files = [
-        path
-        for path in found
-        if len(path.parts) > 1 and path.suffix.lower() in IMAGE_SUFFIXES and not _is_litter(path)
-    ]
-    digest, shapes, good, skipped = hashlib.sha256(), set(), [], []
-    for done, path in enumerate(files):
-        if done % 20 == 0:
-            yield Progress(done / len(files), "Reading images")
-        try:
-            content = (folder / path).read_bytes()
-            height, width, channels = decode(content).shape
-        except Exception:  # Pillow raises many types on a damaged image
-            skipped.append(path.as_posix())
-            continue
-        digest.update(path.as_posix().encode(errors="replace") + content)
-        shapes.add((channels, height, width))
-        good.append(path)
-    if not good:
+def read_folder(
+    folder: Folder, name: str, purpose: Purpose, above: Sequence[Folder] = ()
+) -> Work[Dataset]:
+    """`above` are the folders that were passed on the way here, the outermost first."""
+    with_images = [inner for inner in folder.folders if inner.image_count]
+    parts = part_folders(folder)
+    has_classes = len(with_images) > 1 and not parts
+    if tables := _label_tables(folder, has_classes or any(map(_has_classes, parts))):
+        return (yield from _from_table(folder, tables, name, purpose))
+    if not has_classes and (arrays := array_files(folder.others)):
+        return (yield from read_part(name, arrays, folder.others, purpose))
+    if parts:
+        return (yield from _from_parts(folder, parts, name, purpose, above))
+    if len(folder.images) > folder.image_count / 2:
+        warnings = _left_out(f"in sub-folders of {name}", folder.image_count - len(folder.images))
+        classes = Classes.none(len(folder.images))
+        files = ImageFiles(name, folder.path, folder.images, classes, warnings=warnings)
+        return (yield from read_image_files(files, purpose))
+    if has_classes or (with_images and _is_class(with_images[0])):
+        return (yield from read_image_files(_class_folders(folder, name, above), purpose))
+    inner = with_images or [inner for inner in folder.folders if not inner.is_empty]
+    inner = [each for each in inner if each.name == "raw"] or inner  # torchvision's layout
+    if len(inner) == 1:
+        return (yield from read_folder(inner[0], name, purpose, [*above, folder]))
+    if inner:
         raise UserError(
-            f"No readable images were found in sub-folders of {folder.name}.",
-            "Put the images in one sub-folder for each class, named after it.",
+            f"{name} holds several folders, and no image files: {listed(f.name for f in inner)}.",
+            "Choose the folder or the file that holds the set you want.",
         )
-    names, labels = np.unique([path.parts[0] for path in good], return_inverse=True)
-    order = interleaved(labels)
-    info = DataInfo(
-        name=folder.resolve().name,
-        purpose=purpose,
-        count=len(good),
-        class_names=tuple(names.tolist()),
-        numbered=False,
-        shape=shapes.pop() if len(shapes) == 1 else None,
-        sha256=digest.hexdigest(),
-        warnings=_skipped_text(skipped),
+    raise UserError(
+        f"No images were found in {name}.",
+        "Put them in one sub-folder for each class, or beside a table of their labels.",
     )
-    good = [good[row] for row in order]
-    raw = FileImages([folder / path for path in good])
-    return Dataset(info, raw, labels[order], [path.as_posix() for path in good])
 
 
-def interleaved(labels: np.ndarray) -> np.ndarray:
-    """An order in which every prefix holds the classes in their overall proportions."""
-    place = np.empty(len(labels))
-    for label in np.unique(labels):
-        rows = np.flatnonzero(labels == label)
-        place[rows] = (np.arange(len(rows)) + 0.5) / len(rows)
-    return np.lexsort((labels, place))
+def _has_classes(folder: Folder) -> bool:
+    inner = [each for each in folder.folders if each.image_count]
+    return len(inner) > 1 or any(map(_has_classes, inner))
 
 
-def _skipped_text(names: list[str]) -> tuple[str, ...]:
-    if not names:
-        return ()
-    more = f" and {len(names) - _NAMES_LISTED:,} more" if len(names) > _NAMES_LISTED else ""
-    return (f"Skipped as unreadable: {', '.join(names[:_NAMES_LISTED])}{more}.",)
+def _is_class(folder: Folder) -> bool:
+    """Of a folder that has no siblings. It may as well be a wrapping."""
+    if not folder.images or _label_tables(folder, has_classes=False):
+        return False
+    generic = set(words(folder.name)) & _NO_CLASS or part_of(folder.name)
+    return not generic and not _has_classes(folder) and not re.fullmatch(r"20\d\d\b.*", folder.name)
+
+
+def part_folders(folder: Folder) -> list[Folder]:
+    """Such as train and test. A train among cars and boats is a class."""
+    filled = [inner for inner in folder.folders if not inner.is_empty]
+    if folder.image_count:
+        filled = [inner for inner in filled if inner.image_count]
+    parts = [inner for inner in filled if part_of(inner.name)]
+    if len(parts) == len(filled):
+        return parts
+    if not has_both_parts(inner.name for inner in parts):
+        return []
+    few_others = 2 * len(parts) >= len(filled)
+    return parts if few_others or any(map(_has_classes, parts)) else []
+
+
+def _from_parts(
+    folder: Folder, parts: list[Folder], name: str, purpose: Purpose, above: Sequence[Folder]
+) -> Work[Dataset]:
+    def is_labelled(part: Folder) -> bool:
+        return _has_classes(part) or not part.image_count or bool(_label_tables(part, False))
+
+    # A competition's test images come without labels, and then its validation images serve.
+    held_out = [p for p in parts if part_of(p.name) != "training" and is_labelled(p)]
+    usable = [p for p in parts if not held_out or p in held_out or part_of(p.name) == "training"]
+    chosen, part = choose_part(name, usable, lambda inner: part_of(inner.name), purpose)
+    if len(chosen) > 1:
+        raise UserError(
+            f"{name} has several {part} parts: {listed(inner.name for inner in chosen)}.",
+            "Choose one of these folders.",
+        )
+    title = f"{name} ({chosen[0].name})"
+    dataset = yield from read_folder(chosen[0], title, purpose, [*above, folder])
+    return dataset.remarked((), part_warnings(name, part, purpose))
+
+
+def _label_tables(folder: Folder, has_classes: bool) -> list[Path]:
+    """Where the folders name classes already, only a table that is called labels overrules them."""
+    tables = [
+        path
+        for path in folder.others
+        if path.suffix.lower() in TABLE_SUFFIXES and not set(words(path.stem)) & _NOT_LABELS
+    ]
+    called = [path for path in tables if set(words(path.stem)) & _TABLE_WORDS]
+    # Beside each image there may be a caption or a file of boxes with the same name.
+    stems = {path.stem for path in folder.images}
+    tables = [p for p in (called if has_classes else tables) if p.stem not in stems and is_table(p)]
+    if not (tables and folder.image_count):
+        return []
+    index = Index(folder)
+    tables = [p for p in tables if not p.name.lower().startswith(("readme", "licen"))]
+    found = [path for path in tables if names_images(path, index)]
+    if not found and (meant := [p for p in tables if p.stem.lower() == "labels"]):
+        # Better to refuse it than to pass the images off as unlabelled.
+        return [] if has_classes or class_names_in(folder.path) else meant
+    return found
+
+
+def _from_table(folder: Folder, tables: list[Path], name: str, purpose: Purpose) -> Work[Dataset]:
+    chosen, part = choose_part(name, tables, lambda path: part_of(path.stem), purpose)
+    chosen = [path for path in chosen if set(words(path.stem)) & _TABLE_WORDS] or chosen
+    if len(chosen) > 1:
+        raise UserError(
+            f"{name} has several tables of labels: {listed(path.name for path in chosen)}.",
+            "Choose the right table itself.",
+        )
+    title = f"{name} ({chosen[0].stem})" if part else name
+    files = yield from within(read_label_table(chosen[0], title, purpose, folder), 0, 0.1)
+    warnings = files.warnings + part_warnings(name, part, purpose)
+    if len(tables) == 1 and not part_folders(folder):
+        unlisted = folder.image_count - len(files.paths)
+        notes = _left_out(f"of {name} that {chosen[0].name} does not label for this use", unlisted)
+        files = replace(files, notes=files.notes + notes)
+    return (yield from within(read_image_files(replace(files, warnings=warnings), purpose), 0.1, 1))
+
+
+def _left_out(where: str, count: int) -> tuple[str, ...]:
+    return (f"Left out: {counted(count, 'image')} {where}.",) if count > 0 else ()
+
+
+def _class_folders(folder: Folder, name: str, above: Sequence[Folder]) -> ImageFiles:
+    members = [(path, inner) for inner in folder.folders for path in inner.all_images()]
+    names = {inner: cleaned(inner.name) for inner in folder.folders}
+    texts = [names[inner] for _, inner in members]
+    listing = next(filter(None, (class_names_in(f.path) for f in (folder, *above[::-1]))), {})
+    warnings = _left_out(f"of {name} in no class's folder", len(folder.images))
+    if all(text.isdecimal() for text in texts):
+        classes = of_texts(name, texts, listing)
+    else:
+        # A class without images still has its place in the alphabet, and so among the outputs.
+        absent = {names[f] for f in folder.folders if f.is_empty} | _trained(above, set(texts))
+        classes = of_names(name, texts, listing, sorted(absent))
+        if absent := (absent & set(classes.names)) - set(texts):
+            warnings += (f"Classes without images in {name}: {listed(sorted(absent))}.",)
+    paths = [path for path, _ in members]
+    return ImageFiles(name, folder.path, paths, classes, interleave=True, warnings=warnings)
+
+
+def _trained(above: Sequence[Folder], present: set[str]) -> set[str]:
+    """The classes of the training part nearby, if they include these."""
+    for part in (part for folder in above for part in part_folders(folder)):
+        while len(part.folders) == 1:
+            part = part.folders[0]
+        if present < (names := {cleaned(inner.name) for inner in part.folders}):
+            return names
+    return set()

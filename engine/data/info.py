@@ -1,7 +1,10 @@
 """What is known about imported images, as plain data."""
 
+import itertools
+import math
 from typing import Literal
 
+import numpy as np
 from msgspec import Struct
 
 from fissure.engine.models.info import Shape
@@ -17,36 +20,51 @@ class DataInfo(Struct, frozen=True, kw_only=True):
     name: str
     purpose: Purpose
     count: int
-    class_names: tuple[str, ...]
+    class_names: tuple[str, ...]  # none if the images are not labelled
     numbered: bool  # a label is the number of the model's output, as in an array of labels
     shape: Shape | None  # None if the images differ
     sha256: str
     labelled: bool = True  # if not, the model's own predictions serve as labels
+    from_one: bool = False  # the lowest label is 1, so label n may mean output n - 1
+    grouped: bool = False  # the rows lie class by class, so each role draws from all over them
     notes: tuple[str, ...] = ()  # the rules by which images were converted
     warnings: tuple[str, ...] = ()
 
     @property
     def set_aside(self) -> int:
-        """How many images, from the end, serve for calibration alone."""
+        """How many images serve for calibration alone."""
         if self.purpose == "training" or self.count < SMALLEST_SPLIT:
             return 0
         return min(self.count // 10, MOST_CALIBRATION)
 
-    def rows(self, role: Role | None) -> range:
-        boundary = self.count - self.set_aside
+    def rows(self, role: Role | None) -> range | np.ndarray:
+        """The rows with that role, in the order in which they are used; all rows for None."""
+        order = _spread(self.count) if self.grouped and role else range(self.count)
         if role is None or not self.set_aside:
-            return range(self.count)
-        return range(boundary, self.count) if role == "calibration" else range(boundary)
+            return order
+        return order[-self.set_aside :] if role == "calibration" else order[: -self.set_aside]
 
     def split_text(self) -> str:
         if self.purpose == "training":
             return f"All {self.count:,} images are for training."
+        if self.count == 1:
+            return "The one image serves for both calibration and evaluation."
         if not self.set_aside:
             return (
                 f"{self.count:,} images are too few to split, so the same ones serve for "
                 "calibration and evaluation. Results may look slightly better than they are."
             )
+        which = f"The last {self.set_aside:,}"
+        if self.grouped:
+            which = f"Another {self.set_aside:,}, from all over the set,"
         return (
-            f"{self.count - self.set_aside:,} images are for evaluation. The last "
-            f"{self.set_aside:,} are set aside for calibration: settings are chosen on them."
+            f"{self.count - self.set_aside:,} images are for evaluation. {which} are set aside "
+            "for calibration: settings are chosen on them."
         )
+
+
+def _spread(count: int) -> np.ndarray:
+    """Every row once, in golden-ratio steps: any stretch of this order covers the set evenly."""
+    steps = itertools.count(round(count * (math.sqrt(5) - 1) / 2))
+    step = next(step for step in steps if math.gcd(step, count) == 1)
+    return np.arange(count, dtype=np.int64) * step % count

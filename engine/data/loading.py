@@ -1,31 +1,213 @@
 """Recognises a collection of images by its content, and hands it to the right reader."""
 
-from pathlib import Path
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
 
-from fissure.engine.data.arrays import is_npz, read_npz
-from fissure.engine.data.dataset import Dataset
-from fissure.engine.data.folders import read_class_folders
-from fissure.engine.data.idx import is_idx, read_idx
+import numpy as np
+
+from fissure.engine.data import downloads
+from fissure.engine.data.archives import Unpacked, is_archive, member_names, unpack
+from fissure.engine.data.array_files import array_files, kind_of, read_array_files
+from fissure.engine.data.arrays import joined
+from fissure.engine.data.classes import Classes
+from fissure.engine.data.dataset import Dataset, RawImages
+from fissure.engine.data.decoding import is_image
+from fissure.engine.data.folders import part_folders, read_folder
+from fissure.engine.data.hdf5_files import hdf5_keys, is_hdf5
+from fissure.engine.data.idx import read_idx
+from fissure.engine.data.image_files import ImageFiles, read_image_files
 from fissure.engine.data.info import Purpose
-from fissure.engine.errors import UserError
-from fissure.engine.files import require_content
-from fissure.engine.progress import Work
+from fissure.engine.data.label_tables import names_images, read_label_table, table_parts
+from fissure.engine.data.listing import Folder, files_in, folder_name, is_litter, walk
+from fissure.engine.data.numpy_files import npz_keys
+from fissure.engine.data.parts import choose_part, has_both_parts, part_of, part_warnings
+from fissure.engine.data.pixels import RawBatch
+from fissure.engine.data.tables import TABLE_SUFFIXES, is_image_name, is_table, is_workbook
+from fissure.engine.data.wording import counted
+from fissure.engine.errors import UserError, reading
+from fissure.engine.files import first_bytes, require_content
+from fissure.engine.progress import Work, finish, within
+
+__all__ = ["has_training_part", "is_data", "is_image", "read_data", "read_loose_images"]
+
+# A damaged file that is named as data goes to the reader that can say what is wrong with it.
+_DATA_SUFFIXES = (".npz", ".npy", ".csv", ".tsv", ".xlsx", ".xls", ".ods", ".mat")
+_WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pth", ".pt", ".h5", ".onnx")
+_MODEL_MEMBERS = {"data.pkl", "model.weights.h5", "archive_format", "sys_info", "storages"}
+_OLD_EXCEL = b"\xd0\xcf\x11\xe0"
 
 
 def is_data(path: Path) -> bool:
-    """Whether a dropped file or folder is meant as images."""
-    return path.is_dir() or is_idx(path) or is_npz(path) or path.suffix.lower() == ".npz"
+    """Whether a dropped file or folder is meant as images. One picture counts, too."""
+    try:
+        if path.is_dir():
+            names = [file.name.lower() for file in files_in(path)]
+            return not ("config.json" in names and any(n.endswith(_WEIGHT_SUFFIXES) for n in names))
+        if not path.is_file():
+            return downloads.standard_name(path) is not None
+        if path.suffix.lower() in _DATA_SUFFIXES or is_image(path) or is_workbook(path):
+            return True
+        if kind := kind_of(path):
+            return kind.holds_images(path) or not is_hdf5(path)
+        if is_archive(path):
+            return not _MODEL_MEMBERS & {PurePosixPath(n).name for n in member_names(path, 100)}
+        return path.suffix.lower() in TABLE_SUFFIXES and is_table(path) and names_images(path)
+    except (UserError, OSError):
+        return path.suffix.lower() in (".zip", ".tgz", ".gz")
 
 
 def read_data(path: Path, purpose: Purpose) -> Work[Dataset]:
+    if name := downloads.standard_name(path):
+        return (yield from _read_standard_set(name, purpose))
     require_content(path)
-    if is_idx(path):
-        return read_idx(path, purpose)
+    return (yield from _read(path, folder_name(path) if path.is_dir() else path.name, purpose))
+
+
+def _read(path: Path, name: str, purpose: Purpose) -> Work[Dataset]:
     if path.is_dir():
-        return (yield from read_class_folders(path, purpose))
-    if is_npz(path):
-        return read_npz(path, purpose)
+        return (yield from _read_directory(path, name, purpose))
+    if is_image(path):
+        files = ImageFiles(name, path.parent, [path], Classes.none(1))
+        return (yield from read_image_files(files, purpose))
+    if kind_of(path):
+        return (yield from read_array_files(name, [path], purpose))
+    if first_bytes(path, 4) == _OLD_EXCEL or path.suffix.lower() == ".ods":
+        raise UserError(
+            f"{path.name} is a spreadsheet of a kind that Fissure does not read.",
+            "Save it as .xlsx without a password, or as CSV.",
+        )
+    if not is_workbook(path) and is_archive(path):
+        return (yield from _read_archive(path, name, purpose))
+    if is_table(path):
+        files = yield from within(read_label_table(path, name, purpose), 0, 0.1)
+        return (yield from within(read_image_files(files, purpose), 0.1, 1))
     raise UserError(
         f"{path.name} is not a collection of images that Fissure knows, or it is cut short.",
-        "Choose a folder with a sub-folder for each class, IDX files, or a whole .npz file.",
+        "Choose a folder or zip of images, a table of labels, or a whole .npz, .npy, HDF5, IDX, "
+        "CIFAR or .mat file.",
     )
+
+
+def _read_directory(path: Path, name: str, purpose: Purpose) -> Work[Dataset]:
+    folder = yield from walk(path)
+    if not (archives := _archives(folder)):
+        return (yield from read_folder(folder, name, purpose))
+    chosen, part = choose_part(name, archives, lambda file: part_of(file.name), purpose)
+    if len(chosen) > 1:
+        raise UserError(f"{name} holds several archives.", "Choose one of them.")
+    dataset = yield from _read_archive(chosen[0], chosen[0].name, purpose)
+    return dataset.remarked((), part_warnings(name, part, purpose))
+
+
+def _archives(folder: Folder) -> list[Path]:
+    """Of a folder that holds nothing else of use."""
+    if folder.image_count or folder.folders or array_files(folder.others):
+        return []
+    return [
+        file
+        for file in folder.others
+        if is_archive(file) and is_data(file) and not is_workbook(file)
+    ]
+
+
+@dataclass(frozen=True)
+class _UnpackedImages:
+    images: RawImages
+    folder: Unpacked  # which holds them, and so must last as long
+
+    def read(self, rows: np.ndarray) -> RawBatch:
+        return self.images.read(rows)
+
+
+def _read_archive(path: Path, name: str, purpose: Purpose) -> Work[Dataset]:
+    unpacked = Unpacked()
+    try:
+        yield from within(unpack(path, unpacked.path), 0, 0.4)
+        folder = yield from within(walk(unpacked.path), 0.4, 0.4)
+        if len(folder.folders) == 1 and not (folder.images or folder.others):
+            if not (part_folders(folder) or folder.folders[0].name.isdecimal()):
+                folder = folder.folders[0]  # the folder that was zipped
+        if _archives(folder):
+            raise UserError(
+                f"{name} holds further archives, which Fissure does not open.",
+                "Unpack it, and choose what it holds.",
+            )
+        dataset = yield from within(read_folder(folder, name, purpose), 0.4, 1)
+    except BaseException:
+        unpacked.remove()
+        raise
+    return replace(dataset, raw=_UnpackedImages(dataset.raw, unpacked))
+
+
+def _read_standard_set(name: str, purpose: Purpose) -> Work[Dataset]:
+    source, training = downloads.SOURCES[name], purpose == "training"
+    path = yield from within(downloads.fetch(name, training=training), 0, 0.8)
+    title = f"{source.title} ({'train' if training else 'test'})"
+    if source.class_names:
+        arrays = yield from within(read_idx(path, purpose), 0.8, 0.9)
+        arrays = replace(arrays, class_names=dict(enumerate(source.class_names)))
+        return (yield from within(joined(title, [arrays], purpose), 0.9, 1))
+    return (
+        yield from within(_read(path, source.title if is_archive(path) else title, purpose), 0.8, 1)
+    )
+
+
+def read_loose_images(paths: Sequence[Path]) -> Work[Dataset]:
+    """Pictures without labels, in the order given."""
+    files = list(
+        dict.fromkeys(p.absolute() for p in paths if len(paths) == 1 or not is_litter(p.name))
+    )
+    if len(files) == 1:
+        require_content(files[0])
+    try:
+        root = Path(os.path.commonpath([path.parent for path in files]))
+    except ValueError:  # they lie on different drives
+        root = Path()
+    name = files[0].name if len(files) == 1 else counted(len(files), "picture")
+    loose = ImageFiles(name, root, files, Classes.none(len(files)))
+    return (yield from read_image_files(loose, "evaluation"))
+
+
+def has_training_part(path: Path) -> bool:
+    """Whether `path` gives other images for training than for evaluation. Nothing is unpacked."""
+    if downloads.standard_name(path):
+        return True
+    try:
+        with reading(path, "images"):
+            if path.is_dir():
+                return _folder_has_parts(finish(walk(path)))
+            return path.is_file() and _file_has_parts(path)
+    except UserError:  # reading it will say what is wrong
+        return False
+
+
+def _folder_has_parts(folder: Folder) -> bool:
+    if has_both_parts(inner.name for inner in part_folders(folder)):
+        return True
+    tables = [file for file in folder.others if file.suffix.lower() in TABLE_SUFFIXES]
+    files = (
+        array_files(folder.others) or _archives(folder) or [t for t in tables if names_images(t)]
+    )
+    if files:
+        return has_both_parts(file.name for file in files) or _file_has_parts(files[0])
+    inner = [each for each in folder.folders if each.name == "raw"] or folder.folders
+    return len(inner) == 1 and _folder_has_parts(inner[0])
+
+
+def _file_has_parts(path: Path) -> bool:
+    if keys := npz_keys(path) or hdf5_keys(path):
+        return has_both_parts(keys)
+    if kind_of(path):
+        return False
+    if is_table(path):
+        return has_both_parts(table_parts(path))
+    if not is_archive(path):
+        return False
+    members = [PurePosixPath(name) for name in member_names(path)]
+    for depth in range(3):
+        names = {m.parts[depth] for m in members if len(m.parts) > depth}
+        if len(names := {name for name in names if not is_image_name(name)}) > 1:
+            return has_both_parts(names) and sum(not part_of(name) for name in names) <= 6
+    return False

@@ -1,16 +1,18 @@
 """From a stored image, of any kind and size, to the pixels that a model sees."""
 
-import io
+import math
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
+from fissure.engine.data.decoding import decode, flattened
+from fissure.engine.data.limits import MOST_PIXELS
 from fissure.engine.errors import UserError
 from fissure.engine.models.info import Fit, Shape
 
 RawBatch = np.ndarray | list[bytes]  # an NHWC array, or the content of image files
 
-_LUMA = np.array([0.299, 0.587, 0.114], dtype=np.float32)
+_LUMA = np.array([19595, 38470, 7471], dtype=np.uint32)  # ITU-R 601 in 65,536ths, as in Pillow
 
 
 def as_floats(images: np.ndarray) -> np.ndarray:
@@ -25,14 +27,6 @@ def compact(images: np.ndarray) -> np.ndarray:
     """A quarter of the size, where that loses nothing."""
     small = as_bytes(images)
     return small if np.array_equal(as_floats(small), as_floats(images)) else images
-
-
-def decode(content: bytes) -> np.ndarray:
-    """An upright HWC uint8 image with one or three channels."""
-    image = ImageOps.exif_transpose(Image.open(io.BytesIO(content)))
-    if image.mode.startswith("I"):
-        return np.rint(np.asarray(image) / 257).clip(0, 255).astype(np.uint8)[..., None]
-    return np.atleast_3d(np.asarray(image.convert("L" if image.mode in ("1", "L") else "RGB")))
 
 
 def fitted(batch: RawBatch, shape: Shape, fit: Fit) -> np.ndarray:
@@ -55,27 +49,54 @@ def _with_channels(images: np.ndarray, channels: int) -> np.ndarray:
         return images
     if present == 1:
         return images.repeat(channels, -1)
+    if present == 4 and channels in (1, 3):
+        each = as_bytes(images).reshape(-1, *images.shape[-3:])
+        opaque = np.array([flattened(image) for image in each], np.uint8)
+        return _with_channels(opaque.reshape(*images.shape[:-1], 3), channels)
     if (present, channels) != (3, 1):
         raise UserError(
             f"The model takes images with {channels} channels, and these have {present}.",
             "Choose images of the kind that the model was trained on.",
         )
-    grey = (images @ _LUMA)[..., None]
-    return np.rint(grey).astype(np.uint8) if images.dtype == np.uint8 else grey.clip(0, 1)
+    if images.dtype == np.uint8:
+        return ((images @ _LUMA + 0x8000) >> 16).astype(np.uint8)[..., None]
+    return (images @ (_LUMA / 65536).astype(np.float32)).clip(0, 1)[..., None]
 
 
 def _resized(image: np.ndarray, height: int, width: int, fit: Fit) -> np.ndarray:
+    # Left alone, so that an exported counterexample is still one when it is opened again.
     if image.shape[:2] == (height, width):
         return image
-    size = (width, height)
-    if fit.mode == "crop":
-        wide, high = int(width / fit.crop_fraction), int(height / fit.crop_fraction)
-        if image.shape[1] * high >= image.shape[0] * wide:
-            size = (high * image.shape[1] // image.shape[0], high)
-        else:
-            size = (wide, wide * image.shape[0] // image.shape[1])
+    wide, high = _size_before_crop(image.shape[1], image.shape[0], width, height, fit)
+    left, top = round((wide - width) / 2), round((high - height) / 2)
     method = Image.Resampling[fit.interpolation.upper()]
-    planes = [Image.fromarray(plane).resize(size, method) for plane in image.transpose(2, 0, 1)]
-    left, top = round((size[0] - width) / 2), round((size[1] - height) / 2)
-    result = np.stack([np.asarray(p) for p in planes], -1)[top : top + height, left : left + width]
+
+    def cropped(layer: np.ndarray) -> np.ndarray:
+        whole = Image.fromarray(layer)
+        if wide * high <= MOST_PIXELS:
+            resized = whole.resize((wide, high), method)
+            return np.asarray(resized.crop((left, top, left + width, top + height)))
+        scale = whole.width / wide  # a thin strip, enlarged whole, would fill the memory
+        right, bottom = min((left + width) * scale, whole.width), (top + height) * scale
+        box = (left * scale, top * scale, right, min(bottom, whole.height))
+        return np.asarray(whole.resize((width, height), method, box))
+
+    if image.dtype == np.uint8 and image.shape[2] == 3:
+        return cropped(image)
+    result = np.stack([cropped(plane) for plane in image.transpose(2, 0, 1)], -1)
     return result if result.dtype == np.uint8 else result.clip(0, 1)
+
+
+def _size_before_crop(
+    image_width: int, image_height: int, width: int, height: int, fit: Fit
+) -> tuple[int, int]:
+    """Rounded as torchvision and timm round it."""
+    # The margin keeps a fraction such as 224/232 from coming back as 231.
+    wide, high = (math.floor(side / fit.crop_fraction + 1e-9) for side in (width, height))
+    if fit.mode == "stretch":
+        return wide, high
+    if wide != high:
+        ratio = min(image_width / wide, image_height / high)
+        return round(image_width / ratio), round(image_height / ratio)
+    shorter = min(image_width, image_height)
+    return wide * image_width // shorter, high * image_height // shorter

@@ -1,0 +1,94 @@
+"""The kinds of file that hold many images as arrays, and the choice among a folder's files."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fissure.engine.data import cifar, idx, numpy_files
+from fissure.engine.data.arrays import Arrays, joined
+from fissure.engine.data.dataset import Dataset
+from fissure.engine.data.hdf5_files import hdf5_keys, is_hdf5, read_hdf5
+from fissure.engine.data.info import Purpose
+from fissure.engine.data.matlab import is_matlab, read_matlab
+from fissure.engine.data.parts import choose_part, part_of, part_warnings
+from fissure.engine.data.pixel_tables import is_pixel_table, read_pixel_table
+from fissure.engine.data.tables import is_table
+from fissure.engine.data.wording import listed
+from fissure.engine.errors import UserError
+from fissure.engine.progress import Work, within
+
+
+@dataclass(frozen=True)
+class Kind:
+    recognises: Callable[[Path], bool]
+    read: Callable[[Path, Purpose], Work[Arrays]]
+    holds_images: Callable[[Path], bool] = lambda _: True  # not labels alone, nor a model
+
+
+# A CIFAR batch in binary form has no mark of its own, so it comes last.
+KINDS = (
+    Kind(numpy_files.is_npz, numpy_files.read_npz),
+    Kind(numpy_files.is_npy, numpy_files.read_npy, numpy_files.is_npy_of_images),
+    Kind(idx.is_idx, idx.read_idx, idx.is_idx_of_images),
+    Kind(is_matlab, read_matlab),
+    Kind(is_hdf5, read_hdf5, lambda path: bool(hdf5_keys(path))),
+    Kind(cifar.is_python_batch, cifar.read_python_batch),
+    Kind(lambda path: is_table(path) and is_pixel_table(path), read_pixel_table),
+    Kind(cifar.is_binary_batch, cifar.read_binary_batch),
+)
+
+
+def kind_of(path: Path) -> Kind | None:
+    return next((kind for kind in KINDS if kind.recognises(path)), None)
+
+
+def array_files(paths: Sequence[Path]) -> list[Path]:
+    """Those that hold images. If the same set is there in several forms, one form."""
+    kinds = {path: kind_of(path) for path in paths}
+    for kind in KINDS:
+        if found := [p for p in paths if kinds[p] is kind and kind.holds_images(p)]:
+            return [p for p in found if not (p.suffix == ".gz" and p.with_suffix("") in found)]
+    return []
+
+
+def read_array_files(name: str, paths: Sequence[Path], purpose: Purpose) -> Work[Dataset]:
+    files = []
+    for done, path in enumerate(paths):
+        kind = kind_of(path)
+        assert kind
+        share = 0.6 / len(paths)
+        files.append(
+            (yield from within(kind.read(path, purpose), done * share, (done + 1) * share))
+        )
+    return (yield from within(joined(name, files, purpose), 0.6, 1))
+
+
+def read_part(
+    name: str, paths: Sequence[Path], others: Sequence[Path], purpose: Purpose
+) -> Work[Dataset]:
+    """From the `array_files` of a folder. `others` are the rest of its files."""
+    chosen, part = choose_part(name, paths, lambda path: part_of(path.name), purpose)
+    series = {_without_numbers(path) for path in chosen}
+    if len(series) > 1:
+        raise UserError(
+            f"{name} holds several sets of images: {listed(path.name for path in chosen)}.",
+            "Choose one of the files.",
+        )
+    for other in others:
+        # A file that is named like the rest, or as the part that is wanted, must not just vanish.
+        alike = other.suffix == chosen[0].suffix and other.with_suffix("") not in chosen
+        wanted = part_warnings(name, part, purpose) and part_of(other.name) == "test"
+        if alike and (wanted or _without_numbers(other) in series) and not kind_of(other):
+            raise UserError(
+                f"{other.name} in {name} is damaged or cut short.", "Copy or download it again."
+            )
+    chosen.sort(key=lambda path: [int(number) for number in re.findall(r"\d+", path.name)])
+    title = f"{name} ({'train' if part == 'training' else part})" if part else name
+    dataset = yield from read_array_files(title, chosen, purpose)
+    notes = (f"{name} is read from {listed(path.name for path in chosen)}.",) * (len(chosen) > 1)
+    return dataset.remarked(notes, part_warnings(name, part, purpose))
+
+
+def _without_numbers(path: Path) -> str:
+    return re.sub(r"\d+", "", path.name)

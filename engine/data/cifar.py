@@ -1,0 +1,94 @@
+"""The batches of CIFAR-10 and CIFAR-100, in their binary and their Python form."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fissure.engine.data.arrays import Arrays, texts
+from fissure.engine.data.class_lists import class_names_in
+from fissure.engine.data.info import Purpose
+from fissure.engine.data.limits import size_text
+from fissure.engine.data.plain_pickle import NotPlain, read_plain
+from fissure.engine.data.wording import quoted
+from fissure.engine.errors import UserError, reading
+from fissure.engine.files import first_bytes
+from fissure.engine.progress import Progress, Work
+
+_PIXELS = 3 * 32 * 32
+_LABEL_BYTES = ((10,), (20, 100))  # how many classes each leading byte of a record can name
+_LARGEST_PICKLE = 2**30
+_PICKLE_KEYS = (b"batch_label", b"labels", b"filenames", b"data")
+
+
+def _records(path: Path) -> np.ndarray | None:
+    """The form has no header, so it is known by its length and by its labels being in range."""
+    size = path.stat().st_size
+    for classes in _LABEL_BYTES:
+        width = len(classes) + _PIXELS
+        if size and size % width == 0:
+            with reading(path, "a CIFAR batch"):
+                records = np.memmap(path, np.uint8, "r", shape=(size // width, width))
+            if (records[:2000, : len(classes)] < classes).all():
+                return records
+    return None
+
+
+def is_binary_batch(path: Path) -> bool:
+    return _records(path) is not None
+
+
+def read_binary_batch(path: Path, purpose: Purpose) -> Work[Arrays]:
+    yield Progress(0, "Reading images")
+    records = _records(path)
+    assert records is not None
+    labels = np.array(records[:, -_PIXELS - 1])
+    names = class_names_in(path.parent)
+    return Arrays(_pictures(records[:, -_PIXELS:]), labels, names)
+
+
+def _pictures(rows: np.ndarray) -> np.ndarray:
+    return rows.reshape(-1, 3, 32, 32) if rows.shape[1:] == (_PIXELS,) else rows
+
+
+def is_python_batch(path: Path) -> bool:
+    head = first_bytes(path, 96)
+    is_dictionary = head.startswith(b"(d") or (head[:1] == b"\x80" and b"}" in head[2:12])
+    return (
+        is_dictionary
+        and any(key in head for key in _PICKLE_KEYS)
+        and path.stat().st_size > _PIXELS
+        and path.name.rpartition(".")[2] != "meta"
+    )
+
+
+def _unpickled(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > _LARGEST_PICKLE:
+        raise UserError(
+            f"{path.name} is past the limit of {size_text(_LARGEST_PICKLE)} for a Python batch.",
+            "Save its arrays as an .npz file.",
+        )
+    with reading(path, "a CIFAR batch"):
+        try:
+            return read_plain(path.read_bytes())
+        except NotPlain as error:
+            raise UserError(
+                f"{path.name} asks for code to be run ({quoted(str(error))}), which no CIFAR "
+                "batch does. Nothing was run.",
+                "Download the batch again, or save its arrays as an .npz file.",
+            ) from error
+
+
+def read_python_batch(path: Path, purpose: Purpose) -> Work[Arrays]:
+    yield Progress(0, "Reading images")
+    batch = _unpickled(path)
+    prefix = "fine_" if "fine_labels" in batch else ""
+    images, labels = batch.get("data"), batch.get(f"{prefix}labels")
+    if not isinstance(images, np.ndarray) or labels is None:
+        raise UserError(
+            f"{path.name} lacks the data or the labels of a CIFAR batch.",
+            "Choose a whole batch, or save the arrays as an .npz file.",
+        )
+    meta = path.with_name("meta" if prefix else "batches.meta")
+    names = _unpickled(meta).get(f"{prefix}label_names", []) if meta.is_file() else []
+    return Arrays(_pictures(images), np.array(labels), dict(enumerate(texts(np.array(names)))))

@@ -1,0 +1,144 @@
+"""From labels as they were written, numbers or words, to classes."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fissure.engine.data.info import SMALLEST_SPLIT, DataInfo, Purpose
+from fissure.engine.data.limits import MOST_CLASSES
+from fissure.engine.data.wording import printable, quoted
+from fissure.engine.errors import UserError
+from fissure.engine.models.info import Shape
+
+_WHOLE = re.compile(r"([+-]?\d{1,18})(?:[.,]0*)?")
+_FRACTION = re.compile(r"[+-]?\d*[.,]\d+(e[+-]?\d+)?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Classes:
+    labels: np.ndarray  # positions in `names`
+    names: tuple[str, ...]  # none for images without labels
+    numbered: bool = False
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def none(cls, count: int) -> "Classes":
+        return cls(np.zeros(count, np.int64), ())
+
+    def take(self, rows: Sequence[int] | np.ndarray) -> "Classes":
+        return replace(self, labels=self.labels[rows])
+
+
+def whole_number(text: str) -> int | None:
+    """Also as spreadsheets and NumPy write one: 12.0, 12,0 or 1.2e+01."""
+    if found := _WHOLE.fullmatch(text):
+        return int(found[1])
+    if _FRACTION.fullmatch(text) and (value := float(text.replace(",", "."))).is_integer():
+        return int(value)
+    return None
+
+
+def of_numbers(source: str, numbers: np.ndarray, names: Mapping[int, str]) -> Classes:
+    if set(np.unique(numbers).tolist()) == {-1, 1}:
+        return Classes((numbers > 0).astype(np.int64), ("-1", "+1"), numbered=True)
+    valid = (numbers >= 0) & (numbers < MOST_CLASSES) & (numbers == np.floor(numbers))
+    if not valid.all():
+        raise _not_a_class(source, f"{float(numbers[~valid][0]):g}")
+    labels, notes = numbers.astype(np.int64), []
+    if labels.min() >= 1 and labels.max() == len(names) and set(names) == set(range(len(names))):
+        labels -= 1
+        notes.append(f"The labels of {source} count from 1: label 1 is the first class listed.")
+    highest = max([int(labels.max()), *(n for n in names if n < MOST_CLASSES)])
+    found = [printable(names.get(number, "")) or str(number) for number in range(highest + 1)]
+    uses = Counter(found)  # ImageNet itself has two cranes
+    unique = (name if uses[name] == 1 else f"{name} ({n})" for n, name in enumerate(found))
+    return Classes(labels, tuple(unique), numbered=True, notes=tuple(notes))
+
+
+def of_texts(source: str, texts: Sequence[str], names: Mapping[int, str]) -> Classes:
+    """`names` is what a list of classes says: it names numbers, and numbers names."""
+    numbers = {text: whole_number(text) for text in dict.fromkeys(texts)}
+    if None not in numbers.values():
+        return of_numbers(source, np.array([numbers[text] for text in texts], float), names)
+    odd = [text for text, number in numbers.items() if number is None]
+    if all(_FRACTION.fullmatch(text) for text in odd):
+        raise _not_a_class(source, odd[0])
+    return of_names(source, texts, names)
+
+
+def of_names(
+    source: str, texts: Sequence[str], names: Mapping[int, str], also: Sequence[str] = ()
+) -> Classes:
+    """In alphabetical order, unless `names` has them all. `also` are classes without images."""
+    first = int(min(names, default=0) == 1)
+    listed = {name: number - first for number, name in names.items()}
+    if len(listed) == len(names) and set(texts) <= set(listed):
+        numbers = np.array([listed[text] for text in texts])
+        found = of_numbers(source, numbers, {number: name for name, number in listed.items()})
+        return replace(found, notes=(f"The classes of {source} are in the order of its list.",))
+    ordered = sorted({*texts, *also})
+    place = {name: position for position, name in enumerate(ordered)}
+    labels = np.array([place[text] for text in texts], np.int64)
+    return Classes(labels, tuple(map(printable, ordered)))
+
+
+def _not_a_class(source: str, value: str) -> UserError:
+    return UserError(
+        f"The labels in {source} are not class numbers: one is {quoted(value)}.",
+        f"Use whole numbers from 0 to {MOST_CLASSES - 1:,}, or class names.",
+    )
+
+
+def interleaved(labels: np.ndarray) -> np.ndarray:
+    """An order in which every prefix holds the classes in their overall proportions."""
+    _, classes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    rank = np.empty(len(labels))
+    rank[np.argsort(classes, kind="stable")] = np.arange(len(labels))
+    place = (rank - (np.cumsum(sizes) - sizes)[classes] + 0.5) / sizes[classes]
+    return np.lexsort((labels, place))
+
+
+def _is_grouped(labels: np.ndarray) -> bool:
+    """Whether the class changes from row to row much less often than it would by chance."""
+    shares = np.bincount(labels) / len(labels)
+    changes = np.count_nonzero(np.diff(labels))
+    return len(labels) >= SMALLEST_SPLIT and changes < 0.6 * len(labels) * (1 - shares @ shares)
+
+
+def described(
+    name: str,
+    purpose: Purpose,
+    classes: Classes,
+    shape: Shape | None,
+    sha256: str,
+    notes: Sequence[str],
+    warnings: Sequence[str],
+) -> DataInfo:
+    name, labels = printable(name), classes.labels
+    grouped = bool(_is_grouped(labels))
+    if grouped and purpose == "evaluation":
+        notes = [
+            *notes,
+            f"{name} is sorted by class, so its images are used in an order that mixes the "
+            "classes, and calibration images come from all over it. Row numbers are unchanged.",
+        ]
+    if classes.names and len(labels) > 1 and not np.ptp(labels):
+        only = classes.names[labels[0]]
+        warnings = [*warnings, f"All the images of {name} are of one class, {only}."]
+    return DataInfo(
+        name=name,
+        purpose=purpose,
+        count=len(labels),
+        class_names=classes.names,
+        numbered=classes.numbered,
+        shape=shape,
+        sha256=sha256,
+        labelled=bool(classes.names),
+        from_one=classes.numbered and bool(labels.min() == 1),
+        grouped=grouped,
+        notes=tuple(dict.fromkeys(map(printable, [*notes, *classes.notes]))),
+        warnings=tuple(dict.fromkeys(map(printable, warnings))),
+    )

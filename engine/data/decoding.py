@@ -1,0 +1,161 @@
+"""From an image file of any kind to upright eight-bit pixels, by rules that can be stated."""
+
+import io
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from fissure.engine.data.limits import check_pixels, too_many_pixels
+from fissure.engine.errors import UserError
+from fissure.engine.models.info import Shape
+
+IMAGE_SUFFIXES = tuple(
+    ".png .jpg .jpeg .jpe .jfif .bmp .gif .tif .tiff .webp .avif .jp2 .ppm .pgm .pbm .pnm "
+    ".heic .heif .dcm".split()  # the last three cannot be read, and must be reported as skipped
+)
+# Pillow knows more, but it hands some to other programs and mistakes other files for others.
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "JPEG2000", "PPM")
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+TURNED = "turned upright by the EXIF orientation"
+PALETTE = "palette colours looked up"
+OTHER_COLOURS = "CMYK or another colour space made RGB, without a colour profile"
+SIXTEEN_BITS = "16-bit values 0..65535 scaled to 0..255"
+FRACTIONS = "floating-point values 0..1 scaled to 0..255"
+TRANSPARENT = "transparency filled with white, black or grey, whichever shows the subject"
+FIRST_FRAME = "the first of several frames taken"
+
+# Pillow warns of large images and of odd metadata. We have our own limit, and list what fails.
+warnings.filterwarnings("ignore", module=r"PIL\.")
+
+
+@dataclass(frozen=True)
+class Survey:
+    shape: Shape
+    rules: tuple[str, ...]
+    brightest: int
+
+
+def _opened(source: Path | IO[bytes]) -> Image.Image:
+    Image.init()
+    return Image.open(source, formats=[name for name in _FORMATS if name in Image.OPEN])
+
+
+def is_image(path: Path) -> bool:
+    """Whether this is one picture, by its content."""
+    try:
+        if not path.is_file():
+            return False
+        _opened(path).close()
+    except Image.DecompressionBombError:
+        return True
+    except Exception:  # Pillow raises many types on what it cannot identify
+        return False
+    return True
+
+
+def _within_limit(content: bytes, name: str) -> Image.Image:
+    try:
+        image = _opened(io.BytesIO(content))
+    except Image.DecompressionBombError:
+        raise too_many_pixels(name) from None
+    check_pixels(name, image.height, image.width)
+    return image
+
+
+def decode(content: bytes) -> np.ndarray:
+    """An upright HWC uint8 image with one or three channels."""
+    return _converted(_within_limit(content, "An image"), "An image", [])
+
+
+def survey(content: bytes, name: str) -> Survey:
+    """Read an image to its end, to learn whether it is whole and what `decode` will do to it."""
+    image = _within_limit(content, name)
+    width, height = image.size
+    image.draft(None, (8, 8))  # a JPEG is read several times faster at an eighth of its size
+    drafted = image.size != (width, height)
+    rules: list[str] = []
+    pixels = _converted(image, name, rules)
+    if not drafted:
+        height, width = pixels.shape[:2]
+    elif _orientation(image) > 4:
+        height, width = width, height
+    return Survey((pixels.shape[2], height, width), tuple(rules), int(pixels.max()))
+
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        value = image.getexif().get(ExifTags.Base.Orientation)
+    except Exception:  # damaged metadata is no reason to lose a whole picture
+        return 1
+    return int(value) if value in _UPRIGHT else 1
+
+
+def _converted(image: Image.Image, name: str, rules: list[str]) -> np.ndarray:
+    if image.format != "MPO" and getattr(image, "is_animated", False):
+        rules.append(FIRST_FRAME)
+    deep_colour = image.mode.startswith("RGB") and ";16" in str(getattr(image, "tile", ""))
+    if deep_colour and image.format in ("PNG", "TIFF"):
+        rules.append(SIXTEEN_BITS)  # by Pillow itself
+    image.load()  # this turns a TIFF upright, and drops its orientation
+    if (orientation := _orientation(image)) != 1:
+        rules.append(TURNED)
+        image = image.transpose(_UPRIGHT[orientation])
+    if image.mode == "F" or image.mode.startswith("I"):
+        return _eight_bits(np.asarray(image), name, rules)[..., None]
+    grey = image.mode in ("1", "L", "LA")
+    if image.mode in ("P", "PA"):
+        rules.append(PALETTE)
+        grey = not np.ptp(np.reshape(image.getpalette() or [], (-1, 3)), axis=1).any()
+    elif not grey and not image.mode.startswith("RGB"):
+        rules.append(OTHER_COLOURS)
+    if not image.has_transparency_data:
+        return np.atleast_3d(np.asarray(image.convert("L" if grey else "RGB")))
+    pixels = np.asarray(image.convert("RGBA"))
+    if pixels[..., 3].min() < 255:
+        rules.append(TRANSPARENT)
+    return flattened(pixels)[..., : 1 if grey else 3]
+
+
+def _eight_bits(values: np.ndarray, name: str, rules: list[str]) -> np.ndarray:
+    low, high = float(values.min()), float(values.max())
+    floats = values.dtype.kind == "f"
+    if not (low >= 0 and high <= (255 if floats else 65535)):
+        raise UserError(
+            f"The pixels of {name} run from {low:.3g} to {high:.3g}, which is no usual range.",
+            "Save it with 8 or 16 bits for each channel.",
+        )
+    if not floats:
+        rules.append(SIXTEEN_BITS)
+        return ((values.astype(np.uint32) + 128) // 257).astype(np.uint8)
+    if high <= 1:
+        rules.append(FRACTIONS)
+    return np.rint(values * (255 if high <= 1 else 1)).astype(np.uint8)
+
+
+def flattened(pixels: np.ndarray) -> np.ndarray:
+    """RGBA as RGB, on a background that hides neither a black subject nor a white one."""
+    alpha = pixels[..., 3]
+    if alpha.min() == 255 or alpha.max() == 0:  # an empty alpha channel was never meant as one
+        return pixels[..., :3]
+    image = Image.fromarray(pixels)
+    tones = np.bincount(np.asarray(image.convert("L")).ravel(), alpha.ravel(), 256)
+    tones = tones / tones.sum()
+    hidden = {255: tones[224:].sum(), 0: tones[:32].sum(), 128: 0.0}
+    order = (255, 0, 128) if tones @ np.arange(256) < 128 else (0, 255, 128)
+    tone = next(tone for tone in order if hidden[tone] <= 0.2)
+    background = Image.new("RGB", image.size, (tone, tone, tone))
+    background.paste(image, mask=image)
+    return np.asarray(background)

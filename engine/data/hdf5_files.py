@@ -1,0 +1,99 @@
+"""Images and labels as data sets in an HDF5 file."""
+
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fissure.engine.data import limits
+from fissure.engine.data.arrays import Arrays
+from fissure.engine.data.buffers import CHUNK_BYTES, allocate
+from fissure.engine.data.info import Purpose
+from fissure.engine.data.named_arrays import read_named, says_images, says_labels
+from fissure.engine.data.wording import quoted
+from fissure.engine.errors import UserError, reading
+from fissure.engine.files import first_bytes
+from fissure.engine.progress import Progress, Work
+
+if TYPE_CHECKING:
+    import h5py
+
+_MAGIC = b"\x89HDF\r\n\x1a\n"
+_MARKS_OF_OTHER_FILES = {"fissure_format", "model_config", "layer_names", "keras_version"}
+
+
+def is_hdf5(path: Path) -> bool:
+    head = first_bytes(path, 520)
+    return _MAGIC in (head[:8], head[512:])  # MATLAB puts a header of its own first
+
+
+def _opened(path: Path) -> "h5py.File":
+    import h5py
+
+    return h5py.File(path, "r", locking=False)
+
+
+def hdf5_keys(path: Path) -> list[str]:
+    """The names in a file of images and labels; none for a model, a project or any other file."""
+    if not is_hdf5(path):
+        return []
+    keys: list[str] = []
+    with reading(path, "an HDF5 file"), _opened(path) as file:
+        if _MARKS_OF_OTHER_FILES & set(file.attrs) or "vars" in file:
+            return []
+        file.visit_links(keys.append)
+    return keys if any(map(says_images, keys)) or any(map(says_labels, keys)) else []
+
+
+def _data_sets(path: Path, file: "h5py.File") -> "dict[str, h5py.Dataset]":
+    import h5py
+
+    links: dict[str, object] = {}
+    file.visititems_links(links.__setitem__)
+    found = {}
+    for key, link in links.items():
+        limits.check_depth(path.name, key.count("/"))
+        # A soft link names something that is listed anyway, and may lead through an external one.
+        item = file[key] if isinstance(link, h5py.HardLink) else None
+        is_array = isinstance(item, h5py.Dataset)
+        if isinstance(link, h5py.ExternalLink) or (is_array and (item.is_virtual or item.external)):
+            raise UserError(
+                f"{path.name} points to content outside itself ({quoted(key)}).",
+                "Save the images and labels in the file itself.",
+            )
+        if is_array and item.shape is not None:
+            found[key] = item
+    return found
+
+
+def read_hdf5(path: Path, purpose: Purpose) -> Work[Arrays]:
+    with reading(path, "an HDF5 file"), _opened(path) as file:
+        items = _data_sets(path, file)
+        backwards = first_bytes(path, 6) == b"MATLAB"  # it stores the axes in reverse
+
+        def load(key: str) -> Work[np.ndarray]:
+            array = yield from _copied(path, items[key])
+            return array.T if backwards else array
+
+        shapes = {key: item.shape[:: -1 if backwards else 1] for key, item in items.items()}
+        return (yield from read_named(path.name, shapes, load, purpose))
+
+
+def _copied(path: Path, item: "h5py.Dataset") -> Work[np.ndarray]:
+    """Copied out, so that no handle outlives the reading and the library's lock is held briefly."""
+    for shape in (item.shape, item.chunks or ()):
+        size = math.prod(shape) * item.dtype.itemsize
+        limits.check_expansion(path.name, size, path.stat().st_size)
+    if item.size and not item.id.get_storage_size():
+        raise ValueError(f"nothing was ever written to {quoted(item.name)}")
+    if item.dtype.hasobject or not item.ndim or not item.size:
+        limits.check_count(path.name, item.size, "entries of text")
+        return np.asarray(item[()])
+    array = allocate(path, item.shape, item.dtype)
+    rows = item.chunks[0] if item.chunks else 1
+    step = max(CHUNK_BYTES // array[:rows].nbytes, 1) * rows
+    for start in range(0, len(array), step):
+        yield Progress(start / len(array), f"Unpacking {path.name}")
+        array[start : start + step] = item[start : start + step]
+    return array

@@ -1,0 +1,118 @@
+"""A data set whose images are files, wherever their labels came from."""
+
+import hashlib
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from fissure.engine.data.classes import Classes, described, interleaved
+from fissure.engine.data.dataset import Dataset
+from fissure.engine.data.decoding import SIXTEEN_BITS, Survey, survey
+from fissure.engine.data.info import Purpose
+from fissure.engine.data.limits import size_text
+from fissure.engine.data.pixels import RawBatch
+from fissure.engine.data.wording import counted, listed, printable
+from fissure.engine.errors import UserError, reading
+from fissure.engine.progress import Progress, Work
+
+_LARGEST_FILE = 2**30
+
+
+@dataclass(frozen=True)
+class FileImages:
+    paths: list[Path]
+
+    def read(self, rows: np.ndarray) -> RawBatch:
+        return [_content(self.paths[row]) for row in rows]
+
+
+@dataclass(frozen=True)
+class ImageFiles:
+    """Files that are meant as images, before any has been opened."""
+
+    name: str
+    root: Path  # each file is shown by its path from here
+    paths: Sequence[Path]
+    classes: Classes
+    interleave: bool = False
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    def shown(self, row: int) -> str:
+        path = self.paths[row]
+        inside = path.is_relative_to(self.root)
+        return printable(path.relative_to(self.root).as_posix() if inside else path.name)
+
+
+def _content(path: Path) -> bytes:
+    with reading(path, "an image"):
+        if path.stat().st_size > _LARGEST_FILE:
+            raise UserError(
+                f"{path.name} is past the limit of {size_text(_LARGEST_FILE)} for one image file.",
+                "Scale it down first.",
+            )
+        return path.read_bytes()
+
+
+def read_image_files(files: ImageFiles, purpose: Purpose) -> Work[Dataset]:
+    surveys: dict[int, Survey] = {}
+    hashes: dict[int, bytes] = {}
+    refusals: dict[int, UserError] = {}
+    next_report = 0.0
+    for row, path in enumerate(files.paths):
+        if time.monotonic() >= next_report:
+            yield Progress(row / len(files.paths), "Reading images")
+            next_report = time.monotonic() + 0.1
+        try:
+            content = _content(path)
+            surveys[row] = survey(content, files.shown(row))
+            hashes[row] = hashlib.sha256(content).digest()
+        except UserError as error:
+            refusals[row] = error
+        except Exception:  # Pillow raises many types on a damaged image
+            continue
+    skipped = [r for r in range(len(files.paths)) if r not in surveys and r not in refusals]
+    if not surveys:
+        raise next(iter(refusals.values()), _nothing_readable(files, skipped))
+    rows = np.array(list(surveys))
+    if files.interleave:
+        rows = rows[interleaved(files.classes.labels[rows])]
+    classes = files.classes.take(rows)
+    digest = hashlib.sha256(b"".join(hashes[row] for row in rows))
+    digest.update(classes.labels.tobytes() + repr(classes.names).encode())
+    sizes = {found.shape[1:] for found in surveys.values()}
+    channels = max(found.shape[0] for found in surveys.values())
+    shape = (channels, *sizes.pop()) if len(sizes) == 1 else None
+    rules = Counter(rule for found in surveys.values() for rule in found.rules)
+    notes = [f"{counted(n, 'image')} of {files.name}: {rule}." for rule, n in rules.items()]
+    warnings = [*files.warnings, *_darkness(files.name, list(surveys.values()))]
+    if skipped:
+        warnings.append(f"Skipped as unreadable: {listed(map(files.shown, skipped))}.")
+    if refusals:
+        warnings.append(f"Skipped: {listed(e.cause.rstrip('.') for e in refusals.values())}.")
+    info = described(
+        files.name, purpose, classes, shape, digest.hexdigest(), [*files.notes, *notes], warnings
+    )
+    raw = FileImages([files.paths[row].absolute() for row in rows])
+    return Dataset(info, raw, classes.labels, [files.shown(row) for row in rows])
+
+
+def _nothing_readable(files: ImageFiles, skipped: Sequence[int]) -> UserError:
+    return UserError(
+        f"No image could be read: {listed(map(files.shown, skipped)) or 'none was given'}.",
+        "The files may be damaged or cut short. Use whole PNG, JPEG, BMP, GIF, TIFF or WebP files.",
+    )
+
+
+def _darkness(name: str, surveys: Sequence[Survey]) -> list[str]:
+    brightest = max((s.brightest for s in surveys if SIXTEEN_BITS in s.rules), default=255)
+    if brightest > 16:
+        return []
+    return [
+        f"The 16-bit images of {name} use at most 12 of their bits, so they come out almost "
+        "black. If the model expects otherwise, scale them to the full range first."
+    ]

@@ -1,0 +1,262 @@
+"""A table that names image files and gives each a label."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fissure.engine.data.class_lists import class_names_in
+from fissure.engine.data.classes import Classes, of_texts
+from fissure.engine.data.image_files import ImageFiles
+from fissure.engine.data.info import Purpose
+from fissure.engine.data.label_columns import Labels, choose_labels, label_rank, says_file
+from fissure.engine.data.listing import Folder, walk
+from fissure.engine.data.locating import Index, exactly_at, steps_of
+from fissure.engine.data.parts import Part, choose_part, part_of, part_warnings, words
+from fissure.engine.data.tables import Row, first_rows, is_image_name, is_unicode, read_rows
+from fissure.engine.data.wording import counted, listed, printable, quoted
+from fissure.engine.errors import UserError
+from fissure.engine.progress import Progress, Work, within
+
+_SAMPLE_ROWS = 200
+
+
+@dataclass(frozen=True)
+class _Entry:
+    line: int
+    written: str
+    label: str
+    part: Part | None
+
+
+def names_images(path: Path, index: Index | None = None) -> bool:
+    """Without an index of the folder, files that lack their extension go by the headings."""
+    rows = first_rows(path)
+    if _file_column(rows, is_image_name) is not None:
+        return True
+    if index is None:
+        return any(map(_is_full_header, rows))
+    column = _file_column(rows, index.knows)
+    known = 0 if column is None else sum(index.knows(row.cell(column)) for row in rows)
+    return 2 * known >= len(rows) > 0 and (any(map(_is_full_header, rows)) or known == len(rows))
+
+
+def _is_full_header(row: Row) -> bool:
+    return any(map(says_file, row.cells)) and len(row.cells) > 1
+
+
+def _file_column(rows: Sequence[Row], is_file: Callable[[str], bool]) -> int | None:
+    """The one that names the most different files; of equals, the one with the fuller paths."""
+    sample = rows[:_SAMPLE_ROWS]
+    found = {(p, cell) for row in sample for p, cell in enumerate(row.cells) if is_file(cell)}
+    counts = Counter(place for place, _ in found)
+
+    def merit(place: int) -> tuple[int, bool, bool, bool, int]:
+        cells = [row.cell(place) for row in sample]
+        headed = any(says_file(cell) for cell in cells[:10] if not is_file(cell))
+        local = not any("://" in cell for cell in cells)
+        return counts[place], local, headed, any(len(steps_of(c)) > 1 for c in cells), -place
+
+    return max(counts, key=merit, default=None)
+
+
+def _header_and_body(
+    table: str, rows: list[Row], column: int, is_file: Callable[[str], bool]
+) -> tuple[dict[int, str], list[Row]]:
+    """Titles and export details above the header are passed over."""
+
+    def is_data(row: Row) -> bool:
+        return is_file(row.cell(column))
+
+    start = next(place for place, row in enumerate(rows) if is_data(row))
+    above = [
+        place for place in range(start) if len(rows[place].cells) >= len(rows[start].cells) - 1
+    ]
+    plain = [p for p in above if any(says_file(c) or label_rank(c) > 1 for c in rows[p].cells)]
+    wide = [p for p in above if len(rows[p].cells) >= len(rows[start].cells)]
+    both = [place for place in plain if place in wide]
+    if not (both or wide):
+        return {}, rows[start:]
+    header = rows[(both or wide)[-1]]
+    body = [row for row in rows if row.line > header.line and row.cells != header.cells]
+    for row in body:
+        if len(row.cells) > len(header.cells) and is_data(row):
+            raise UserError(
+                f"Line {row.line} of {table} has {len(row.cells)} values, and its header has "
+                f"{len(header.cells)}.",
+                "Give every column a heading, and put quotation marks round a value that holds "
+                "the separator.",
+            )
+    return {place: cell for place, cell in enumerate(header.cells) if cell}, body
+
+
+def _split_column(rows: Sequence[Row], headings: dict[int, str], files: int) -> int | None:
+    for place in range(max(map(len, (row.cells for row in rows)))):
+        values = {row.cell(place) for row in rows} - {""}
+        plain = place != files and label_rank(headings.get(place, "")) < 2
+        if plain and values and all(len(words(v)) <= 2 and part_of(v) for v in values):
+            return place
+    return None
+
+
+def table_parts(path: Path) -> list[str]:
+    """The cells of a table that could name a part."""
+    rows = first_rows(path, 200_000)
+    cells = {cell for row in rows for cell in row.cells}
+    folders = {"/".join(steps_of(cell)[:-1]) for cell in cells if is_image_name(cell)}
+    return [*folders, *(cell for cell in cells if len(cell) < 12 and not is_image_name(cell))]
+
+
+def read_label_table(
+    path: Path, name: str, purpose: Purpose, folder: Folder | None = None
+) -> Work[ImageFiles]:
+    """`folder` is the table's own, if it has been walked already."""
+    rows = yield from within(read_rows(path), 0, 0.5)
+    index = Index(folder) if folder else None
+    is_file: Callable[[str], bool] = is_image_name
+    if _file_column(rows, is_file) is None:
+        index = index or Index((yield from walk(path.parent)))
+        is_file = index.knows
+    column = _file_column(rows, is_file)
+    if column is None:
+        raise UserError(
+            f"No column of {path.name} names image files that lie in its folder.",
+            "List each image's file name and its label, and keep the table beside the images.",
+        )
+    headings, body = _header_and_body(path.name, rows, column, is_file)
+    nameless = [str(row.line) for row in body if not row.cell(column)]
+    body = [
+        r for r in body if r.cell(column) and (is_file(r.cell(column)) or r.cells[0][:1] != "#")
+    ]
+    split = _split_column(body, headings, column)
+    labels = _labels(path.name, headings, body, (column, split))
+    texts = labels.texts if labels else [""] * len(body)
+    entries = [
+        _Entry(
+            row.line, row.cell(column), text, None if split is None else part_of(row.cell(split))
+        )
+        for row, text in zip(body, texts, strict=True)
+    ]
+    warnings = [f"Lines of {path.name} that name no file: {listed(nameless)}."] if nameless else []
+    if not is_unicode(path):
+        warnings.append(
+            f"{path.name} is not saved as Unicode, so it was read as Western European text. If "
+            "its names look wrong, save it as CSV UTF-8."
+        )
+    entries = _of_the_part(path.name, entries, purpose, warnings)
+    if blank := [entry.written for entry in entries if labels and not entry.label]:
+        warnings.append(f"Skipped for want of a label: {listed(blank)}.")
+    located = yield from within(
+        _located(path, [e for e in entries if e.label or not labels], index, warnings), 0.5, 1
+    )
+    if labels is None:
+        classes, notes = Classes.none(len(located)), []
+    else:
+        names = {**class_names_in(path.parent, but=path), **labels.names}
+        spelt = _one_spelling([entry.label for entry in located.values()], warnings)
+        classes = of_texts(path.name, spelt, names)
+        notes = [f"The labels come from {printable(f'{path.name}: {labels.origin}')}."]
+    return ImageFiles(
+        name, path.parent, list(located), classes, notes=tuple(notes), warnings=tuple(warnings)
+    )
+
+
+def _labels(
+    table: str, headings: dict[int, str], body: list[Row], taken: tuple[int | None, ...]
+) -> Labels | None:
+    places = [p for p in range(max(len(row.cells) for row in body)) if p not in taken]
+    columns = {place: [row.cell(place) for row in body] for place in places}
+    others = {p: c for p, c in columns.items() if not all(map(is_image_name, c))}
+    return choose_labels(table, headings, others)
+
+
+def _of_the_part(
+    table: str, entries: list[_Entry], purpose: Purpose, warnings: list[str]
+) -> list[_Entry]:
+    def folder_part(entry: _Entry) -> Part | None:
+        steps = [step for step in steps_of(entry.written)[:-1][-2:] if step != entry.label]
+        return next(filter(None, (part_of(s) for s in steps if len(words(s)) <= 2)), None)
+
+    def part(entry: _Entry) -> Part | None:
+        return entry.part if by_column else folder_part(entry)
+
+    by_column = any(entry.part for entry in entries)
+    labelled = [entry for entry in entries if entry.label] or entries
+    parts = {part(entry) for entry in labelled}
+    if len(parts) == 1 or (not by_column and None in parts):
+        only = parts.pop() if len(parts) == 1 else None
+        return [entry for entry in entries if only is None or part(entry) == only]
+    _, chosen = choose_part(table, labelled, part, purpose)
+    warnings += part_warnings(table, chosen, purpose)
+    return [entry for entry in entries if part(entry) == chosen]
+
+
+def _located(
+    table: Path, entries: list[_Entry], index: Index | None, warnings: list[str]
+) -> Work[dict[Path, _Entry]]:
+    found: dict[Path, _Entry] = {}
+    missing, repeats = [], 0
+    for done, entry in enumerate(entries):
+        if done % 2000 == 0:
+            yield Progress(done / len(entries), "Looking for images")
+        if ".." in steps_of(entry.written):
+            raise UserError(
+                f"Line {entry.line} of {table.name} leads out of its folder: {quoted(entry.written)}.",
+                "Put the table in a folder that holds all the images, and give paths from there.",
+            )
+        path = exactly_at(table.parent, entry.written)
+        if path is None:
+            index = index or Index((yield from walk(table.parent)))
+            path = _the_one(table, entry, index.matches(entry.written))
+        if path is None:
+            missing.append(entry.written)
+        elif path not in found:
+            found[path] = entry
+        elif found[path].label.casefold() == entry.label.casefold():
+            repeats += 1
+        else:
+            raise UserError(
+                f"Lines {found[path].line} and {entry.line} of {table.name} give "
+                f"{quoted(entry.written)} different labels.",
+                "Give each image one label.",
+            )
+    if not found:
+        raise UserError(
+            f"None of the images that {table.name} names lie in its folder: {listed(missing[:3])}.",
+            "Put the table beside the images, or in a folder above them.",
+        )
+    if missing:
+        warnings.append(f"Listed in {table.name}, but not found: {listed(missing)}.")
+    if repeats:
+        warnings.append(f"{table.name} repeats {counted(repeats, 'line')}; each image counts once.")
+    return found
+
+
+def _the_one(table: Path, entry: _Entry, paths: list[Path]) -> Path | None:
+    """Namesakes are told apart by the folder of their part, or of their class."""
+    part = entry.part or part_of(table.stem)
+    if part:
+        parts = {p: part_of(str(p.parent.relative_to(table.parent))) for p in paths}
+        paths = [p for p in paths if parts[p] == part] or paths
+    paths = [path for path in paths if path.parent.name == entry.label] or paths
+    if len(paths) > 1:
+        raise UserError(
+            f"Line {entry.line} of {table.name} could mean several files: "
+            f"{listed(path.relative_to(table.parent).as_posix() for path in paths[:3])}.",
+            "Give each image's folder along with its name.",
+        )
+    return paths[0] if paths else None
+
+
+def _one_spelling(labels: list[str], warnings: list[str]) -> list[str]:
+    """Cat and cat are one class. A and a are two, as in sets of handwriting."""
+    usual: dict[str, str] = {}
+    for label, _ in Counter(labels).most_common():
+        usual.setdefault(label.casefold(), label)
+    merged = [usual[label.casefold()] if len(label) > 1 else label for label in labels]
+    changes = {f"{a} as {b}" for a, b in zip(labels, merged, strict=True) if a != b}
+    if changes:
+        warnings.append(
+            f"Labels that differ only in case are one class: {listed(sorted(changes))}."
+        )
+    return merged

@@ -1,0 +1,234 @@
+"""The cells of a table, from CSV, TSV or xlsx files as people and spreadsheets save them."""
+
+import codecs
+import csv
+import io
+import itertools
+import re
+import unicodedata
+import warnings
+import zipfile
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+from fissure.engine.data import limits
+from fissure.engine.data.decoding import IMAGE_SUFFIXES
+from fissure.engine.errors import UserError, reading
+from fissure.engine.files import first_bytes
+from fissure.engine.progress import Progress, Work
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".xlsx")
+_SEPARATORS = "\t;|,"  # the ones least likely inside a value win a tie
+_SAMPLE_BYTES = 2**18
+_LONGEST_LINE = 2**24
+_MOST_CELLS = 50_000_000
+_MARKS = [
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+]
+_SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES))
+_FILE_THEN_REST = re.compile(rf"(.*?(?:{_SUFFIX}))\s+(.*)", re.IGNORECASE)
+_SWALLOWED_ROW = re.compile(rf"[\r\n].*({_SUFFIX})\b", re.IGNORECASE)
+_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00\ufeff\u200b]")
+
+# openpyxl warns of styles and extensions that it drops, which hold no values.
+warnings.filterwarnings("ignore", module=r"openpyxl\.")
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+    fraction: float = 0.0  # of the file that has been read
+
+    def cell(self, column: int) -> str:
+        return self.cells[column] if column < len(self.cells) else ""
+
+
+def cleaned(cell: str) -> str:
+    if not (cell.isascii() and cell.isprintable()):
+        cell = unicodedata.normalize("NFC", _INVISIBLE.sub("", cell))
+    return " ".join(cell.split())
+
+
+def is_image_name(cell: str) -> bool:
+    return cell.lower().endswith(IMAGE_SUFFIXES)
+
+
+def is_workbook(path: Path) -> bool:
+    if first_bytes(path, 2) != b"PK" or not zipfile.is_zipfile(path):
+        return False
+    with reading(path, "an archive"), zipfile.ZipFile(path) as archive:
+        return "xl/workbook.xml" in archive.namelist()
+
+
+def is_table(path: Path) -> bool:
+    """Whether it is a workbook or text. What its cells mean is another matter."""
+    head = first_bytes(path, 4096)
+    text = head.decode(_encoding(head), "replace")
+    controls = len(re.findall(r"[\x00-\x08\x0e-\x1a\ufffd]", text))
+    return is_workbook(path) or (bool(text) and controls <= 1 + len(text) // 50)
+
+
+def _encoding(head: bytes) -> str:
+    if marked := next((name for mark, name in _MARKS if head.startswith(mark)), None):
+        return marked
+    for offset, name in enumerate(("utf-16-be", "utf-16-le")):
+        if (
+            head[offset:200:2].count(0)
+            > min(len(head), 200) / 4
+            > head[1 - offset : 200 : 2].count(0)
+        ):
+            return name
+    return "utf-8-sig"
+
+
+def _as_windows_text(error: UnicodeError) -> tuple[str, int]:
+    """What is not UTF-8 was most likely saved by Excel, in Western Windows' own encoding."""
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.start + 1].decode("cp1252", "replace"), error.start + 1
+
+
+codecs.register_error("fissure-windows", _as_windows_text)
+
+
+def is_unicode(path: Path) -> bool:
+    head = first_bytes(path, _SAMPLE_BYTES)
+    try:
+        codecs.getincrementaldecoder(_encoding(head))().decode(head)
+    except UnicodeError:
+        return is_workbook(path)
+    return True
+
+
+def text_lines(path: Path) -> Iterator[tuple[str, float]]:
+    encoding, size = _encoding(first_bytes(path, 200)), path.stat().st_size
+    with path.open("rb") as file, io.TextIOWrapper(file, encoding, "fissure-windows") as text:
+        while line := text.readline(_LONGEST_LINE):
+            if len(line) == _LONGEST_LINE:
+                raise ValueError("one of its lines has no end")
+            yield line.replace("\0", ""), file.tell() / size
+
+
+def _separator(path: Path) -> str | None:
+    """The one that cuts the most lines into equally many cells; None for spaces."""
+    with closing(text_lines(path)) as lines:
+        sample = [line for line, _ in itertools.islice(lines, 40) if line.strip()]
+    if sample and (told := re.fullmatch(r'"?sep=(.)"?\s*', sample[0], re.IGNORECASE)):
+        return told[1]
+
+    def agreeing(separator: str) -> int:
+        outside_quotes = (re.sub(r'"[^"]*"', "", line) for line in sample)
+        counts = Counter(line.count(separator) for line in outside_quotes)
+        return max((lines for count, lines in counts.items() if count), default=0)
+
+    best = max(_SEPARATORS, key=agreeing)
+    spaced = sum(bool(_FILE_THEN_REST.match(line.strip())) and best not in line for line in sample)
+    return best if agreeing(best) > spaced else None
+
+
+def _text_rows(path: Path) -> Iterator[Row]:
+    separator, fraction = _separator(path), 0.0
+
+    def lines() -> Iterator[str]:
+        nonlocal fraction
+        for line, fraction in text_lines(path):  # noqa: B007
+            yield "\n" if re.match(r'```|"?sep=.\W*$', line) else line
+
+    if separator is None:
+        for number, line in enumerate(lines(), 1):
+            found = _FILE_THEN_REST.match(line.strip())
+            cells = list(found.groups()) if found else [line]
+            if not found and not is_image_name(line.strip(' \n"')):
+                cells = line.split()
+            yield Row(number, [cell.strip().strip('"') for cell in cells], fraction)
+        return
+    reader = csv.reader(lines(), delimiter=separator, skipinitialspace=True)
+    last = 0
+    for cells in reader:
+        if reader.line_num > last + 1 and any(map(_SWALLOWED_ROW.search, cells)):
+            raise UserError(
+                f"Line {last + 1} of {path.name} opens a quotation mark that it does not close.",
+                "Close it or remove it.",
+            )
+        yield Row(last + 1, cells, fraction)
+        last = reader.line_num
+
+
+def _sheets(path: Path) -> Iterator[Iterator[Row]]:
+    import openpyxl
+
+    def rows(sheet: "openpyxl.worksheet._read_only.ReadOnlyWorksheet") -> Iterator[Row]:
+        declared = sheet.max_row or 1
+        sheet.reset_dimensions()  # some programs declare them wrongly
+        for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
+            limits.check_count(path.name, number, "rows")
+            cells = ["" if value is None else str(value) for value in values]
+            yield Row(number, cells, min(number / declared, 1))
+
+    with zipfile.ZipFile(path) as archive:
+        size = sum(entry.file_size for entry in archive.infolist())
+    limits.check_expansion(path.name, size, path.stat().st_size)
+    with (
+        path.open("rb") as file,
+        closing(openpyxl.load_workbook(file, True, data_only=True)) as book,
+    ):
+        for sheet in book.worksheets:
+            if sheet.sheet_state == "visible":
+                yield rows(sheet)
+
+
+def _main_sheet(path: Path) -> Iterator[Row]:
+    """The first sheet that names image files, or else the longest: others hold notes."""
+    longest: list[Row] = []
+    best = 0
+    with closing(_sheets(path)) as sheets:
+        for place, sheet in enumerate(sheets):
+            head = list(itertools.islice(sheet, 50))
+            if any(is_image_name(cell.strip()) for row in head for cell in row.cells):
+                yield from itertools.chain(head, sheet)
+                return
+            if len(head) > len(longest):
+                longest, best = head, place
+    with closing(_sheets(path)) as sheets:
+        yield from next(itertools.islice(sheets, best, None), ())
+
+
+def rows_of(path: Path) -> Iterator[Row]:
+    """The rows that hold anything, with their cells as they were written."""
+    with reading(path, "a table"):
+        for row in _main_sheet(path) if is_workbook(path) else _text_rows(path):
+            if any(cell.strip() for cell in row.cells):
+                yield row
+
+
+def first_rows(path: Path, count: int = 30) -> list[Row]:
+    with closing(rows_of(path)) as rows:
+        return [_cleaned_row(row) for row in itertools.islice(rows, count)]
+
+
+def _cleaned_row(row: Row) -> Row:
+    cells = [cleaned(cell) for cell in row.cells]
+    while cells and not cells[-1]:
+        cells.pop()
+    return row._replace(cells=cells)
+
+
+def read_rows(path: Path) -> Work[list[Row]]:
+    """All of them, without stray spaces, invisible characters and empty cells at the end."""
+    found: list[Row] = []
+    cells = 0
+    for row in rows_of(path):
+        if len(found) % 5000 == 0:
+            yield Progress(row.fraction, f"Reading {path.name}")
+        found.append(_cleaned_row(row))
+        limits.check_count(path.name, len(found), "rows")
+        if (cells := cells + len(found[-1].cells)) > _MOST_CELLS:
+            raise UserError(
+                f"{path.name} is past the limit of {_MOST_CELLS:,} cells.", "Keep fewer columns."
+            )
+    return found

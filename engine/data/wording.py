@@ -1,0 +1,25 @@
+"""Users' names and values, made fit to be quoted in a one-line message."""
+
+from collections.abc import Iterable
+
+_MOST_LISTED = 20
+
+
+def printable(text: str) -> str:
+    """Without control characters, or the stand-ins for bytes that a file name could not decode."""
+    decoded = text.encode(errors="surrogateescape").decode(errors="replace")
+    return "".join(" " if c < " " or "\x7f" <= c <= "\x9f" else c for c in decoded)
+
+
+def quoted(text: str) -> str:
+    return f"“{printable(text if len(text) <= 80 else text[:79] + '…')}”"
+
+
+def listed(names: Iterable[str]) -> str:
+    every = list(names)
+    more = f" and {len(every) - _MOST_LISTED:,} more" if len(every) > _MOST_LISTED else ""
+    return ", ".join(printable(name[:200]) for name in every[:_MOST_LISTED]) + more
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
