@@ -116,24 +116,18 @@ def _clamp(call: Call) -> int:
     return call.graph.add("Hardtanh", call.x, min_val=low, max_val=high)
 
 
-@rule("gt lt ge le")
+@rule("gt lt ge le eq ne")
 def _compare(call: Call) -> int:
-    """Truth is 1 and falsehood 0."""
-    left, right = call.x, call.value(call["other"])
-    if call.function in ("lt", "ge"):
-        left, right = right, left
-    sign = call.unary("sign", call.binary("sub", left, right))
-    above = call.binary("maximum", sign, call.value(0.0))
-    return above if call.function in ("gt", "lt") else call.binary("sub", call.value(1.0), above)
+    return call.graph.add("Compare", call.x, call.value(call["other"]), function=call.function)
 
 
-@rule("masked_fill")
-def _masked_fill(call: Call) -> int:
-    mask = call["mask"]
-    if call.varies(mask) or call.varies(call["value"]):
-        raise Unsupported("a mask that depends on the image")
-    kept = call.binary("mul", call.x, call.value(~mask))
-    return call.binary("add", kept, call.value(torch.where(mask, call["value"], 0.0)))
+@rule("where masked_fill")
+def _choose(call: Call) -> int:
+    names = ("condition", "self", "other")
+    chosen = call.pick(*(names if call.function == "where" else ("mask", "value", "self")))
+    if any(operand is None for operand in chosen.values()):
+        raise Unsupported("a search through the image's values")
+    return call.graph.add("Where", *map(call.value, chosen.values()))
 
 
 def _dims(call: Call) -> list[int]:

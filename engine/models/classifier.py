@@ -81,11 +81,11 @@ class Classifier(nn.Module):
     @property
     def batch_size(self) -> int:
         kind = self.device.type
-        fitting = max(_BATCH_VALUES[kind] // self._values_per_image, _SMALLEST_BATCH)
+        fitting = max(_BATCH_VALUES[kind] // self.values_per_image, _SMALLEST_BATCH)
         return min(1 << (fitting.bit_length() - 1), _BATCH_LIMIT[kind])
 
     @cached_property
-    def _values_per_image(self) -> int:
+    def values_per_image(self) -> int:
         image = torch.zeros(1, *self.info.input_shape, device=self.device)
         if not isinstance(self.network, Network):
             return 100 * image.numel()  # typical of convolutional networks

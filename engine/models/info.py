@@ -72,6 +72,8 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
     preprocessing: Preprocessing = Preprocessing()
     fit: Fit = Fit()
     output: Output = "logits"  # what the file gave; a Classifier always gives logits
+    layout: Layout | None = None  # of a program's input; a Classifier always takes NCHW
+    head: str | None = None  # which of the file's outputs is used, if there was a choice
     parameters: int = 0
     capabilities: tuple[Capability, ...] = ("gradients", "layers", "training")
     assumed: dict[str, str] = {}  # topic ("architecture", "preprocessing", ...) -> a sentence

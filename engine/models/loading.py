@@ -13,16 +13,19 @@ from fissure.engine.models.capture_rules import Unsupported
 from fissure.engine.models.info import ModelOptions
 from fissure.engine.models.keras_import.reader import is_keras, read_keras
 from fissure.engine.models.matching import matching_architectures
+from fissure.engine.models.onnx_import.reader import is_onnx, read_onnx
 from fissure.engine.models.source import Candidate, ModelFile
 from fissure.engine.models.weights import is_torch_file, read_torch_weights
 
 
 def is_model(path: Path) -> bool:
-    return is_keras(path) or (path.is_file() and is_torch_file(path))
+    return is_onnx(path) or is_keras(path) or (path.is_file() and is_torch_file(path))
 
 
 def read_model(path: Path, options: ModelOptions) -> ModelFile:
     require_content(path)
+    if is_onnx(path):
+        return read_onnx(path, options)
     if is_keras(path):
         return read_keras(path, options)
     if path.is_file() and is_torch_file(path):

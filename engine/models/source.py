@@ -9,7 +9,7 @@ from torch import nn
 from fissure.engine.data.dataset import Sample
 from fissure.engine.models.classifier import without_final_activation
 from fissure.engine.models.graph import Node
-from fissure.engine.models.info import Fit, Output, Preprocessing, Shape
+from fissure.engine.models.info import Fit, Layout, Output, Preprocessing, Shape
 from fissure.engine.models.network import Network
 
 
@@ -25,6 +25,8 @@ class Candidate:
     assumed: Mapping[str, str] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    layout: Layout | None = None  # of a program's input
+    head: str | None = None  # which of a program's outputs is used
 
     @classmethod
     def of_graph(
@@ -42,3 +44,5 @@ class ModelFile:
     sha256: str | None
     # The likeliest first. A long search yields None in between, as a place to stop.
     candidates: Callable[[Sample], Iterable[Candidate | None]]
+    # Tried only if none of the candidates scores well.
+    fallbacks: Callable[[Sample], Iterable[Candidate | None]] = lambda _: ()

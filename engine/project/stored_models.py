@@ -1,15 +1,17 @@
-"""A network as records: its graph as JSON, and its tensors as arrays."""
+"""A network as records: its graph as JSON and its tensors as arrays, or else its bytes."""
 
 from typing import Any
 
+import numpy as np
 import torch
-from msgspec import Struct
+from msgspec import MsgspecError, Struct
 from torch import nn
 
 from fissure.engine.errors import UserError, first_line
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.graph import Node
 from fissure.engine.models.network import Network
+from fissure.engine.models.opaque import Opaque
 from fissure.engine.records import Record, Records, read_meta
 
 _PIECE_BYTES = 2**24  # h5py has one lock for the whole process, so no write may be long
@@ -22,7 +24,14 @@ class _StoredNode(Struct, omit_defaults=True):
     origins: dict[str, str] = {}
 
 
+class _StoredOpaque(Struct):
+    kind: str
+    parts: list[str]  # their names; the bytes are stored by position
+
+
 def network_records(key: str, model: Classifier) -> dict[str, Record]:
+    if isinstance(model.network, Opaque):
+        return _opaque_records(key, model.network)
     nodes = model.graph.nodes()
     graph = [_StoredNode(n.op, n.inputs, dict(n.args), dict(n.origins)) for n in nodes]
     records = {f"{key}/graph": Record(graph)}
@@ -38,8 +47,36 @@ def network_records(key: str, model: Classifier) -> dict[str, Record]:
     return records
 
 
+def _opaque_records(key: str, network: Opaque) -> dict[str, Record]:
+    records = {f"{key}/opaque": Record(_StoredOpaque(network.kind, list(network.parts)))}
+    for number, content in enumerate(network.parts.values()):
+        for piece, start in enumerate(range(0, len(content), _PIECE_BYTES)):
+            array = np.frombuffer(content, np.uint8)[start : start + _PIECE_BYTES]
+            records[f"{key}/parts/{number}/{piece:04d}"] = Record(arrays={"bytes": array})
+    return records
+
+
+def _read_opaque(records: Records, key: str) -> Opaque:
+    stored = read_meta(records, f"{key}/opaque", _StoredOpaque)
+    parts = {}
+    for number, name in enumerate(stored.parts):
+        pieces = records.under(f"{key}/parts/{number}")
+        parts[name] = b"".join(records.array(piece, "bytes").tobytes() for piece in pieces)
+    if stored.kind == "onnx":
+        from fissure.engine.models.onnx_import.runtime import restore  # slow to import
+
+        return restore(parts)
+    raise UserError(
+        f"The model is of a kind that this version does not know: {stored.kind!r}.",
+        "Update Fissure.",
+    )
+
+
 def read_network(records: Records, key: str) -> nn.Module:
+    """Runs no code from the project: a program asks for consent when it is first used."""
     try:
+        if f"{key}/opaque" in records:
+            return _read_opaque(records, key)
         graph = read_meta(records, f"{key}/graph", list[_StoredNode])
         tensors: list[dict[str, torch.Tensor]] = [{} for _ in graph]
         for piece in records.under(f"{key}/tensors"):
@@ -48,7 +85,7 @@ def read_network(records: Records, key: str) -> nn.Module:
                 tensors[int(value) - 1][part] = torch.from_numpy(records.array(piece, name))
         stored = zip(graph, tensors, strict=True)
         return Network([Node(n.op, n.inputs, n.args, own, n.origins) for n, own in stored])
-    except (LookupError, ValueError, TypeError, RuntimeError) as error:
+    except (LookupError, ValueError, TypeError, RuntimeError, MsgspecError) as error:
         raise UserError(
             f"The model in this project is damaged ({first_line(error)}).",
             "Add it again from its own file.",
