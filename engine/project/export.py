@@ -1,7 +1,10 @@
-"""A run's images and columns as ordinary files."""
+"""A run's images, columns, tables and plots as ordinary files."""
 
 import csv
 import io
+import itertools
+import os
+import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -14,32 +17,101 @@ from fissure.engine.data.imageset import ImageSet
 from fissure.engine.data.pixels import as_bytes, compact
 from fissure.engine.errors import UserError, writing
 from fissure.engine.files import replacing, safe_name
+from fissure.engine.marks import marks_of
 from fissure.engine.progress import Progress, Work
 from fissure.engine.project.project import Project
+from fissure.engine.report.numbers import numbers_of
+from fissure.engine.results import Chart, Table
+from fissure.engine.runs import SetRef
 
 _BATCH_VALUES = 2**22
+_INDEX = "images.csv"
+_LONGEST_NAME = 245  # bytes, which leaves room for the name of the draft
+
+
+def check_target(target: Path) -> None:
+    """Makes the file's folder, and refuses a place where the file could not be written."""
+    with writing(target):
+        if target.is_dir():
+            raise UserError(f"{target} is a folder.", "Give the name of a file.")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=target.parent).close()
+        if len(os.fsencode(target.name)) > _LONGEST_NAME:
+            raise UserError(f"The name {target.name[:40]}… is too long.", "Give a shorter one.")
 
 
 def export_run(project: Project, run: str, target: Path) -> Work[list[str]]:
     """Returns anything that the user should know about the files."""
+    return (yield from export_rows(project, project.sets_of(run), target))
+
+
+def export_rows(project: Project, refs: Sequence[SetRef], target: Path) -> Work[list[str]]:
+    """The same for any image sets, or for the rows of them that the references name."""
     suffix = "" if target.is_dir() else target.suffix.lower()
     if suffix not in (".npz", ".csv", ""):
         raise UserError(
-            f"A run cannot be exported as {suffix}.", "Give a .npz or .csv file, or a folder."
+            f"Images cannot be exported as {suffix}.", "Give a .npz or .csv file, or a folder."
         )
-    sets = [project.stage_images(ref) for ref in project.sets_of(run)]
+    refs = [ref for ref in refs if ref.rows != ()]
+    if not refs:
+        raise UserError("No image is chosen.", "Choose some first.")
+    sets = [project.stage_images(ref) for ref in refs]
     columns = table_of(sets)
+    marks = np.concatenate([marks_of(project, r.key, s) for r, s in zip(refs, sets, strict=True)])
+    columns |= {"mark": marks} if (marks != "").any() else {}
     with writing(target):
         target.parent.mkdir(parents=True, exist_ok=True)
     if suffix == ".npz":
         yield from _write_npz(target, sets, columns)
         return []
-    model = project.model_info(project.stage_model(project.sets_of(run)[0]))
+    model = project.model_info(project.stage_model(refs[0]))
     columns = _with_names(project, sets, columns, model.class_names)
     if suffix == ".csv":
         _write_columns(target, columns)
         return []
     return (yield from _write_folder(target, sets, columns))
+
+
+def export_chart(block: Chart, columns: Columns, target: Path) -> None:
+    """A plot as PNG or SVG; a table, or the numbers behind a plot, as CSV."""
+    kind = target.suffix.lower().removeprefix(".")
+    if isinstance(block, Table) and kind != "csv":
+        raise UserError(f"“{block.title}” is a table.", "Give a .csv file.")
+    if kind not in ("csv", "png", "svg"):
+        raise UserError(f"“{block.title}” is a plot.", "Give a .png, .svg or .csv file.")
+    check_target(target)
+    if isinstance(block, Table) or kind == "csv":
+        write_csv(target, *numbers_of(block, columns))
+        return
+    from fissure.engine.report.plots import draw  # Matplotlib takes a second to load
+
+    content = draw(block, columns, "png" if kind == "png" else "svg", titled=True)
+    with replacing(target) as file:
+        file.write(content)
+
+
+def export_charts(blocks: Sequence[Chart], columns: Columns, folder: Path) -> Work[None]:
+    """Each in every form that it has, numbered and named by its title."""
+    _require_empty(folder)
+    for number, block in enumerate(blocks, 1):
+        for kind in ("csv",) if isinstance(block, Table) else ("csv", "png", "svg"):
+            yield Progress((number - 1) / len(blocks), "Exporting")
+            export_chart(block, columns, folder / f"{number} {safe_name(block.title)}.{kind}")
+
+
+def _require_empty(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UserError(f"{folder} is not an empty folder.", "Choose a new or empty one.")
+
+
+def _folder_names(classes: Iterable[str]) -> dict[str, str]:
+    """Classes must not share a folder, even where the file system ignores case."""
+    folders, taken = {}, {_INDEX}
+    for name in sorted(set(classes), key=lambda name: (safe_name(name) != name, name)):
+        tries = (safe_name(name) + f" ({number})" * (number > 1) for number in itertools.count(1))
+        folders[name] = next(folder for folder in tries if folder.casefold() not in taken)
+        taken.add(folders[name].casefold())
+    return folders
 
 
 def table_of(sets: Sequence[ImageSet]) -> Columns:
@@ -110,9 +182,10 @@ def _write_columns(target: Path, columns: Columns) -> None:
 
 def _write_folder(target: Path, sets: Sequence[ImageSet], columns: Columns) -> Work[list[str]]:
     """One sub-folder for each true class, so that the folder can be imported again."""
-    if target.exists() and (not target.is_dir() or any(target.iterdir())):
-        raise UserError(f"{target} is not an empty folder.", "Choose a new or empty one.")
-    paths = [f"{safe_name(name)}/{row:06d}.png" for row, name in enumerate(columns["label_name"])]
+    _require_empty(target)
+    classes = columns["label_name"].tolist()
+    folders = _folder_names(classes)
+    paths = [f"{folders[name]}/{row:06d}.png" for row, name in enumerate(classes)]
     done, rounded = 0, False
     for batch in _batches(sets):
         rounded |= compact(batch).dtype != np.uint8
@@ -125,7 +198,7 @@ def _write_folder(target: Path, sets: Sequence[ImageSet], columns: Columns) -> W
                 )
             done += 1
             yield Progress(done / len(paths), "Exporting")
-    _write_columns(target / "images.csv", {"file": np.array(paths), **columns})
+    _write_columns(target / _INDEX, {"file": np.array(paths), **columns})
     warning = (
         "These images were not on the 8-bit grid, so the PNG files are rounded and some may no "
         "longer fool the model. Export to .npz for the exact values."

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from fissure.engine.errors import UserError
+from fissure.engine.models.info import Fit
+from fissure.engine.params import parse_number
 from fissure.engine.version import VERSION
 
 COMMANDS = {
@@ -17,7 +19,8 @@ COMMANDS = {
     "audit": "audit a model, and exit with its verdict",
     "resume": "finish runs that were stopped",
     "show": "list the runs of a project",
-    "export": "write a run's images and columns to files",
+    "report": "write a report on some runs, as HTML or PDF",
+    "export": "write a run's images, columns, tables or plots to files",
 }
 
 
@@ -52,6 +55,22 @@ def _setting(text: str) -> tuple[str, str]:
     return key, value
 
 
+def _fit(text: str) -> Fit:
+    mode, colon, share = text.partition(":")
+    kept = parse_number(share) if colon else 0.875
+    if text == "stretch":
+        return Fit("stretch")
+    if mode == "crop" and kept is not None and 0.1 <= kept <= 1:
+        return Fit("crop", kept)
+    raise argparse.ArgumentTypeError(f"{text!r} is not stretch, crop, or such as crop:0.95")
+
+
+def _trust(command: argparse._ActionsContainer) -> None:
+    command.add_argument(
+        "--trust-code", action="store_true", help="let a model that is a program run"
+    )
+
+
 def _common(command: argparse.ArgumentParser) -> None:
     group = command.add_argument_group("common options")
     group.add_argument("--limit", type=_whole(1), metavar="N", help="the first N evaluation images")
@@ -62,7 +81,9 @@ def _common(command: argparse.ArgumentParser) -> None:
 
 
 def _subject(command: argparse.ArgumentParser, *, required: bool) -> None:
-    command.add_argument("--model", required=required, metavar="M", help="a model file, or run:ID")
+    command.add_argument(
+        "--model", required=required, metavar="M", help="a model file, run:ID or project:ID"
+    )
     command.add_argument(
         "--data", required=required, type=Path, metavar="D", help="evaluation images"
     )
@@ -72,9 +93,22 @@ def _subject(command: argparse.ArgumentParser, *, required: bool) -> None:
     group.add_argument("--mean", type=_numbers, help="subtracted from each channel, as 0.5,0.5,0.5")
     group.add_argument("--std", type=_numbers, help="by which each channel is then divided")
     group.add_argument("--channels", choices=("rgb", "bgr"), help="the order of the channels")
+    group.add_argument("--classes", type=Path, metavar="FILE", help="a name for each output")
+    group.add_argument("--layout", choices=("nchw", "nhwc"), help="of a program's input")
     group.add_argument(
-        "--trust-code", action="store_true", help="let a model that is a program run"
+        "--output",
+        choices=("logits", "probabilities", "log-probabilities"),
+        help="what the model's numbers are",
     )
+    group.add_argument("--head", metavar="NAME", help="which of several outputs holds the scores")
+    group.add_argument(
+        "--resize",
+        dest="fit",
+        type=_fit,
+        metavar="HOW",
+        help="for images of another size: stretch, crop (keeps 0.875) or crop:SHARE",
+    )
+    _trust(group)
 
 
 def _job(command: argparse.ArgumentParser) -> None:
@@ -86,6 +120,7 @@ def _job(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--set", type=_setting, action="append", default=[], metavar="KEY=VALUE", help="a parameter"
     )
+    command.add_argument("--report", type=Path, metavar="R", help="write a .html or .pdf report")
 
 
 def parser() -> argparse.ArgumentParser:
@@ -114,12 +149,28 @@ def parser() -> argparse.ArgumentParser:
     )
     _job(commands["run"])
     _job(commands["audit"])
-    for name in ("resume", "show", "export"):
+    for name in ("resume", "show", "report", "export"):
         commands[name].add_argument("project", type=Path, metavar="P.h5")
     commands["resume"].add_argument("run", nargs="?", metavar="RUN", help="default: all unfinished")
+    _trust(commands["resume"])
+    commands["report"].add_argument(
+        "runs", nargs="*", metavar="RUN", help="default: all that are not a part of another"
+    )
+    commands["report"].add_argument(
+        "--to", required=True, type=Path, metavar="FILE", help="a .html or .pdf file"
+    )
     commands["export"].add_argument("run", metavar="RUN")
     commands["export"].add_argument(
-        "--to", required=True, type=Path, metavar="X", help="a .npz or .csv file, or a folder"
+        "--to",
+        required=True,
+        type=Path,
+        metavar="X",
+        help="a .npz or .csv file, or a folder; for a chart, a .png, .svg or .csv file",
+    )
+    commands["export"].add_argument(
+        "--chart",
+        metavar="WHICH",
+        help="a table or plot, by its number or a part of its title; or all, into a folder",
     )
     for command in commands.values():
         _common(command)

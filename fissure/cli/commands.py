@@ -9,19 +9,24 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from fissure.cli import printing
+from fissure.cli.charts import write_charts
 from fissure.cli.status import Status
 from fissure.cli.terminal import watch
 from fissure.engine import running
 from fissure.engine.catalogue import method_named, registered
 from fissure.engine.demo import DEMO
 from fissure.engine.devices import choose_device, set_threads
+from fissure.engine.errors import UserError
 from fissure.engine.files import require_content, unused_path
+from fissure.engine.models.consent import trust_for_this_process
 from fissure.engine.models.info import ModelOptions
 from fissure.engine.params import build
 from fissure.engine.places import projects_folder
 from fissure.engine.project.export import export_run
 from fissure.engine.project.facts import assumptions, model_facts, warnings
 from fissure.engine.project.project import Project
+from fissure.engine.project.repeat import STORED
+from fissure.engine.project.report import check_report_path, write_report
 from fissure.engine.project.setup import Request, first_inputs, set_up
 
 _VERDICTS = {"fail": Status.AUDIT_FAILED, "inconclusive": Status.AUDIT_INCONCLUSIVE}
@@ -30,7 +35,7 @@ _VERDICTS = {"fail": Status.AUDIT_FAILED, "inconclusive": Status.AUDIT_INCONCLUS
 def dispatch(options: Namespace) -> int:
     if options.threads:
         set_threads(options.threads)
-    commands = (demo, methods, check, run, audit, resume, show, export)
+    commands = (demo, methods, check, run, audit, resume, show, report, export)
     return {command.__name__: command for command in commands}[options.command](options)
 
 
@@ -52,13 +57,29 @@ def _opened(path: Path, *, read_only: bool = False) -> Iterator[Project]:
 
 def _request(project: Project, options: Namespace) -> Request:
     model = options.model
-    if model is not None:
-        is_run = model.startswith("run:")
-        model = project.model_of_run(model.removeprefix("run:")) if is_run else Path(model)
+    if model is not None and model.startswith("run:"):
+        model = project.model_of_run(model.removeprefix("run:"))
+    elif model is not None:
+        model = _file_or_id(project, "models", Path(model))
     settings = ModelOptions(
         *(getattr(options, name, None) for name in ModelOptions.__struct_fields__)
     )
-    return Request(model, options.data, getattr(options, "train_data", None), settings)
+    if options.classes:
+        from fissure.engine.models.labels import read_class_names
+
+        settings = replace(settings, class_names=read_class_names(options.classes))
+    images = (getattr(options, name, None) for name in ("data", "train_data"))
+    data, train_data = (given and _file_or_id(project, "data", given) for given in images)
+    return Request(model, data, train_data, settings)
+
+
+def _file_or_id(project: Project, branch: str, given: Path) -> Path | str:
+    if not str(given).startswith(STORED):
+        return given
+    if (wanted := str(given).removeprefix(STORED)) not in project.ids(branch):
+        kind = "model" if branch == "models" else "images"
+        raise UserError(f"The project holds no {kind} {wanted!r}.", "`fissure show` lists them.")
+    return wanted
 
 
 def _new_run(
@@ -77,13 +98,16 @@ def _new_run(
     inputs = replace(inputs, sets=sets, limit=options.limit)
     run_id = running.start(project, method, settings, inputs, options.seed)
     if options.command != "check" and (request.model or request.data):
-        for text in (*warnings(project, inputs), *assumptions(project, inputs)):
-            print(text, file=sys.stderr)
+        told = [*warnings(project, inputs), *assumptions(project, inputs)]
+        printing.print_lines(told, sys.stderr)
+    if method == "audit":
+        seconds = running.estimate(project, method, settings, inputs, device)
+        print(f"This should take {printing.duration(seconds or 0)}.", file=sys.stderr)
     watch(running.execute(project, run_id, device), method)
     return run_id
 
 
-def _report(project: Project, run_id: str, options: Namespace, /, **paths: Path) -> Status:
+def _print_run(project: Project, run_id: str, options: Namespace, /, **paths: Path) -> Status:
     info, result = project.run_info(run_id), project.result(run_id)
     if options.json:
         printing.print_json(printing.run_json(info, result) | {k: str(p) for k, p in paths.items()})
@@ -99,9 +123,12 @@ def _verdict_status(project: Project, run_id: str) -> Status:
 
 def demo(options: Namespace) -> Status:
     path = unused_path((options.out or projects_folder()) / "demo.h5").resolve()
+    written = unused_path(path.with_suffix(".html"))
+    check_report_path(written)
     with _opened(path) as project:
-        run_id = _new_run(project, "audit", {}, DEMO, options)
-        _report(project, run_id, options, project=path)
+        run_id = _new_run(project, "audit", {"preset": "quick"}, DEMO, options)
+        watch(write_report(project, [run_id], written), "Writing the report")
+        _print_run(project, run_id, options, project=path, report=written)
     return Status.DONE  # the demo shows a verdict; it does not gate on it
 
 
@@ -144,10 +171,21 @@ def check(options: Namespace) -> Status:
 
 
 def run(options: Namespace) -> Status:
+    if options.report:
+        _check_report(options.report, options.project)
     with _opened(options.project) as project:
         request, settings = _request(project, options), dict(options.set)
         run_id = _new_run(project, options.method, settings, request, options, options.inputs)
-        return _report(project, run_id, options)
+        if not options.report:
+            return _print_run(project, run_id, options)
+        watch(write_report(project, [run_id], options.report), "Writing the report")
+        return _print_run(project, run_id, options, report=options.report)
+
+
+def _check_report(target: Path, project: Path) -> None:
+    if target.resolve() == project.resolve():
+        raise UserError("The report would replace the project.", "Give it another name.")
+    check_report_path(target)
 
 
 def audit(options: Namespace) -> Status:
@@ -156,6 +194,8 @@ def audit(options: Namespace) -> Status:
 
 def resume(options: Namespace) -> Status:
     require_content(options.project)
+    if options.trust_code:
+        trust_for_this_process()
     with _opened(options.project) as project:
         stopped = [r.id for r in project.runs() if r.state == "unfinished" and not r.parent]
         chosen = [project.run_info(options.run).id] if options.run else stopped
@@ -166,7 +206,7 @@ def resume(options: Namespace) -> Status:
             printing.print_json((runs[-1] if runs else {}) | {"runs": runs})
         else:
             for run_id in chosen:
-                _report(project, run_id, options)
+                _print_run(project, run_id, options)
             if not chosen:
                 print("No run was left unfinished.")
         statuses = {_verdict_status(project, run_id) for run_id in chosen}
@@ -180,8 +220,9 @@ def show(options: Namespace) -> Status:
             printing.print_json({"runs": [printing.run_json(*pair) for pair in runs]})
             return Status.DONE
         lines = [f"Model {id}: {project.model_info(id).name}" for id in project.ids("models")]
-        for data in map(project.data_info, project.ids("data")):
-            lines.append(f"Images for {data.purpose}: {data.name} ({data.count:,})")
+        for data_id in project.ids("data"):
+            data = project.data_info(data_id)
+            lines.append(f"Images {data_id}, for {data.purpose}: {data.name} ({data.count:,})")
         for info, result in runs:
             figures = printing.result_lines(result, brief=True)
             lines += [printing.run_line(info), *(f"  {line}" for line in figures)]
@@ -189,9 +230,25 @@ def show(options: Namespace) -> Status:
     return Status.DONE
 
 
+def report(options: Namespace) -> Status:
+    with _opened(options.project, read_only=True) as project:
+        _check_report(options.to, options.project)
+        chosen = options.runs or [info.id for info in project.runs() if not info.parent]
+        watch(write_report(project, chosen, options.to), "Writing the report")
+    if options.json:
+        printing.print_json({"runs": chosen, "report": str(options.to)})
+    else:
+        printing.print_lines([f"Wrote {options.to}"])
+    return Status.DONE
+
+
 def export(options: Namespace) -> Status:
     with _opened(options.project, read_only=True) as project:
-        warned = watch(export_run(project, options.run, options.to), "Exporting")
+        if options.chart or options.to.suffix.lower() in (".png", ".svg"):
+            write_charts(project, options.run, options.chart, options.to)
+            warned = []
+        else:
+            warned = watch(export_run(project, options.run, options.to), "Exporting")
         if not project.run_info(options.run).complete:
             warned.append(f"Run {options.run} is unfinished, so only a part of it was exported.")
     if options.json:

@@ -2,11 +2,11 @@
 
 import json
 import textwrap
-from typing import Any
+from typing import Any, TextIO
 
 from fissure.engine.jobs import Method
 from fissure.engine.records import to_json
-from fissure.engine.results import Headline, Note, Result, Table, Verdict
+from fissure.engine.results import Finding, Headline, Note, Result, Table, Verdict
 from fissure.engine.runs import RunInfo
 
 
@@ -14,9 +14,20 @@ def print_json(value: dict[str, Any]) -> None:
     print(json.dumps(json.loads(to_json(value)), indent=2))  # ASCII, and with null for NaN
 
 
-def print_lines(lines: list[str]) -> None:
-    # A name from a file must not be able to send commands to the terminal.
-    print("\n".join("".join(c if c.isprintable() else " " for c in line) for line in lines))
+def print_lines(lines: list[str], stream: TextIO | None = None) -> None:
+    for line in lines:  # a name from a file must not be able to send commands to the terminal
+        print("".join(c if c.isprintable() else " " for c in line), file=stream)
+
+
+def duration(seconds: float) -> str:
+    """As roughly as an estimate deserves."""
+    if seconds < 5:
+        return "a few seconds"
+    if seconds < 90:
+        return f"about {5 * round(seconds / 5)} seconds"
+    if seconds < 90 * 60:
+        return f"about {round(seconds / 60)} minutes"
+    return f"about {round(seconds / 3600):,} hours"
 
 
 def run_json(run: RunInfo, result: Result) -> dict[str, Any]:
@@ -63,11 +74,14 @@ def result_lines(result: Result, *, brief: bool = False) -> list[str]:
     for block in result.blocks:
         if isinstance(block, Verdict):
             lines.append(f"{block.outcome.upper()}. {block.sentence}")
-            lines += [] if brief else [f"  {reason}" for reason in block.reasons]
+            told = () if brief else filter(None, (*block.reasons, block.scope))
+            lines += [f"  {reason}" for reason in told]
         elif isinstance(block, Headline):
             lines.append(
                 f"{block.label}: {block.value}" + f" ({block.detail})" * bool(block.detail)
             )
+        elif isinstance(block, Finding) and not brief:
+            lines.append(block.text)
         elif isinstance(block, Note) and not brief:
             lines.append(("Warning: " if block.tone == "warning" else "") + block.text)
         elif isinstance(block, Table) and not brief:

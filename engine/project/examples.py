@@ -1,0 +1,82 @@
+"""Picks a report's example images from the sets that a result shows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fissure.engine.columns import Columns, join_columns
+from fissure.engine.marks import marks_of
+from fissure.engine.project.project import Project
+from fissure.engine.report.document import Case
+from fissure.engine.report.pictures import change_picture, picture
+from fissure.engine.results import Condition, Finding, Result, ShownSet, matching, where
+from fissure.engine.runs import SetRef
+
+_CHANGED_CASES, _UNCHANGED_CASES = 3, 7  # each makes one row
+_LONGEST_NAME = 28
+
+
+class ShownImages:
+    """The sets of a result as one table, in which its conditions pick rows."""
+
+    def __init__(self, project: Project, shown: Sequence[ShownSet]) -> None:
+        self._project = project
+        self._shown = shown
+        self.sets = [replace(project.stage_images(SetRef(s.key)), name=s.name) for s in shown]
+        self._starts = np.cumsum([0, *map(len, self.sets)])
+        tables = [
+            {name: values for name, values in images.table().items() if values.ndim == 1}
+            | {"set": np.full(len(images), one.name), "mark": marks_of(project, one.key, images)}
+            for one, images in zip(shown, self.sets, strict=True)
+        ]
+        self.columns: Columns = join_columns(tables)
+
+    def cases_of(self, finding: Finding, rows_wanted: int = 1) -> list[Case]:
+        if not self.sets:
+            return []
+        rows = np.flatnonzero(matching(finding.images, self.columns))
+        if finding.order in self.columns:
+            ranks = np.unique(self.columns[finding.order][rows], return_inverse=True)[1]
+            rows = rows[np.argsort(-ranks if finding.descending else ranks, kind="stable")]
+        cases = [self._case(row) for row in rows[: rows_wanted * _UNCHANGED_CASES]]
+        changed = [case for case in cases if len(case) > 1]
+        return changed[: rows_wanted * _CHANGED_CASES] or cases
+
+    def examples(self) -> list[Case]:
+        """The cases that fool the model if there are any; otherwise its mistakes, or the first."""
+        own = [one.name for one in self._shown if not one.reference]
+        fooled = (*where(success=True), Condition("distance", ">", 0))
+        for conditions in (fooled, where(correct=False), ()) if own else ():
+            if cases := self.cases_of(Finding("", (*where(set=own[0]), *conditions)), 2):
+                return cases
+        return []
+
+    def _case(self, row: int) -> Case:
+        number = int(np.searchsorted(self._starts, row, "right")) - 1
+        one = self.sets[number].take(np.array([row - self._starts[number]]))
+        model = self._project.stage_model(SetRef(self._shown[number].key))
+        names = self._project.model_info(model).class_names
+
+        def called(column: str) -> str:
+            name = names[int(one[column][0])]
+            return f"“{name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + '…'}”"
+
+        answer = f"Seen as {called('prediction')}" if "prediction" in one.columns else ""
+        if answer and "confidence" in one.columns and np.isfinite(one["confidence"][0]):
+            answer += f"\n{int(100 * one['confidence'][0])}% sure"
+        if mark := self.columns["mark"][row]:
+            answer += f"\nMarked as {mark}"
+        image = one.images()[0]
+        original = self._project.data_images(one.data, model, None).take(one.source).images()[0]
+        if np.array_equal(image, original):
+            return (picture(image, f"Labelled {called('label')}", answer),)
+        return (
+            picture(original, "Original", f"Labelled {called('label')}"),
+            change_picture(original, image),
+            picture(image, "Result", answer),
+        )
+
+
+def columns_of(project: Project, result: Result) -> Columns:
+    return ShownImages(project, result.sets).columns

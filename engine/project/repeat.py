@@ -1,0 +1,85 @@
+"""The command that repeats a run."""
+
+import re
+import shlex
+import sys
+
+from fissure.engine.audit.audit import PLAN
+from fissure.engine.audit.plan import Plan
+from fissure.engine.jobs import Takes, method_named
+from fissure.engine.project.project import Project
+from fissure.engine.project.setup import first_inputs
+from fissure.engine.records import read_meta
+from fissure.engine.runs import RunInfo, run_key
+
+STORED = "project:"  # before an id, names a model or images that the project holds
+
+
+def repeat_command(project: Project, run_id: str) -> tuple[str, str]:
+    """The command, which is empty if none can do it, and a sentence to go with it."""
+    run = project.run_info(run_id)
+    if run.parent:
+        command, note = repeat_command(project, run.parent)
+        return command, f"This run was a part of run {run.parent}, and is repeated with it. {note}"
+    if project.file is None:
+        return "", "The run is in no project file, so no command can repeat it."
+    earlier = _earlier_runs(project, run)
+    if earlier is None:
+        return "", "The run took a hand-picked selection of images, so no command can repeat it."
+    method = method_named(run.method)
+    settings, limit = dict(run.params), run.inputs.limit
+    if (plan := run_key(run.id, "kept", PLAN)) in project.records and run.method == "audit":
+        # A time budget would choose another sample on another computer.
+        settings["time_budget"], limit = None, read_meta(project.records, plan, Plan).sample
+    words = ["fissure", *(["audit"] if run.method == "audit" else ["run", run.method])]
+    words += ["--project", str(project.file.path.resolve()), *_subject(project, run)]
+    words += [word for other in earlier for word in ("--inputs", other)]
+    words += ["--limit", str(limit)] * bool(limit) + ["--seed", str(run.seed)]
+    for field in method.fields:
+        if (value := settings.get(field.key)) is not None or field.default is not None:
+            words += ["--set", f"{field.key}={field.show(value)}"] * (field.key in settings)
+    note = (
+        "The project file holds the model and the images. On the same kind of device, with the "
+        "same versions, this command gives the same figures."
+    )
+    return " ".join(map(quoted, words)), note
+
+
+def _subject(project: Project, run: RunInfo) -> list[str]:
+    """Names only what differs from the project's first model and images."""
+    method = method_named(run.method)
+    first, used = first_inputs(project, method), run.inputs
+    pairs = {"--model": (used.model, first.model), "--data": (used.data, first.data)}
+    if Takes.TRAINING in method.takes:
+        pairs["--train-data"] = (used.train_data, first.train_data)
+    return [
+        word
+        for flag, (own, usual) in pairs.items()
+        if own and own != usual
+        for word in (flag, STORED + own)
+    ]
+
+
+def _earlier_runs(project: Project, run: RunInfo) -> list[str] | None:
+    """The runs whose image sets, taken whole, are this run's."""
+    left, found = run.inputs.sets, []
+    while left:
+        for other in reversed(project.ids("runs")):
+            keys = [one.key for one in project.result(other).sets if not one.reference]
+            taken = [ref.key if ref.rows is None else None for ref in left[: len(keys)]]
+            if keys and keys == taken and other != run.id:
+                found.append(other)
+                left = left[len(keys) :]
+                break
+        else:
+            return None
+    return found
+
+
+def quoted(word: str, platform: str = sys.platform) -> str:
+    """For a POSIX shell, or on Windows for PowerShell."""
+    if platform != "win32":
+        return shlex.quote(word)
+    if re.fullmatch(r"[\w=:./\\-]+", word):
+        return word
+    return "'" + re.sub("['‘’‚‛]", r"\g<0>\g<0>", word) + "'"

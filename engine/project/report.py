@@ -1,0 +1,148 @@
+"""Gathers what a report says about some runs, and writes it as HTML or PDF."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from fissure.engine import running
+from fissure.engine.errors import UserError
+from fissure.engine.files import replacing
+from fissure.engine.jobs import Takes, method_named
+from fissure.engine.progress import Progress, Work, within
+from fissure.engine.project import facts
+from fissure.engine.project.examples import ShownImages
+from fissure.engine.project.export import check_target
+from fissure.engine.project.project import Project
+from fissure.engine.project.repeat import repeat_command
+from fissure.engine.report.document import Facts, Illustrated, Plot, Report, Section
+from fissure.engine.results import Finding, Headline, Note, Table, Verdict
+from fissure.engine.runs import RunInfo
+from fissure.engine.version import VERSION
+
+_SUFFIXES = (".html", ".htm", ".pdf")
+
+
+def check_report_path(target: Path) -> None:
+    """Refuses now what would otherwise fail only after the work is done."""
+    if target.suffix.lower() not in _SUFFIXES:
+        raise UserError(
+            f"A report cannot be written as {target.name or target}.", "Give a .html or .pdf file."
+        )
+    check_target(target)
+
+
+def write_report(project: Project, run_ids: Sequence[str], target: Path) -> Work[None]:
+    check_report_path(target)
+    if not run_ids:
+        raise UserError("There is no run to report on.", "Run an audit or another method first.")
+    runs = [project.run_info(run_id) for run_id in dict.fromkeys(run_ids)]
+    sections = []
+    for done, run in enumerate(runs):
+        yield Progress(0.3 * done / len(runs), "Writing the report")
+        sections.append(_section(project, run))
+    report = Report(_title(project, runs), _byline(project), sections)
+    # Imported here, because Matplotlib takes a second to load.
+    if target.suffix.lower() == ".pdf":
+        from fissure.engine.report.pdf import as_pdf as lay_out
+    else:
+        from fissure.engine.report.html import as_html as lay_out
+    content = yield from within(lay_out(report), 0.3, 1, "Writing the report")
+    with replacing(target) as file:
+        file.write(content)
+
+
+def _title(project: Project, runs: list[RunInfo]) -> str:
+    models = {project.model_info(run.inputs.model).name for run in runs if run.inputs.model}
+    what = method_named(runs[0].method).title if len(runs) == 1 else "Robustness report"
+    if [run.method for run in runs] == ["audit"]:
+        what = "Robustness audit"
+    return f"{what}: {models.pop()}" if len(models) == 1 else what
+
+
+def _byline(project: Project) -> str:
+    now = datetime.now()
+    source = f", from the project {project.file.path.name}" if project.file else ""
+    return f"Written by Fissure {VERSION} on {now.day} {now:%B %Y}{source}"
+
+
+def _section(project: Project, run: RunInfo) -> Section:
+    method = method_named(run.method)
+    result = running.as_it_stands(project, run.id)  # with any marks made since it ran
+    shown = ShownImages(project, result.sets)
+
+    def blocks(kind: Any) -> list[Any]:
+        return [block for block in result.blocks if isinstance(block, kind)]
+
+    warnings = [note.text for note in blocks(Note) if note.tone in ("warning", "bad")]
+    if not run.complete:
+        state = f"failed ({run.error})" if run.error else "was stopped before its end"
+        warnings.insert(0, f"This run {state}, so its figures cover only a part of the work.")
+    assumptions = facts.assumptions(project, run.inputs)
+    warnings = list(dict.fromkeys([*warnings, *facts.warnings(project, run.inputs)]))
+    findings = [Illustrated(one.text, shown.cases_of(one)) for one in blocks(Finding)]
+    command, command_note = repeat_command(project, run.id)
+    return Section(
+        title=f"{method.title} (run {run.id})",
+        about=method.about,
+        verdict=next(iter(blocks(Verdict)), None),
+        headlines=blocks(Headline),
+        findings=findings,
+        examples=[] if findings else shown.examples(),
+        plots=blocks(Plot),
+        tables=blocks(Table),
+        columns=shown.columns,
+        warnings=warnings,
+        assumptions=assumptions,
+        notes=[note for note in blocks(Note) if note.text not in (*warnings, *assumptions)],
+        facts=[one for one in _facts(project, run) if one.rows],
+        command=command,
+        command_note=command_note,
+    )
+
+
+def _facts(project: Project, run: RunInfo) -> list[Facts]:
+    method, inputs, found = method_named(run.method), run.inputs, []
+    if inputs.model:
+        model = project.model_info(inputs.model)
+        origin = [("SHA-256", model.sha256)] if model.sha256 else []
+        if model.parent:
+            origin.append(("Made from", project.model_info(model.parent).name))
+        found.append(Facts("Model", [*facts.model_facts(model), *origin]))
+    training = inputs.train_data if Takes.TRAINING in method.takes else None
+    for heading, data_id in (("Images", inputs.data), ("Training images", training)):
+        if data_id:
+            data = project.data_info(data_id)
+            rows = [("Source", data.name), ("Use", data.split_text()), ("SHA-256", data.sha256)]
+            rows += [("Labels", "The model's own answers")] * (not data.labelled)
+            found.append(Facts(heading, [*rows, *(("Note", note) for note in data.notes)]))
+    settings = [
+        (field.about.label, "none" if value is None else field.show(value))
+        for field in method.fields
+        for value in [run.params.get(field.key)]
+    ]
+    about_run = [
+        ("Run", run.id),
+        ("Started", run.created.replace("T", " ").replace("+00:00", " UTC")),
+        ("Computing time", f"{run.seconds:,.1f} s on {run.device or 'no device'}"),
+        ("Seed", str(run.seed)),
+        *([("Image limit", f"{inputs.limit:,}")] if inputs.limit else []),
+        ("Versions", ", ".join(f"{name} {number}" for name, number in run.versions.items())),
+        *([("Method from", method.paper)] if method.paper else []),
+    ]
+    parts = [
+        (f"{method_named(part.method).title} (run {part.id})", _settings_text(part))
+        for part in project.runs()
+        if part.parent == run.id
+    ]
+    return [*found, Facts("Settings", settings), Facts("Run", about_run), Facts("Parts", parts)]
+
+
+def _settings_text(run: RunInfo) -> str:
+    told = [f"{run.inputs.limit:,} images"] if run.inputs.limit else []
+    told += [
+        f"{field.key}={field.show(run.params[field.key])}"
+        for field in method_named(run.method).fields
+        if run.params.get(field.key) is not None
+    ]
+    return ", ".join(told + ["unfinished"] * (not run.complete))

@@ -1,0 +1,211 @@
+"""Draws a result's plots on white, with Matplotlib and without a window."""
+
+import io
+import threading
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any, Literal
+
+import matplotlib
+import msgspec
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.backends.backend_svg import FigureCanvasSVG
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+
+from fissure.engine.columns import Columns
+from fissure.engine.report.document import COLOURS, Plot
+from fissure.engine.report.fonts import FAMILY, drawable, fallbacks_for
+from fissure.engine.results import Bars, Curves, Guide, Heatmap, Scatter, Shade, matching
+
+SIZE = (5.4, 3.7)  # inches
+_LONGEST_NAME = 22
+_MOST_VECTOR_POINTS = 2000
+_MARKERS, _DASHES = "o^sDvP", ("-", "--", "-.", ":")
+_STYLE = {
+    "font.size": 10,
+    "text.parse_math": False,  # a dollar sign in a name is a dollar sign
+    "svg.fonttype": "none",
+    "svg.hashsalt": "fissure",
+    "text.color": COLOURS["text"],
+    "axes.labelcolor": COLOURS["text"],
+    "axes.edgecolor": COLOURS["rule"],
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "grid.color": COLOURS["wash"],
+    "xtick.color": COLOURS["muted"],
+    "ytick.color": COLOURS["muted"],
+    "legend.frameon": False,
+    "legend.fontsize": 9,
+}
+_settings_lock = threading.Lock()  # Matplotlib's settings belong to the whole process
+
+Text = Callable[[str], str]
+
+
+def draw(
+    plot: Plot, columns: Columns, kind: Literal["png", "svg"], *, titled: bool = False
+) -> bytes:
+    fallbacks = fallbacks_for(msgspec.json.encode(plot).decode())
+    text = fallbacks.legible if kind == "png" else drawable  # a browser has fonts of its own
+    style: Any = {k: v for k, v in matplotlib.rcParamsDefault.items() if k != "backend"} | _STYLE
+    style["font.family"] = [FAMILY, *fallbacks.files, "sans-serif"]
+    style["font.sans-serif"] = [FAMILY, "Verdana"]
+    file = io.BytesIO()
+    with _settings_lock, matplotlib.rc_context(style), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure = Figure(SIZE, dpi=220, layout="constrained")
+        axes = figure.subplots()
+        axes.set(xlabel=text(plot.x_label), ylabel=text(plot.y_label))
+        if titled:
+            figure.suptitle(text(plot.title), wrap=True)
+        match plot:
+            case Curves():
+                _curves(axes, plot, text)
+            case Scatter():
+                _scatter(axes, plot, columns, text)
+            case Bars():
+                _bars(axes, plot, text)
+            case Heatmap():
+                _heatmap(axes, plot, text)
+        canvas = FigureCanvasAgg(figure) if kind == "png" else FigureCanvasSVG(figure)
+        canvas.print_figure(file, format=kind, metadata={"Date": None} if kind == "svg" else None)
+    return file.getvalue()
+
+
+def _colours(shades: list[Shade]) -> Iterator[str]:
+    seen: Counter[str] = Counter()
+    for shade in shades:
+        if shade == "other":
+            roles = ("clean", "orange", "retrained", "detected", "muted", "sky")
+        else:
+            roles = (shade, "orange", "detected", "muted", "retrained", "sky")
+        yield COLOURS[roles[seen[shade] % len(roles)]]
+        seen[shade] += 1
+
+
+def _short(name: str, longest: int = _LONGEST_NAME) -> str:
+    name = name.replace("\n", " ")
+    return name if len(name) <= longest else f"{name[: longest - 1]}…"
+
+
+def _legend(axes: Axes, handles: list[Any], names: list[str], text: Text) -> None:
+    if len(handles) > 1:
+        labels = [text(_short(name, 40)) for name in names]
+        across = min(max(60 // (max(map(len, labels)) + 5), 1), len(labels))
+        legend = axes.figure.legend(
+            handles, ["-"] * len(labels), loc="outside lower center", ncols=across
+        )
+        # Set afterwards, because Matplotlib treats a leading underscore as "leave me out".
+        for entry, label in zip(legend.get_texts(), labels, strict=True):
+            entry.set_text(label)
+
+
+def _guides(axes: Axes, guides: tuple[Guide, ...], text: Text) -> None:
+    for guide in guides:
+        line = axes.axvline if guide.axis == "x" else axes.axhline
+        line(guide.value, color=COLOURS["muted"], linestyle=(0, (4, 3)), linewidth=0.8)
+        upright = guide.axis == "x"
+        axes.annotate(
+            text(guide.label),
+            (guide.value, 1) if upright else (1, guide.value),
+            (0, 3),
+            ("data", "axes fraction") if upright else ("axes fraction", "data"),
+            "offset points",
+            ha="center" if upright else "right",
+            color=COLOURS["muted"],
+            fontsize=9,
+        )
+
+
+def _curves(axes: Axes, plot: Curves, text: Text) -> None:
+    lines = []
+    colours = _colours([series.shade for series in plot.series])
+    for number, (series, colour) in enumerate(zip(plot.series, colours, strict=True)):
+        style = _DASHES[number % len(_DASHES)]
+        marker = _MARKERS[number % len(_MARKERS)] if len(series.x) <= 15 else ""
+        lines += axes.plot(series.x, series.y, color=colour, ls=style, marker=marker, ms=4, lw=2)
+        if series.low:
+            axes.fill_between(series.x, series.low, series.high, color=colour, alpha=0.15, lw=0)
+    if plot.y_range:
+        low, high = plot.y_range
+        axes.set_ylim(low - 0.02 * (high - low), high + 0.02 * (high - low))
+    axes.margins(x=0.02)
+    axes.grid(axis="y")
+    _guides(axes, plot.guides, text)
+    _legend(axes, lines, [series.name for series in plot.series], text)
+
+
+def _scatter(axes: Axes, plot: Scatter, columns: Columns, text: Text) -> None:
+    drawn, names = [], []
+    colours = _colours([group.shade for group in plot.groups])
+    placed = plot.x_column in columns and plot.y_column in columns
+    for number, (group, colour) in enumerate(zip(plot.groups, colours, strict=True)):
+        if placed and (rows := matching(group.images, columns)).any():
+            x, y = columns[plot.x_column][rows], columns[plot.y_column][rows]
+            marker: Any = _MARKERS[number % len(_MARKERS)]
+            points = axes.scatter(x, y, 14, colour, marker=marker, alpha=0.6, linewidths=0)
+            points.set_rasterized(len(x) > _MOST_VECTOR_POINTS)
+            drawn.append(points)
+            names.append(f"{group.name} ({len(x):,})")
+    if plot.extent:
+        left, right, bottom, top = plot.extent
+        wide, high = 0.02 * (right - left), 0.02 * (top - bottom)
+        axes.set(xlim=(left - wide, right + wide), ylim=(bottom - high, top + high))
+    for mark in plot.landmarks:
+        place = {"ha": "center", "va": "center", "fontsize": 13, "alpha": 0.5}
+        axes.text(mark.x, mark.y, text(mark.text), place, color=COLOURS["muted"])
+    _guides(axes, plot.guides, text)
+    _legend(axes, drawn, names, text)
+
+
+def _name_ticks(axes: Axes, names: list[str], text: Text) -> None:
+    labels = [text(_short(name)) for name in names]
+    if len(labels) * max(map(len, labels), default=0) > 45:
+        axes.set_xticks(range(len(labels)), labels, rotation=45, ha="right", fontsize=8)
+        for label in axes.get_xticklabels():
+            label.set_rotation_mode("anchor")
+    else:
+        axes.set_xticks(range(len(labels)), labels)
+    axes.tick_params(length=0)
+
+
+def _bars(axes: Axes, plot: Bars, text: Text) -> None:
+    colours = [COLOURS.get(bar.shade, COLOURS["clean"]) for bar in plot.bars]
+    heights = np.array(plot.heights, dtype=float)
+    bars = axes.bar(range(len(heights)), heights, 0.7, color=colours)
+    whole = np.nanmax(np.abs(heights), initial=0) >= 10 or plot.y_range == (0, 100)
+    axes.bar_label(bars, fmt="{:.0f}" if whole else "{:.2g}", fontsize=8, padding=2)
+    _name_ticks(axes, [bar.name for bar in plot.bars], text)
+    if plot.y_range:
+        axes.set_ylim(*plot.y_range)
+    axes.grid(axis="y")
+
+
+def _heatmap(axes: Axes, plot: Heatmap, text: Text) -> None:
+    values = np.full((len(plot.rows), len(plot.columns)), np.nan)
+    for row, column, value in plot.cells:
+        values[row, column] = value
+    scale = Normalize(0, 100 if plot.unit == "percent" else np.nanmax(values, initial=1))
+    edges = (np.arange(count + 1) - 0.5 for count in values.shape[::-1])
+    colours = matplotlib.colormaps["cividis"].with_extremes(bad=COLOURS["wash"])
+    axes.pcolormesh(*edges, values, cmap=colours, norm=scale, edgecolors="white", linewidth=0.8)
+    size = 9 if max(values.shape) <= 10 else 6
+    for row, column, value in plot.cells:
+        shown = _whole_percent(value) if plot.unit == "percent" else f"{value:,.0f}"
+        ink = "white" if scale(value) < 0.55 else COLOURS["text"]
+        axes.text(column, row, shown, ha="center", va="center", color=ink, fontsize=size)
+    _name_ticks(axes, [column.name for column in plot.columns], text)
+    names = [text(_short(row.name)) for row in plot.rows]
+    axes.set_yticks(range(len(names)), names, fontsize=size + 1)
+    axes.invert_yaxis()
+    axes.spines[:].set_visible(False)
+
+
+def _whole_percent(value: float) -> str:
+    """Never 0% or 100% for something that is not."""
+    return "<1%" if 0 < value < 1 else ">99%" if 99 < value < 100 else f"{value:.0f}%"
