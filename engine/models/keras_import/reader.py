@@ -1,15 +1,29 @@
-"""Opens a Keras file."""
+"""Opens a Keras file: a whole model, or weights with or without an architecture beside them."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from fissure.engine.data.dataset import Sample
-from fissure.engine.errors import reading
+from fissure.engine.errors import UserError, first_line, reading
+from fissure.engine.files import require_content
 from fissure.engine.models.info import ModelOptions
+from fissure.engine.models.keras_import.architecture import describes_layers
 from fissure.engine.models.keras_import.bare_weights import bare_weights
-from fissure.engine.models.keras_import.saved import fingerprint, holds_keras, read_saved
+from fissure.engine.models.keras_import.described import DescribedModel
+from fissure.engine.models.keras_import.saved import (
+    Saved,
+    fingerprint,
+    holds_keras,
+    read_json,
+    read_saved,
+)
 from fissure.engine.models.matching import candidates_for_weights
 from fissure.engine.models.source import Candidate, ModelFile
+
+_KIND = "a Keras model"
+_MOST_NEIGHBOURS = 20
 
 
 def is_keras(path: Path) -> bool:
@@ -20,18 +34,89 @@ def is_keras(path: Path) -> bool:
 
 
 def read_keras(path: Path, options: ModelOptions) -> ModelFile:
-    with reading(path, "a Keras model"):
-        weights = bare_weights(read_saved(path))
+    with reading(path, _KIND):
+        saved = read_saved(path)
+        is_named = options.arch is not None and options.arch.lower().endswith(".json")
+        whole = describes_layers(saved.config) and not is_named
+        model = DescribedModel(path.name, saved, options.head) if whole else None
 
     def candidates(sample: Sample) -> Iterator[Candidate | None]:
-        for first in weights.channels_first:
-            yield from candidates_for_weights(
-                path.name,
-                weights.tensors,
-                sample,
-                options,
-                keras=not first,
-                layer_kinds=weights.layer_kinds,
-            )
+        if model:
+            with reading(path, _KIND):
+                yield from model.candidates(*_outline(sample))
+        elif is_named:
+            yield from _with_architecture(path, saved, Path(str(options.arch)), sample, options)
+        else:
+            yield from _from_weights(path, saved, sample, options)
 
     return ModelFile(path.name, fingerprint(path), candidates)
+
+
+def _outline(sample: Sample) -> tuple[tuple[int, int, int] | None, int]:
+    return sample.dataset.info.shape, len(sample.dataset.info.class_names)
+
+
+def _with_architecture(
+    path: Path, saved: Saved, source: Path, sample: Sample, options: ModelOptions
+) -> list[Candidate]:
+    require_content(source)
+    with reading(source, "a Keras architecture"):
+        config = read_json(source)
+        if not describes_layers(config):
+            raise UserError(
+                f"{source.name} does not describe the layers of a Keras model.",
+                "Choose the file that model.to_json wrote.",
+            )
+    version = str(config.get("keras_version") or saved.version or "3")
+    with reading(source, "a Keras architecture"):
+        try:
+            model = DescribedModel(
+                source.name, replace(saved, config=config, version=version), options.head
+            )
+            return list(model.candidates(*_outline(sample)))
+        except ValueError as error:
+            raise UserError(
+                f"The weights in {path.name} do not fit {source.name} ({first_line(error)}).",
+                "Choose the architecture that was saved with these weights.",
+            ) from error
+
+
+def _from_weights(
+    path: Path, saved: Saved, sample: Sample, options: ModelOptions
+) -> Iterator[Candidate | None]:
+    passed_over = []
+    for source in [] if options.arch else _architectures_beside(path):
+        try:
+            found = _with_architecture(path, saved, source, sample, options)
+        except UserError as error:
+            passed_over.append(f"{source.name} lies beside the weights, and was not used. {error}")
+            continue
+        sentence = f"The file holds weights only. They fit {source.name}, which lies beside it."
+        for candidate in found:
+            yield replace(candidate, assumed={**candidate.assumed, "architecture": sentence})
+        return
+    with reading(path, _KIND):
+        weights = bare_weights(saved)
+    for channels_first in weights.channels_first:
+        for match in candidates_for_weights(
+            path.name,
+            weights.tensors,
+            sample,
+            options,
+            keras=not channels_first,
+            layer_kinds=weights.layer_kinds,
+        ):
+            yield match and replace(match, warnings=(*match.warnings, *passed_over[:1]))
+
+
+def _architectures_beside(path: Path) -> Iterator[Path]:
+    """The file named like the weights first, then model.json, then any other."""
+    stem = path.name.split(".")[0]
+
+    def rank(each: Path) -> tuple[bool, bool, str]:
+        return each.stem not in (path.stem, stem), each.stem != "model", each.name
+
+    for each in sorted(path.parent.glob("*.json"), key=rank)[:_MOST_NEIGHBOURS]:
+        with suppress(OSError, ValueError, AttributeError, KeyError, UserError):
+            if each.is_file() and describes_layers(read_json(each)):
+                yield each

@@ -1,0 +1,247 @@
+"""Reads a model's configuration into a flat list of calls, whatever its nesting and sharing."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from graphlib import TopologicalSorter
+from typing import Any, NamedTuple
+
+from fissure.engine.models.keras_import import limits
+from fissure.engine.models.keras_import.dialects import Settings, modernised, plain
+
+_OPERAND_KEYWORDS = ("inputs", "x", "x1", "y", "x2", "bias")
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    kind: str
+    name: str
+    settings: Settings
+    entry: Settings  # as the file has it
+    members: tuple["Layer", ...] = ()  # of a model
+
+    def leaves(self) -> Iterator["Layer"]:
+        if not self.members:
+            yield self
+        for member in self.members:
+            yield from member.leaves()
+
+
+@dataclass(frozen=True)
+class Result:
+    """Stands for what one call gives."""
+
+    call: int
+
+
+@dataclass(frozen=True)
+class Call:
+    layer: Layer
+    operands: list[Any]  # results and constants
+    keywords: Settings = field(default_factory=dict)
+
+
+class _Link(NamedTuple):
+    layer: str
+    use: int  # which of that layer's calls
+    output: int
+
+
+@dataclass(frozen=True)
+class Architecture:
+    model: Layer
+    calls: list[Call]  # each after those whose results it takes
+    outputs: dict[str, Result]
+
+    def needed(self, output: str) -> dict[Result, Call]:
+        results = {self.outputs[output]}
+        for number in reversed(range(len(self.calls))):
+            if Result(number) in results:
+                results.update(x for x in self.calls[number].operands if isinstance(x, Result))
+        return {Result(n): call for n, call in enumerate(self.calls) if Result(n) in results}
+
+
+def describes_layers(config: Any) -> bool:
+    """A model written as a Python class does not: its wiring is in its code."""
+    return isinstance(config, dict) and "class_name" in config and bool(_member_entries(config))
+
+
+def read_architecture(config: Any) -> Architecture:
+    model = _layer(plain(config), 0)
+    tracer = _Tracer()
+    outputs = tracer.through(model, None)
+    return Architecture(model, tracer.calls, outputs)
+
+
+def _member_entries(entry: Settings) -> list[Settings]:
+    config = entry.get("config")
+    if entry["class_name"] == "Sequential":
+        return config if isinstance(config, list) else (config or {}).get("layers", [])
+    return config["layers"] if isinstance(config, dict) and "output_layers" in config else []
+
+
+def _layer(entry: Settings, depth: int) -> Layer:
+    if depth > limits.MOST_MODEL_DEPTH:
+        raise limits.past_limit(f"its models nest more than {limits.MOST_MODEL_DEPTH} deep")
+    settings = entry["config"] if isinstance(entry["config"], dict) else {}
+    name = str(entry.get("name") or settings.get("name") or entry["class_name"])
+    members = tuple(_layer(member, depth + 1) for member in _member_entries(entry))
+    kind, settings = modernised(entry["class_name"], name, settings)
+    return Layer(kind, name, settings, entry, members)
+
+
+def _declared_shape(layer: Layer) -> list[int | None] | None:
+    """Where the releases of Keras have kept a model's input shape, the batch first."""
+    places = (
+        layer.settings.get("batch_shape"),
+        layer.settings.get("batch_input_shape"),
+        _declared_shape(layer.members[0]) if layer.members else None,
+        layer.settings.get("build_input_shape"),
+        (layer.entry.get("build_config") or {}).get("input_shape"),
+    )
+    return next((shape for shape in places if shape), None)
+
+
+class _Tracer:
+    def __init__(self) -> None:
+        self.calls: list[Call] = []
+        self._visits = 0
+
+    def through(self, model: Layer, inputs: Sequence[Any] | None) -> dict[str, Result]:
+        """The outermost model has no `inputs`, and makes its own."""
+        if model.kind != "Sequential":
+            return self._functional(model, inputs)
+        results = [self._input(model)] if inputs is None else list(inputs)
+        for layer in model.members:
+            if layer.kind != "InputLayer":
+                results = self._call(Call(layer, results))
+        last = model.members[-1].name
+        return dict(zip(_distinct([last] * len(results)), results, strict=True))
+
+    def _input(self, layer: Layer) -> Result:
+        source = Layer("InputLayer", layer.name, {"shape": _declared_shape(layer)}, layer.entry)
+        return self._call(Call(source, []))[0]
+
+    def _call(self, call: Call) -> list[Result]:
+        self._visits += 1
+        if self._visits > limits.MOST_CALLS:
+            raise limits.past_limit(f"it has more than {limits.MOST_CALLS:,} layers")
+        if call.layer.members:
+            return list(self.through(call.layer, call.operands).values())
+        self.calls.append(call)
+        return [Result(len(self.calls) - 1)]
+
+    def _functional(self, model: Layer, inputs: Sequence[Any] | None) -> dict[str, Result]:
+        layers = {layer.name: layer for layer in model.members}
+        calls = {
+            (layer.name, use): _call_of(layer, node, layers)
+            for layer in model.members
+            for use, node in enumerate(layer.entry["inbound_nodes"])
+        }
+        ends = _links(model.settings["output_layers"])
+        source, sink = _numbering(layers, calls, ends)
+        starts = [layers[link.layer] for link in _links(model.settings["input_layers"])]
+        given = [self._input(layer) for layer in starts] if inputs is None else inputs
+        results = {(layer.name, 0): [x] for layer, x in zip(starts, given, strict=True)}
+
+        def result(link: _Link, key: tuple[str, int]) -> Result:
+            return results[key][link.output if layers[link.layer].members else 0]
+
+        needs = {
+            key: [source(x) for x in call.operands if isinstance(x, _Link)]
+            for key, call in calls.items()
+        }
+        for key in TopologicalSorter(needs).static_order():
+            if key not in results:
+                call = calls[key]
+                taken = [result(x, source(x)) if isinstance(x, _Link) else x for x in call.operands]
+                results[key] = self._call(Call(call.layer, taken, call.keywords))
+        declared = model.settings["output_layers"]
+        is_named = isinstance(declared, dict) and len(declared) == len(ends)
+        names = sorted(declared) if is_named else _distinct([link.layer for link in ends])
+        return {name: result(link, sink(link)) for name, link in zip(names, ends, strict=True)}
+
+
+_Lookup = Callable[[_Link], tuple[str, int]]
+
+
+def _numbering(
+    layers: dict[str, Layer], calls: dict[tuple[str, int], Call], ends: list[_Link]
+) -> tuple[_Lookup, _Lookup]:
+    """The call that a link means, for links between layers and for the model's outputs.
+
+    Keras 1 and 2 mostly count a nested model's own definition as its first call. Keras 3 does so
+    only for a functional model, and only in the list of outputs.
+    """
+    uses = Counter(name for name, _ in calls)
+    links = [x for call in calls.values() for x in call.operands if isinstance(x, _Link)]
+    is_keras_3 = any(
+        _is_keras_3(node) for x in layers.values() for node in x.entry["inbound_nodes"]
+    )
+    counted = links if is_keras_3 else links + ends
+    from_one = {link.layer for link in counted if link.use == uses[link.layer]}
+
+    def source(link: _Link) -> tuple[str, int]:
+        return link.layer, link.use - (link.layer in from_one) if uses[link.layer] > 1 else 0
+
+    def sink(link: _Link) -> tuple[str, int]:
+        if is_keras_3 and layers[link.layer].kind == "Functional":
+            return link.layer, max(link.use - 1, 0)
+        return source(link)
+
+    return source, sink
+
+
+def _is_keras_3(node: Any) -> bool:
+    return isinstance(node, dict) and set(node) == {"args", "kwargs"}
+
+
+def _call_of(layer: Layer, node: Any, layers: dict[str, Layer]) -> Call:
+    if _is_keras_3(node):
+        positional, keywords = node["args"], dict(node["kwargs"])
+    else:
+        items = _items(node)
+        positional = [item[2] if item[0] == "_CONSTANT_VALUE" else item[:3] for item in items]
+        keywords = dict(items[0][3]) if items and len(items[0]) > 3 else {}
+    if layer.kind == "GetItem" and len(positional) == 2:
+        positional, keywords["key"] = positional[:1], positional[1]
+    given = [*positional, *(keywords.pop(key) for key in _OPERAND_KEYWORDS if key in keywords)]
+    operands = [operand for value in given for operand in _operands(value, layers)]
+    for position, constant in sorted(layer.settings.get("constants", {}).items()):
+        operands.insert(int(position), constant)
+    return Call(layer, operands, keywords)
+
+
+def _operands(value: Any, layers: dict[str, Layer]) -> list[Any]:
+    """The links in `value`, or else `value` itself: a number, or an array as nested lists."""
+    match value:
+        case {"class_name": "__keras_tensor__", "config": {"keras_history": link}}:
+            return [_Link(*link)]
+        case [str(name), int(), int()] if name in layers:
+            return [_Link(*value)]
+        case dict():
+            return [x for key in sorted(value) for x in _operands(value[key], layers)]
+        case list():
+            found = [x for item in value for x in _operands(item, layers)]
+            return found if any(isinstance(x, _Link) for x in found) else [value]
+    return [value]
+
+
+def _items(structure: Any) -> list[list[Any]]:
+    """The lists that begin with a layer's name, from inside any others."""
+    if isinstance(structure, dict):
+        return [item for key in sorted(structure) for item in _items(structure[key])]
+    if not isinstance(structure, list):
+        raise ValueError("its layers are wired wrongly")
+    if structure and isinstance(structure[0], str):
+        return [structure]
+    return [item for part in structure for item in _items(part)]
+
+
+def _links(structure: Any) -> list[_Link]:
+    return [_Link(*item[:3]) for item in _items(structure)]
+
+
+def _distinct(names: list[str]) -> list[str]:
+    counts = Counter(names)
+    return [f"{name}:{n}" if counts[name] > 1 else name for n, name in enumerate(names)]

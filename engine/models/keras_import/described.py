@@ -1,0 +1,103 @@
+"""A Keras model whose architecture is known: the candidates that it gives."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from fissure.engine.errors import UserError
+from fissure.engine.models.info import Preprocessing, Shape
+from fissure.engine.models.keras_import.architecture import read_architecture
+from fissure.engine.models.keras_import.binding import bind
+from fissure.engine.models.keras_import.inputs import Feed, feeds, scales_its_input
+from fissure.engine.models.keras_import.saved import Saved
+from fissure.engine.models.keras_import.translate import Translated, refusal, translate
+from fissure.engine.models.keras_import.values import TooSmall
+from fissure.engine.models.source import Candidate
+
+Readings = list[tuple[Feed, Translated]]
+
+
+class DescribedModel:
+    def __init__(self, name: str, saved: Saved, head: str | None) -> None:
+        self._name = name
+        self._saved = saved
+        self._architecture = read_architecture(saved.config)
+        self._calls = {output: self._architecture.needed(output) for output in self._named(head)}
+        self._refusals = {
+            output: error
+            for output, calls in self._calls.items()
+            if (error := refusal(calls, name))
+        }
+        if len(self._refusals) == len(self._calls):
+            raise next(iter(self._refusals.values()))
+        self._bound = bind(self._architecture.model, saved)
+
+    def _named(self, head: str | None) -> list[str]:
+        outputs = list(self._architecture.outputs)
+        if not outputs:
+            raise ValueError("it has no outputs")
+        numbered = {str(position): output for position, output in enumerate(outputs)}
+        if head is None or head in outputs or head in numbered:
+            return outputs if head is None else [head if head in outputs else numbered[head]]
+        raise UserError(
+            f"{self._name} has no output called {head!r}.", f"Choose one of: {', '.join(outputs)}."
+        )
+
+    def candidates(self, data: Shape | None, classes: int) -> Iterator[Candidate]:
+        outputs = [output for output in self._calls if output not in self._refusals]
+        readings = {output: self._readings(output, data) for output in outputs}
+        output = self._scores(
+            {output: found[0][1].shape for output, found in readings.items()}, classes
+        )
+        notes = [f"Translated from Keras {self._saved.version}."]
+        if len(self._architecture.outputs) > 1:
+            notes.append(f"The class scores are the output {output!r}.")
+        for feed, translated in readings[output]:
+            if not any(node.tensors for node in translated.nodes):
+                raise UserError(f"{self._name} has no weights.", "Choose a trained classifier.")
+            candidate = Candidate.of_graph(
+                translated.nodes,
+                feed.image,
+                f"Keras {self._architecture.model.kind}",
+                assumed={**translated.assumed, **({"input": feed.assumed} if feed.assumed else {})},
+                warnings=translated.warnings,
+                notes=tuple(notes),
+            )
+            # Only the likeliest: many a model was trained on pixels that were scaled twice.
+            if scales_its_input(list(self._calls[output].values())):
+                yield replace(candidate, preprocessing=Preprocessing(255))
+            yield candidate
+
+    def _readings(self, output: str, data: Shape | None) -> Readings:
+        calls, errors = self._calls[output], []
+        for guess in feeds(list(calls.values()), data):
+            try:
+                return [(feed, translate(calls, self._bound, self._saved, feed)) for feed in guess]
+            except ValueError as error:
+                errors.append(error)
+        if len(errors) > 1 and all(isinstance(error, TooSmall) for error in errors):
+            raise UserError(
+                f"The images are too small for {self._name} ({errors[0]}).",
+                "Choose the images that this model was made for.",
+            )
+        raise errors[0]
+
+    def _scores(self, shapes: dict[str, tuple[int, ...]], classes: int) -> str:
+        """The output that holds one score for each class."""
+        rows = {o: max(math.prod(s), 2) for o, s in shapes.items() if math.prod(s) == max((1, *s))}
+        exact = [output for output, count in rows.items() if count == classes]
+        enough = [output for output, count in rows.items() if count >= classes]
+        fitting = [*(exact or enough or rows), *self._refusals]
+        if not rows:
+            raise next(iter(self._refusals.values()), None) or UserError(
+                f"{self._name} gives values of shape {next(iter(shapes.values()))} for each "
+                "image, and not one score for each class.",
+                "Choose a classifier, with its last layers.",
+            )
+        if len(fitting) > 1:
+            raise UserError(
+                f"{self._name} has several outputs that could be the class scores: "
+                f"{', '.join(fitting)}.",
+                "Choose one (--head on the command line).",
+            )
+        return fitting[0]

@@ -1,0 +1,104 @@
+"""Works out which images a model's input shape stands for."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from fissure.engine.errors import UserError
+from fissure.engine.models.info import Shape, shape_text
+from fissure.engine.models.keras_import.architecture import Call
+from fissure.engine.models.keras_import.values import constant
+
+_USUAL_SIZE = (224, 224)
+_MOST_CHANNELS = 4
+_SCALED_DOWN = 1 / 100  # a model that shrinks its input this much was made for 0..255
+
+
+@dataclass(frozen=True)
+class Feed:
+    """One way to give images to a model."""
+
+    image: Shape
+    channels_first: bool
+    shape: tuple[int, ...]  # of the model's input, less the batch
+    assumed: str = ""
+
+
+def feeds(calls: Sequence[Call], data: Shape | None) -> Iterator[list[Feed]]:
+    """Each list is a guess to fall back on; only images can decide between a list's members."""
+    declared = next(c.layer.settings["shape"] for c in calls if c.layer.kind == "InputLayer")
+    if declared is None:
+        for channels in dict.fromkeys((data[0] if data else 3, 3, 1)):
+            free = [channels, None, None] if _says_channels_first(calls) else [None, None, channels]
+            yield from _images(free, calls, data)
+        if data:
+            yield _flat(math.prod(data), (math.prod(data),), data)
+        return
+    shape = list(declared[1:])
+    if len(shape) == 3:
+        yield from _images(shape, calls, data)
+    elif len(shape) == 2 and 1 not in shape:
+        for (feed,) in _images([*shape, 1], calls, data):
+            yield [Feed(feed.image, False, feed.image[1:], feed.assumed)]
+    elif len(shape) in (1, 2) and None not in shape:
+        yield _flat(math.prod(shape), tuple(shape), data)
+    else:
+        raise _not_an_image(shape)
+
+
+def _not_an_image(shape: Sequence[int | None]) -> UserError:
+    return UserError(
+        f"The model's input has the shape {tuple(shape)}, which is not that of these images.",
+        "Choose an image classifier, and the images that it was made for.",
+    )
+
+
+def _says_channels_first(calls: Sequence[Call]) -> bool:
+    formats = (call.layer.settings.get("data_format") for call in calls)
+    return next(filter(None, formats), None) == "channels_first"
+
+
+def _images(
+    shape: list[int | None], calls: Sequence[Call], data: Shape | None
+) -> Iterator[list[Feed]]:
+    first, last = (size is not None and size <= _MOST_CHANNELS for size in (shape[0], shape[2]))
+    channels_first = first if first != last else _says_channels_first(calls)
+    channels, height, width = shape if channels_first else (shape[2], shape[0], shape[1])
+    resizers = (call.layer.settings for call in calls if call.layer.kind == "Resizing")
+    own = [(settings["height"], settings["width"]) for settings in resizers][:1]
+    sizes = [*([data[1:]] if data else []), *own, _USUAL_SIZE]
+    for down, across in dict.fromkeys((height or h, width or w) for h, w in sizes):
+        image = (channels or (data[0] if data else 3), down, across)
+        is_settled = bool(height and width) or (data is not None and data[1:] == image[1:])
+        sentence = f"The model takes images of any size; {shape_text(image)} is used."
+        fed = image if channels_first else (down, across, image[0])
+        yield [Feed(image, channels_first, fed, "" if is_settled else sentence)]
+
+
+def _flat(count: int, shape: tuple[int, ...], data: Shape | None) -> list[Feed]:
+    squares = [(c, math.isqrt(count // c), math.isqrt(count // c)) for c in (1, 3)]
+    like_data = [data, (1, *data[1:]), (3, *data[1:])] if data else []
+    image = next((each for each in (*like_data, *squares) if math.prod(each) == count), None)
+    if image is None:
+        raise _not_an_image(shape)
+    if image[0] == 1:
+        return [Feed(image, False, shape)]
+    sentence = f"The model takes {count} numbers, read as a {shape_text(image)} image given"
+    return [
+        Feed(image, False, shape, f"{sentence} pixel by pixel."),
+        Feed(image, True, shape, f"{sentence} channel by channel."),
+    ]
+
+
+def scales_its_input(calls: Sequence[Call]) -> bool:
+    """Whether the model itself brings pixels down from 0..255, before its first weights."""
+    for call in calls:
+        kind, settings = call.layer.kind, call.layer.settings
+        numbers = [x for x in call.operands[1:] if isinstance(x, int | float)]
+        if kind == "Rescaling" and constant(settings["scale"]).abs().max() < _SCALED_DOWN:
+            return True
+        if kind == "Divide" and numbers and numbers[0] > 1 / _SCALED_DOWN:
+            return True
+        if "use_bias" in settings:
+            break
+    return False

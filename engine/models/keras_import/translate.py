@@ -1,0 +1,158 @@
+"""Runs through an architecture's calls, and turns each into layers of the graph."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from fissure.engine.errors import UserError, first_line
+from fissure.engine.models.graph import INPUT, Node
+from fissure.engine.models.keras_import import limits, pointwise, spatial, structural
+from fissure.engine.models.keras_import.architecture import Call, Layer, Result
+from fissure.engine.models.keras_import.binding import Bound, roles
+from fissure.engine.models.keras_import.dialects import RESIDUAL_LAMBDA
+from fissure.engine.models.keras_import.inputs import Feed
+from fissure.engine.models.keras_import.saved import Saved
+from fissure.engine.models.keras_import.values import Step, Translation, Unsupported, Value
+
+Rule = Callable[[Translation, Step], Value]
+
+_EXPORT = "Export the model as ONNX, and open that file."
+_TRAINING_ONLY = """
+    ActivityRegularization AlphaDropout AugMix CutMix GaussianDropout GaussianNoise MixUp
+    RandAugment RandomBrightness RandomColorDegeneration RandomColorJitter RandomContrast
+    RandomElasticTransform RandomErasing RandomFlip RandomGaussianBlur RandomGrayscale RandomHeight
+    RandomHue RandomInvert RandomPerspective RandomPosterization RandomRotation RandomSaturation
+    RandomSharpness RandomShear RandomTranslation RandomWidth RandomZoom StochasticDepth
+"""
+_BY_RULE: dict[Rule, str] = {
+    spatial.convolution: "Conv2D DepthwiseConv2D SeparableConv2D",
+    spatial.pooling: "MaxPooling2D AveragePooling2D",
+    spatial.global_pooling: "GlobalMaxPooling2D GlobalAveragePooling2D",
+    spatial.zero_padding: "ZeroPadding2D",
+    spatial.cropping: "Cropping2D",
+    spatial.up_sampling: "UpSampling2D",
+    spatial.resizing: "Resizing",
+    spatial.centre_crop: "CenterCrop",
+    spatial.random_crop: "RandomCrop",
+    pointwise.prelu: "PReLU",
+    pointwise.batch_normalisation: "BatchNormalization",
+    pointwise.layer_normalisation: "LayerNormalization",
+    pointwise.group_normalisation: "GroupNormalization",
+    pointwise.normalisation: "Normalization",
+    pointwise.rescaling: "Rescaling",
+    pointwise.dropout: "Dropout SpatialDropout2D",
+    pointwise.cast: "Cast",
+    pointwise.identity: f"Identity {_TRAINING_ONLY}",
+    structural.dense: "Dense",
+    structural.arithmetic: " ".join(structural.ARITHMETIC),
+    structural.reduction: " ".join(structural.REDUCTIONS),
+    structural.average: "Average",
+    structural.clip: "Clip",
+    structural.scaled_residual: f"CustomScaleLayer {RESIDUAL_LAMBDA}",
+    structural.layer_scale: "LayerScale",
+    structural.concatenate: "Concatenate",
+    structural.stack: "Stack",
+    structural.expand_dims: "ExpandDims",
+    structural.squeeze: "Squeeze",
+    structural.flatten: "Flatten",
+    structural.reshape: "Reshape",
+    structural.permute: "Permute Transpose",
+    structural.get_item: "GetItem",
+}
+RULES: dict[str, Rule] = {
+    **pointwise.ACTIVATION_LAYERS,
+    **{kind: rule for rule, kinds in _BY_RULE.items() for kind in kinds.split()},
+}
+# Keras Applications define these outside Keras' own layers, so a name is all there is to go by.
+_KNOWN_BY_NAME = {"LayerScale", "StochasticDepth", "CustomScaleLayer", RESIDUAL_LAMBDA}
+
+
+@dataclass(frozen=True)
+class Translated:
+    nodes: list[Node]
+    shape: tuple[int, ...]  # of the output, for one image
+    assumed: dict[str, str]
+    warnings: tuple[str, ...]
+
+
+def refusal(calls: Mapping[Result, Call], file_name: str) -> UserError | None:
+    """Why these calls cannot be translated, as far as their kinds tell."""
+    layers = [call.layer for call in calls.values()]
+    inputs = [layer.name for layer in layers if layer.kind == "InputLayer"]
+    if len(inputs) != 1:
+        return UserError(
+            f"{file_name} takes {len(inputs)} inputs ({', '.join(inputs[:8])}).",
+            "Choose a model that takes one image and nothing else.",
+        )
+    unknown = {layer.kind: layer.name for layer in reversed(layers) if not _is_known(layer)}
+    if not unknown:
+        return None
+    listed = ", ".join(f"{kind} ({name!r})" for kind, name in list(unknown.items())[::-1][:8])
+    if "Lambda" in unknown:
+        return UserError(
+            f"{file_name} has layers that are Python code, which is never run: {listed}.",
+            "Save the model with standard layers in their place (Rescaling, if they only scale "
+            "pixels), or export it as ONNX and open that file.",
+        )
+    return UserError(f"{file_name} has layers that Fissure cannot translate: {listed}.", _EXPORT)
+
+
+def _is_known(layer: Layer) -> bool:
+    """A user's class may share its name with one of Keras' own and do something else."""
+    is_named_only = layer.kind in _KNOWN_BY_NAME
+    return layer.kind == "InputLayer" or (
+        layer.kind in RULES and (is_named_only or not _is_users(layer))
+    )
+
+
+def _is_users(layer: Layer) -> bool:
+    module = str(layer.entry.get("module", "keras") or "")
+    return module.split(".")[0] not in ("keras", "tf_keras", "keras_core", "tensorflow")
+
+
+def translate(calls: Mapping[Result, Call], bound: Bound, saved: Saved, feed: Feed) -> Translated:
+    t = Translation(keras_3=not saved.version.startswith(("1", "2")), theano=saved.theano)
+    _check_copies(calls, bound, saved)
+    values: dict[Result, Value] = {}
+    for result, call in calls.items():
+        layer = call.layer
+        if layer.kind == "InputLayer":
+            values[result] = _fed(t, feed)
+            continue
+        operands = [values[x] if isinstance(x, Result) else x for x in call.operands]
+        try:
+            needed, weights = roles(layer), bound.get(layer, [])
+            if len(weights) != len(needed) and layer.kind not in _TRAINING_ONLY.split():
+                raise ValueError(f"{len(weights)} weights where {len(needed)} are needed")
+            settings = {**layer.settings, **call.keywords}
+            step = Step(layer.kind, operands, settings, dict(zip(needed, weights, strict=False)))
+            values[result] = RULES[layer.kind](t, step)
+        except Unsupported as error:
+            raise UserError(
+                f"Fissure cannot translate the {layer.kind} layer {layer.name!r} with {error}.",
+                _EXPORT,
+            ) from error
+        except ValueError as error:
+            raise type(error)(f"layer {layer.name!r}: {first_line(error)}") from error
+        if layer.kind in _KNOWN_BY_NAME and (_is_users(layer) or "module" not in layer.entry):
+            t.assumed["layers"] = (
+                "Some layers are Python code, which is never run. They are named like those of "
+                "Keras' ConvNeXt or Inception-ResNet, and are taken to do the same."
+            )
+    output = values[next(reversed(calls))]
+    nodes = t.graph.finish(t.reshaped(output, [-1]).number)
+    return Translated(nodes, output.shape[1:], t.assumed, tuple(dict.fromkeys(t.warnings)))
+
+
+def _check_copies(calls: Mapping[Result, Call], bound: Bound, saved: Saved) -> None:
+    """A shared layer gets a copy of its weights for each use."""
+    used = sum(w.tensor.nbytes for call in calls.values() for w in bound.get(call.layer, ()))
+    limits.check_size(used, sum(w.tensor.nbytes for layer in saved.layers for w in layer.weights))
+
+
+def _fed(t: Translation, feed: Feed) -> Value:
+    channels, height, width = feed.image
+    if feed.channels_first:
+        image = Value(INPUT, (1, channels, height, width), (0, 1, 2, 3))
+    else:
+        image = Value(INPUT, (1, height, width, channels), (0, 3, 1, 2))
+    return t.reshaped(image, feed.shape)
