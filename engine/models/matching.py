@@ -1,98 +1,46 @@
-"""Finds the known architectures that a set of weights fits, by structure and not by name."""
+"""Finds the network that a set of weights belongs to, by structure and by trying it on images.
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+Shapes do not prove an architecture. So a match is only one guess, which must hold its own against
+a reconstruction, and whatever wins is labelled as assumed unless the user named it.
+"""
+
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import torch
+from msgspec import structs
 from torch import Tensor, nn
 
 from fissure.engine.data.dataset import Sample
 from fissure.engine.errors import UserError
-from fissure.engine.models.architectures import ARCHITECTURES, Architecture
-from fissure.engine.models.capture import capture
-from fissure.engine.models.graph import Node
-from fissure.engine.models.info import ModelOptions, Shape
+from fissure.engine.models.architectures import ARCHITECTURES
+from fissure.engine.models.info import ModelOptions, Preprocessing, shape_text
+from fissure.engine.models.recovery import clues, libraries
+from fissure.engine.models.recovery.chain import Stage, chain
+from fissure.engine.models.recovery.guess import Guess
+from fissure.engine.models.recovery.papers import paper_guesses
+from fissure.engine.models.recovery.plans import Blueprint
+from fissure.engine.models.recovery.residual import residual_guesses
+from fissure.engine.models.recovery.scoring import Entrant, Score, Scorer
+from fissure.engine.models.recovery.search import Search
+from fissure.engine.models.recovery.stored import Stored, layers_of, of_kind, without_normaliser
 from fissure.engine.models.source import Candidate
 from fissure.engine.params import suggestion
 
-Layers = dict[str, dict[str, Tensor]]  # a layer's name -> its tensors
+RECONSTRUCTED = "reconstructed sequential network"
+
+_FEWEST_LIBRARY_LAYERS = 8  # AlexNet
+_FEWEST_LIBRARY_WEIGHTS = 300_000
+_MOST_PLAIN_LAYERS = 10  # a longer chain that matches is no coincidence
+_RACE_PIXELS = 2**18
+_MATCH_ADVANTAGE = 3.0  # in loss over the whole sample
 
 
-def matching_architectures(
-    file_name: str, tensors: Mapping[str, Tensor], sample: Sample, wanted: str | None
-) -> Iterator[Candidate]:
-    if wanted and wanted not in ARCHITECTURES:
-        raise UserError(
-            f"There is no architecture called {wanted!r}.", suggestion(wanted, list(ARCHITECTURES))
-        )
-    layers = _by_layer(tensors)
-    found = False
-    for name in [wanted] if wanted else ARCHITECTURES:
-        architecture = ARCHITECTURES[name]
-        if match := _match(architecture, layers, sample.dataset.info.shape):
-            found = True
-            sentence = (
-                f"The file holds weights only. They fit {architecture.title}, so that "
-                "architecture is assumed."
-            )
-            assumed = {} if wanted else {"architecture": sentence}
-            yield Candidate.of_graph(*match, name, assumed=assumed)
-    if not found:
-        raise UserError(
-            f"The weights in {file_name} do not fit {wanted or 'any known architecture'}.",
-            "Export the model as ONNX, which carries its architecture.",
-        )
-
-
-def _by_layer(tensors: Mapping[str, Tensor]) -> Layers:
-    layers: Layers = {}
-    for key, tensor in tensors.items():
-        layer, _, part = key.rpartition(".")
-        if part != "num_batches_tracked":
-            layers.setdefault(layer, {})[part] = tensor
-    return layers
-
-
-def _outline(layers: Layers) -> list[dict[str, tuple[int, ...]]]:
-    """Shapes, less the biases: authors differ on whether a layer before BatchNorm has one."""
-    return [{k: tuple(t.shape) for k, t in ts.items() if k != "bias"} for ts in layers.values()]
-
-
-def _match(
-    architecture: Architecture, layers: Layers, data_shape: Shape | None
-) -> tuple[list[Node], Shape] | None:
-    weights = [ts["weight"] for ts in layers.values() if "weight" in ts and ts["weight"].ndim > 1]
-    if not weights:
-        return None
-    usual = architecture.usual_size
-    sizes = [*([data_shape[1:]] if data_shape else []), (usual, usual)]
-    for height, width in sizes:
-        shape = (weights[0].shape[1], height, width)
-        try:
-            with torch.device("meta"):
-                module = architecture.build(shape, len(weights[-1]))
-        except RuntimeError:  # the images are too small for this network
-            continue
-        own = _by_layer(module.state_dict())
-        if _outline(own) == _outline(layers):
-            names = dict(zip(own, layers, strict=True))
-            for name, theirs in names.items():
-                _fill(module.get_submodule(name), layers[theirs])
-            return [_renamed(node, names) for node in capture(module, shape)], shape
-    return None
-
-
-def _fill(layer: nn.Module, tensors: Mapping[str, Tensor]) -> None:
-    layer.register_parameter("bias", nn.Parameter(tensors["bias"]) if "bias" in tensors else None)
-    counter = {"num_batches_tracked": torch.tensor(0)} if "running_mean" in tensors else {}
-    layer.load_state_dict({**tensors, **counter}, assign=True)
-
-
-def _renamed(node: Node, names: Mapping[str, str]) -> Node:
-    origins = {
-        part: f"{names[key.rpartition('.')[0]]}.{part}" for part, key in node.origins.items()
-    }
-    return replace(node, origins=origins)
+@dataclass(frozen=True)
+class _Finding:
+    guess: Guess
+    sentence: str
+    score: Score | None = None
 
 
 def candidates_for_weights(
@@ -103,6 +51,222 @@ def candidates_for_weights(
     *,
     keras: bool = False,
     layer_kinds: Sequence[str] = (),
+    parts: Sequence[clues.Part] = (),
+    class_names: Sequence[str] = (),
 ) -> Iterator[Candidate | None]:
-    """The likeliest networks for a PyTorch-style state dict. None is a place to stop."""
-    return matching_architectures(name, tensors, sample, options.arch)
+    """The likeliest networks for a PyTorch-style state dict. None is a place to stop.
+
+    With `keras`, padding, flattening and BatchNorm are as Keras has them. `layer_kinds` lists the
+    layers in order, and `parts` lists them by name: both include those without weights.
+    """
+    layers, built_in = without_normaliser(_checked_layers(name, tensors))
+    tried_with = options
+    if built_in and not (options.mean or options.std):
+        tried_with = structs.replace(options, mean=built_in.mean, std=built_in.std)
+    stages = [] if options.arch else chain(layers)
+    guesses = yield from _known(name, layers, sample, options.arch, keras)
+    findings = []
+    if guesses:
+        findings.append((yield from _best(guesses, sample, tried_with, scored=bool(stages))))
+    if stages:
+        scorer = Scorer(sample, tried_with, stages[-1].layer.width)
+        match = findings[0].score if findings else None
+        if not (match and len(stages) > _MOST_PLAIN_LAYERS and scorer.convinces(match)):
+            found = (
+                clues.from_kinds(stages, layer_kinds)
+                if layer_kinds
+                else clues.from_parts(stages, parts)
+            )
+            search = Search(Blueprint(stages, found, keras), scorer)
+            findings = yield from _against_reconstruction(findings, search, scorer, layers)
+    if not findings:
+        raise UserError(
+            f"{name} holds weights only, and they do not fit "
+            f"{options.arch or 'any known architecture or plain sequence of layers'}.",
+            "Supply the model's own code (--arch file.py:Class), or export the model as ONNX.",
+        )
+    for finding in findings:
+        yield None
+        yield _candidate(finding, layers, built_in, class_names, named=bool(options.arch))
+
+
+def _checked_layers(name: str, tensors: Mapping[str, Tensor]) -> list[Stored]:
+    layers = layers_of({k: t.float() if t.is_floating_point() else t for k, t in tensors.items()})
+    if not of_kind(layers, "conv", "dense"):
+        raise UserError(
+            f"{name} holds no weights of convolutions or dense layers.",
+            "Choose the weights of an image classifier, or supply its code (--arch file.py:Class).",
+        )
+    for layer in layers:
+        if not layer.is_sound:
+            raise UserError(
+                f"The tensors of the layer {layer.name[:80]!r} in {name} do not fit each other, or "
+                "are not floating-point numbers.",
+                "Choose the weights as PyTorch saved them, or export the model as ONNX.",
+            )
+        if layer.kind != "other" and not all(t.isfinite().all() for t in layer.tensors.values()):
+            raise UserError(
+                f"The layer {layer.name[:80]!r} in {name} has weights that are not finite numbers.",
+                "Training probably diverged: choose an earlier checkpoint.",
+            )
+    return layers
+
+
+def _known(
+    name: str, layers: list[Stored], sample: Sample, wanted: str | None, keras: bool
+) -> Generator[None, None, list[Guess]]:
+    data = sample.dataset.info.shape
+    yield None
+    if wanted in ARCHITECTURES:
+        return [guess for guess in paper_guesses(layers, data, [wanted], keras) if guess.runs()]
+    guesses = []
+    if wanted:
+        full_name = libraries.full_name(wanted)
+        if full_name is None:
+            bare = [known.partition("/")[2] for known in libraries.library_names()]
+            close = suggestion(wanted, [*ARCHITECTURES, *bare])
+            listed = f"Choose from {', '.join(ARCHITECTURES)}, or name one of torchvision or timm."
+            raise UserError(
+                f"There is no architecture called {wanted!r}.",
+                close if close.endswith("?") else listed,
+            )
+        wanted = full_name
+    else:
+        guesses += paper_guesses(layers, data, ARCHITECTURES, keras)
+    main = of_kind(layers, "conv", "dense")
+    weights = sum(layer.weight.numel() for layer in main)
+    large = len(main) >= _FEWEST_LIBRARY_LAYERS and weights >= _FEWEST_LIBRARY_WEIGHTS
+    if wanted or (large and not guesses and not keras):
+        for guess in libraries.library_guesses(name, layers, data, wanted):
+            yield None
+            guesses += [guess] if guess else []
+    if not wanted and not any(guess.preprocessing for guess in guesses):
+        guesses += residual_guesses(layers, data, keras)
+    running = []
+    for guess in guesses:
+        yield None
+        running += [guess] if guess.runs() else []
+    return running
+
+
+def _best(
+    guesses: list[Guess], sample: Sample, options: ModelOptions, *, scored: bool
+) -> Generator[None, None, _Finding]:
+    """Each input's preprocessing is chosen with its first guess, and then the guesses race."""
+    if len(guesses) == 1 and not scored:
+        return _matched(guesses[0])
+    with torch.no_grad():
+        outputs = guesses[0].module(torch.zeros(1, *guesses[0].shape, device="cpu")).numel()
+    scorer = Scorer(sample, options, outputs)
+    rows = scorer.first(max(_RACE_PIXELS // max(g.shape[1] * g.shape[2] for g in guesses), 16))
+    start = max(len(rows) // 16, 6)
+    kinds: dict[int, list[Preprocessing]] = {}
+    entrants = {}
+    for guess in guesses:
+        channels = guess.shape[0]
+        if guess.preprocessing is None and channels not in kinds:
+            usual = scorer.preprocessings(guess.shape, guess.fit)
+            scores = yield from scorer.scores([_entrant(guess, p) for p in usual], rows[:start])
+            scores.sort(key=lambda score: score.total)
+            trusted = 1 if scorer.convinces(scores[0]) else 2
+            kinds[channels] = [score.entrant.preprocessing for score in scores[:trusted]]
+        for preprocessing in [guess.preprocessing] if guess.preprocessing else kinds[channels]:
+            entrants[_entrant(guess, preprocessing)] = guess
+    finalists = yield from scorer.race(list(entrants), rows, start)
+    usual_first = min(finalists, key=lambda score: score.entrant.prior)
+    best = finalists[0] if finalists[0].beats(usual_first) else usual_first
+    return _matched(entrants[best.entrant], best)
+
+
+def _entrant(guess: Guess, preprocessing: Preprocessing) -> Entrant:
+    return Entrant((guess.module,), guess.shape, guess.fit, preprocessing, guess.prior)
+
+
+def _matched(guess: Guess, score: Score | None = None) -> _Finding:
+    sentence = (
+        f"The file holds weights only. They fit {guess.title}, so that architecture is assumed, "
+        f"with {shape_text(guess.shape)} input."
+    )
+    return _Finding(guess, sentence, score)
+
+
+def _against_reconstruction(
+    matches: list[_Finding], search: Search, scorer: Scorer, layers: list[Stored]
+) -> Generator[None, None, list[_Finding]]:
+    best = yield from search.run()
+    if best is None:
+        return matches
+    plan = search.plans[best.entrant]
+    words = search.blueprint.in_words(plan)
+    module = nn.Sequential(*best.entrant.layers)
+    basis = "fits the calibration images best" if scorer.labelled else "is the most usual that fits"
+    sentence = (
+        f"The file holds weights only, so the network was reconstructed. This one {basis}, and is "
+        f"assumed: {shape_text(plan.shape)} input, {words}."
+    )
+    if unused := _unused(search.blueprint.stages, layers):
+        sentence += f" The file's other layers fit nowhere, and were left out: {unused}."
+    built = _Finding(Guess(RECONSTRUCTED, "a sequential network", module, plan.shape), sentence)
+    if not matches or matches[0].score is None:
+        return [built]
+    match = matches[0]
+    kinds = {plan.preprocessing, matches[0].score.entrant.preprocessing}
+    same_input = match.guess.shape[0] == plan.shape[0]
+    rivals = [_entrant(match.guess, kind) for kind in kinds if same_input]
+    scores = yield from scorer.scores(
+        rivals or [matches[0].score.entrant], scorer.first(len(best.losses))
+    )
+    if "dropout" in words and any(_same(score, best) for score in scores):
+        return [built]  # the same network, and the file says where its dropout is
+    if min(score.misfit for score in scores) <= best.misfit + _MATCH_ADVANTAGE:
+        return [match]
+    return [built]
+
+
+def _same(first: Score, second: Score) -> bool:
+    return torch.allclose(first.logits, second.logits, 1e-3, 1e-3)
+
+
+def _unused(stages: Sequence[Stage], layers: list[Stored]) -> str:
+    used = {layer for stage in stages for layer in stage.stored}
+    return ", ".join(layer.name[:80] for layer in layers if layer not in used)
+
+
+def _candidate(
+    finding: _Finding,
+    layers: list[Stored],
+    built_in: Preprocessing | None,
+    class_names: Sequence[str],
+    *,
+    named: bool,
+) -> Candidate:
+    guess = finding.guess
+    assumed = {} if named else {"architecture": finding.sentence}
+    if built_in and len(built_in.mean) not in (1, guess.shape[0]):
+        built_in = None
+    if guess.preprocessing and not built_in:
+        assumed["preprocessing"] = (
+            f"The file does not state its preprocessing. That of {guess.title} is assumed: "
+            f"{guess.preprocessing}."
+        )
+    nodes = guess.nodes(layers)
+    candidate = Candidate.of_graph(
+        nodes,
+        guess.shape,
+        guess.name,
+        preprocessing=built_in or guess.preprocessing,
+        fit=guess.fit,
+        assumed=assumed,
+    )
+    if class_names:
+        with torch.no_grad():
+            outputs = candidate.network(torch.zeros(1, *guess.shape, device="cpu")).numel()
+        if max(outputs, 2) == len(class_names):
+            return replace(candidate, class_names=tuple(class_names))
+    return candidate
+
+
+def matching_architectures(
+    name: str, tensors: Mapping[str, Tensor], sample: Sample, wanted: str | None
+) -> Iterator[Candidate]:
+    return filter(None, candidates_for_weights(name, tensors, sample, ModelOptions(arch=wanted)))

@@ -1,0 +1,124 @@
+"""Puts layers in the order in which each one's output fits the next one's input."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+from fissure.engine.models.recovery.stored import Stored, of_kind
+
+MOST_STAGES = 40
+_MOST_TRIES = 2000
+_MOST_CHANNELS = 4
+
+
+@dataclass(eq=False)
+class Stage:
+    """A convolution or dense layer, with the small layers that belong to it."""
+
+    layer: Stored
+    channels: int  # that come in
+    before: Stored | None = None  # a normalisation of the image, or of the flattened features
+    norm: Stored | None = None
+    slopes: Stored | None = None  # of a PReLU
+
+    @property
+    def is_conv(self) -> bool:
+        return self.layer.kind == "conv"
+
+    @property
+    def stored(self) -> list[Stored]:
+        return [part for part in (self.before, self.layer, self.norm, self.slopes) if part]
+
+
+def chain(layers: Sequence[Stored]) -> list[Stage]:
+    """Empty unless the layers make one plain sequence, but for a layer or two left unused."""
+    main = of_kind(layers, "conv") + of_kind(layers, "dense")
+    if not main or len(main) > MOST_STAGES or of_kind(layers, "other"):
+        return []
+    for unused in range(3 if len(main) <= 12 else 1):
+        for kept in combinations(main, len(main) - min(unused, len(main) - 1)):
+            if ordered := _ordered(list(kept)):
+                inputs = [ordered[0].inputs, *(layer.width for layer in ordered)]
+                stages = [Stage(*pair) for pair in zip(ordered, inputs, strict=False)]
+                if _attach_norms(stages, layers) and _attach_slopes(stages, layers):
+                    return stages
+    return []
+
+
+def _ordered(layers: list[Stored]) -> list[Stored]:
+    """The file's own order if it fits, else the fitting order that departs from it latest."""
+    if all(map(_may_follow, [None, *layers], layers)):
+        return layers
+    waiting: list[list[Stored]] = [[]]
+    for _ in range(_MOST_TRIES):
+        if not waiting:
+            break
+        start = waiting.pop()
+        rest = [layer for layer in layers if layer not in start]
+        if not rest:
+            return start
+        last = start[-1] if start else None
+        for layer in reversed(of_kind(rest, "conv") or rest):
+            grouped = last and layer.kind == "conv" and layer.inputs not in (1, last.width)
+            if _may_follow(last, layer) and not grouped:
+                waiting.append([*start, layer])
+    return []
+
+
+def _may_follow(last: Stored | None, layer: Stored) -> bool:
+    if last is None:
+        return layer.kind == "dense" or layer.inputs <= _MOST_CHANNELS
+    if layer.kind == "conv":
+        groups, left = divmod(last.width, layer.inputs)
+        depthwise = layer.inputs == 1 and layer.width % groups == 0
+        return last.kind == "conv" and not left and (groups == 1 or depthwise)
+    return layer.inputs % last.width == 0 if last.kind == "conv" else layer.inputs == last.width
+
+
+def _attach_norms(stages: list[Stage], layers: Sequence[Stored]) -> bool:
+    norms = of_kind(layers, "batchnorm", "layernorm")
+    for width in dict.fromkeys(norm.width for norm in norms):
+        group = [norm for norm in norms if norm.width == width]
+        owners = [stage for stage in stages if stage.layer.width == width]
+        if len(group) > len(owners):
+            takers = [stage for stage in stages if stage.layer.inputs == width]
+            if not takers or len(group) > len(owners) + 1:
+                return False
+            takers[0].before = group.pop(0)
+        for norm, stage in zip(group, _owners(group, owners, layers), strict=True):
+            stage.norm = norm
+    # After a convolution, two bare vectors are a GroupNorm, whose groups leave no trace.
+    return not any(stage.is_conv and of_kind(stage.stored, "layernorm") for stage in stages)
+
+
+def _attach_slopes(stages: list[Stage], layers: Sequence[Stored]) -> bool:
+    slopes, hidden = of_kind(layers, "slopes"), stages[:-1]
+    if len(slopes) > len(hidden):
+        return False
+    if len(slopes) == 1 and slopes[0].width == 1:
+        slopes *= len(hidden)
+    for layer, stage in zip(slopes, _owners(slopes, hidden, layers), strict=True):
+        if layer.width not in (1, stage.layer.width):
+            return False
+        stage.slopes = layer
+    return True
+
+
+def _owners(small: list[Stored], stages: list[Stage], layers: Sequence[Stored]) -> list[Stage]:
+    """A stage for each small layer: the one before it in the file, or the one with its number."""
+    if len(small) == len(stages):
+        return stages
+    place = {layer: position for position, layer in enumerate(layers)}
+    main = of_kind(layers, "conv", "dense")
+    preceding = [[None, *(m for m in main if place[m] < place[s])][-1] for s in small]
+    by_place = [stage for stage in stages if stage.layer in preceding]
+    numbers = [_numbers(layer) for layer in small]
+    by_number = [stage for stage in stages if _numbers(stage.layer) in numbers]
+    return next(found for found in (by_place, by_number, stages) if len(found) >= len(small))[
+        : len(small)
+    ]
+
+
+def _numbers(layer: Stored) -> list[str]:
+    return re.findall(r"\d+", layer.name)

@@ -1,0 +1,91 @@
+"""The input sizes, paddings, strides and pools that leave as many values as the dense layer takes."""
+
+from collections.abc import Generator
+from itertools import product
+from math import isqrt
+
+from fissure.engine.models.info import Shape
+from fissure.engine.models.recovery.plans import Blueprint, Choice, Plan, Size, pooled
+from fissure.engine.models.recovery.priors import Priors
+
+_USUAL_SIDES = (224, 128, 64, 32, 28, 150, 256, 100, 96, 180, 48, 50, 160, 200, 227)
+_KEPT_PER_SIZE = 12
+_MOST_COST = 12.0  # above the likeliest start
+
+Start = tuple[float, tuple[Choice, ...]]
+
+
+def input_shapes(blueprint: Blueprint, data: Shape | None) -> dict[Shape, float]:
+    """Each with its cost: small images are seldom resized, and photographs always are."""
+    first = blueprint.stages[0].layer
+    own = [data[1:]] if data else []
+    if not blueprint.convs:
+        shapes = [(c, *size) for c in (1, 3) for size in [*own, (isqrt(first.inputs // c),) * 2]]
+        fitting = [(c, h, w) for c, h, w in shapes if c * h * w == first.inputs]
+        return {shape: 0 if shape == data else 2 for shape in fitting}
+    if data and max(data[1:]) <= 64:
+        sides = {28: 4.0, 32: 3.0, 64: 6.0} if blueprint.area > 1 or blueprint.convs < 4 else {}
+    else:
+        sides = {side: 1 + place / 5 for place, side in enumerate(_USUAL_SIDES)}
+    sizes = {(side, side): cost for side, cost in sides.items()} | dict.fromkeys(own, 0.0)
+    return {(first.inputs, *size): cost for size, cost in sizes.items()}
+
+
+def layouts(
+    blueprint: Blueprint, priors: Priors, shapes: dict[Shape, float]
+) -> Generator[None, None, list[Plan]]:
+    """The likeliest first, each with the usual activation and order."""
+    dense = tuple(map(priors.likeliest, range(blueprint.convs, len(blueprint.stages))))
+    found: list[tuple[float, Plan]] = []
+    for shape, cost in shapes.items():
+        starts: dict[Size, list[Start]] = {shape[1:]: [(cost, ())]}
+        for index in range(blueprint.convs):
+            yield None
+            starts = _extended(blueprint, priors, starts, index)
+        found += [
+            (
+                cost + priors.of_ending(summary, blueprint.keras),
+                Plan(shape, choices + dense, summary, blueprint.keras),
+            )
+            for size, group in starts.items()
+            for summary, (cost, choices) in product(blueprint.summaries(size), group)
+        ]
+    return [plan for _, plan in sorted(found, key=lambda pair: pair[0])]
+
+
+def _extended(
+    blueprint: Blueprint, priors: Priors, starts: dict[Size, list[Start]], index: int
+) -> dict[Size, list[Start]]:
+    """One convolution further, keeping the likeliest few ways to reach each size."""
+    options, usual = priors.options[index], priors.likeliest(index)
+    limit = min((group[0][0] for group in starts.values()), default=0) + _MOST_COST
+    longer: dict[Size, list[Start]] = {}
+    for size, group in starts.items():
+        moves = []
+        for padding, stride in product(options["padding"], options["stride"]):
+            choice = usual._replace(padding=padding, stride=stride)
+            convolved = blueprint.convolved(index, choice, size)
+            for window in options["window"]:
+                left = pooled(convolved, window)
+                needless = (
+                    window
+                    and len(options["window"]) > 1
+                    and window.ceil
+                    and left == pooled(convolved, window._replace(ceil=False))
+                )
+                if min(left) >= 1 and not needless:
+                    moves.append((choice._replace(window=window), left))
+        for cost, earlier in group:
+            paddings, strides, windows = (
+                {value: priors.of_value(field, value, earlier) for value in options[field]}
+                for field in ("padding", "stride", "window")
+            )
+            for choice, left in moves:
+                total = cost + paddings[choice.padding] + strides[choice.stride]
+                total += windows[choice.window]
+                if total <= limit:
+                    longer.setdefault(left, []).append((total, (*earlier, choice)))
+    return {
+        size: sorted(group, key=lambda start: start[0])[:_KEPT_PER_SIZE]
+        for size, group in longer.items()
+    }

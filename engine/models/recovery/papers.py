@@ -1,0 +1,32 @@
+"""Matches weights to the networks that the five papers study."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+
+from torch import nn
+
+from fissure.engine.models.architectures import ARCHITECTURES
+from fissure.engine.models.info import Shape
+from fissure.engine.models.recovery.building import built_with
+from fissure.engine.models.recovery.guess import Guess, likely_shapes
+from fissure.engine.models.recovery.stored import Stored, as_keras, of_kind
+
+
+def paper_guesses(
+    layers: Sequence[Stored], data: Shape | None, names: Iterable[str], keras: bool
+) -> Iterator[Guess]:
+    convs = of_kind(layers, "conv")
+    if not convs:
+        return
+    classes = (of_kind(layers, "dense") or convs)[-1].width
+    for name in names:
+        architecture = ARCHITECTURES[name]
+        for shape in likely_shapes(convs[0].inputs, data, architecture.usual_size):
+            module: nn.Module | None = built_with(
+                partial(architecture.build, shape, classes), layers
+            )
+            if module is not None:
+                resized = 3.0 * bool(data and data[1:] != shape[1:])
+                module = as_keras(module) if keras else module
+                yield Guess(name, architecture.title, module, shape, prior=resized)
+                break

@@ -1,0 +1,231 @@
+"""Compares many possible networks on the calibration images, cheaply.
+
+The evidence is the loss, and how far the values that reach each BatchNorm stray from the
+statistics that it stored in training. Networks that begin alike share that part of the work.
+"""
+
+import math
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+
+from fissure.engine.data.dataset import Sample
+from fissure.engine.models.classifier import Classifier, as_logits
+from fissure.engine.models.info import Fit, ModelInfo, ModelOptions, Preprocessing, Shape
+from fissure.engine.models.labels import as_outputs, map_classes
+
+_BATCH_PIXELS = 2**16
+_DRIFT_WEIGHT = 10.0
+_LOG_TEMPERATURES = [0.4 * step for step in range(-20, 8)]
+
+Norms = (nn.BatchNorm1d, nn.BatchNorm2d)
+
+
+@dataclass(frozen=True, eq=False)
+class Entrant:
+    layers: tuple[nn.Module, ...]
+    shape: Shape
+    fit: Fit
+    preprocessing: Preprocessing
+    prior: float
+
+    @property
+    def path(self) -> tuple[int, ...]:
+        return (hash((self.shape, self.fit, self.preprocessing)), *map(id, self.layers))
+
+
+@dataclass(frozen=True, eq=False)
+class Score:
+    entrant: Entrant
+    logits: Tensor
+    losses: Tensor
+    accuracy: float
+    misfit: float  # all the evidence of the images: lower is better
+    total: float  # with the prior
+
+    @property
+    def least_sure(self) -> Tensor:
+        """The images in the order in which they can tell this network from its near twins."""
+        top = self.logits.topk(2).values
+        return (top[:, 0] - top[:, 1]).argsort(stable=True)
+
+    def reordered(self, rows: Tensor) -> "Score":
+        """Back in the sample's order, after a race on `rows`."""
+        order = rows.argsort()
+        return replace(self, logits=self.logits[order], losses=self.losses[order])
+
+    def beats(self, other: "Score") -> bool:
+        """A less usual network must win by more than the luck of the sample."""
+        gaps = self.losses - other.losses
+        luck = float(gaps.square().sum().sqrt()) if self.entrant.prior > other.entrant.prior else 0
+        return self.total + luck < other.total - 1e-3
+
+
+class Scorer:
+    def __init__(self, sample: Sample, options: ModelOptions, outputs: int) -> None:
+        self.sample = sample
+        self.options = options
+        self.classes = max(outputs, 2)
+        data = sample.dataset.info
+        self.labelled = data.labelled
+        # Folders with names say nothing of which output each one is.
+        self._any_order = not (
+            data.numbered or options.label_map or all(n.isdecimal() for n in data.class_names)
+        )
+        labels = sample.labels
+        if self.labelled and not self._any_order:
+            mapping = map_classes(data, self.classes, options.label_map or {})
+            labels = as_outputs(labels, data, mapping)
+        self._labels = torch.from_numpy(labels.astype("int64"))
+        self._images: dict[tuple[Shape, Fit], dict[int, Tensor]] = {}
+
+    def first(self, count: int) -> Tensor:
+        return torch.arange(min(count, len(self.sample)), device="cpu")
+
+    def convinces(self, score: Score) -> bool:
+        return not self.labelled or score.accuracy > (1 + 1 / self.classes) / 2
+
+    def preprocessings(self, shape: Shape, fit: Fit) -> list[Preprocessing]:
+        """One of each broad kind, the commonest first. Preflight settles the exact figures."""
+        given = self.options
+        if given.scale or given.mean or given.std:
+            mean, std = given.mean or (0.0,), given.std or (1.0,)
+            if {len(mean), len(std)} <= {1, shape[0]} and min(std) > 0:
+                return [Preprocessing(given.scale or 1, mean, std, given.channels or "rgb")]
+        images = self.images(shape, fit, self.first(64 if shape[1] <= 64 else 16))
+        mean = tuple(images.mean((0, 2, 3)).tolist())
+        std = tuple(images.std((0, 2, 3)).nan_to_num().clamp_min(0.01).tolist())
+        order = given.channels or "rgb"
+        return [
+            Preprocessing(channels=order),
+            Preprocessing(1, mean, std, order),
+            Preprocessing(1, (0.5,), (0.5,), order),
+            Preprocessing(255, channels=order),
+            Preprocessing(1, (0.5,), channels=order),
+        ]
+
+    def images(self, shape: Shape, fit: Fit, rows: Tensor) -> Tensor:
+        known = self._images.setdefault((shape, fit), {})
+        if missing := sorted(set(rows.tolist()) - known.keys()):
+            part = Sample(self.sample.dataset, self.sample.rows[missing])
+            read = torch.from_numpy(part.images(shape, self.options.fit or fit))
+            known.update(zip(missing, read, strict=True))
+        return torch.stack([known[row] for row in rows.tolist()])
+
+    def race(
+        self, entrants: Sequence[Entrant], rows: Tensor, start: int
+    ) -> Generator[None, None, list[Score]]:
+        """Successive halving from `start` images to all `rows`: the finalists, best first."""
+        while True:
+            if len(entrants) <= 2 or 2 * start > len(rows):
+                start = len(rows)
+            scores = yield from self.scores(entrants, rows[:start], (start / len(rows)) ** 0.5)
+            scores.sort(key=lambda score: score.total)
+            if start == len(rows):
+                return scores
+            kept = max(2, min(math.ceil(len(scores) / 4), len(rows) // start))
+            entrants = [score.entrant for score in scores[:kept]]
+            start *= 4
+
+    def scores(
+        self, entrants: Sequence[Entrant], rows: Tensor, prior_weight: float = 1.0
+    ) -> Generator[None, None, list[Score]]:
+        pixels = max(entrant.shape[1] * entrant.shape[2] for entrant in entrants)
+        logits: dict[Entrant, list[Tensor]] = {entrant: [] for entrant in entrants}
+        drifts = dict.fromkeys(entrants, 0.0)
+        for batch in rows.tensor_split(math.ceil(len(rows) / max(_BATCH_PIXELS // pixels, 8))):
+            done: list[tuple[int, Tensor, float]] = []  # along the last entrant's path
+            for entrant in sorted(entrants, key=lambda entrant: entrant.path):
+                yield None
+                self._run(entrant, batch, done)
+                logits[entrant].append(as_logits(done[-1][1]).nan_to_num(0, 0, 0))
+                drifts[entrant] += done[-1][2] * len(batch) / len(rows)
+        return [
+            self._score(entrant, torch.cat(logits[entrant]), rows, drifts[entrant], prior_weight)
+            for entrant in entrants
+        ]
+
+    def _run(self, entrant: Entrant, rows: Tensor, done: list[tuple[int, Tensor, float]]) -> None:
+        path = entrant.path
+        shared = 0
+        while shared < min(len(done), len(path)) and done[shared][0] == path[shared]:
+            shared += 1
+        del done[shared:]
+        if not done:
+            images = self.images(entrant.shape, entrant.fit, rows)
+            prepared = _prepared(images, entrant).contiguous(memory_format=torch.channels_last)
+            done.append((path[0], prepared, 0.0))
+        for layer in entrant.layers[len(done) - 1 :]:
+            output, drift = _watched(layer, done[-1][1])
+            done.append((id(layer), output, done[-1][2] + drift))
+
+    def _score(
+        self, entrant: Entrant, logits: Tensor, rows: Tensor, drift: float, prior_weight: float
+    ) -> Score:
+        losses, accuracy = torch.zeros(len(rows), device="cpu"), 0.0
+        misfit = _DRIFT_WEIGHT * drift
+        if self.labelled:
+            labels = self._labels[rows]
+            if self._any_order:
+                labels = _best_outputs(logits, labels)
+            # Scaling the logits earns nothing, and needing to scale them far costs a little.
+            logs = torch.tensor(_LOG_TEMPERATURES, device="cpu")
+            scaled = (logits * logs.exp().view(-1, 1, 1)).log_softmax(2)
+            all_losses = -scaled[:, torch.arange(len(rows), device="cpu"), labels]
+            totals = all_losses.sum(1) + prior_weight * (2 * logs.abs() - 1).clamp(0, 4)
+            totals = totals.nan_to_num(math.inf)
+            losses, misfit = all_losses[totals.argmin()], misfit + float(totals.min())
+            accuracy = float((logits.argmax(1) == labels).float().mean())
+        total = misfit + prior_weight * entrant.prior
+        return Score(entrant, logits, losses, accuracy, misfit, total)
+
+
+def _prepared(images: Tensor, entrant: Entrant) -> Tensor:
+    info = ModelInfo(
+        name="",
+        architecture="",
+        input_shape=entrant.shape,
+        class_names=(),
+        preprocessing=entrant.preprocessing,
+    )
+    return Classifier(nn.Identity(), info).prepare(images)
+
+
+@torch.no_grad()
+def _watched(layer: nn.Module, x: Tensor) -> tuple[Tensor, float]:
+    drifts: list[float] = []
+    hooks = [
+        norm.register_forward_pre_hook(lambda norm, args: drifts.append(_drift(norm, args[0])))
+        for norm in layer.modules()
+        if isinstance(norm, Norms) and norm.running_var is not None
+    ]
+    try:
+        return layer(x), sum(drifts)
+    finally:
+        for hook in hooks:
+            hook.remove()
+
+
+def _drift(norm: nn.Module, x: Tensor) -> float:
+    values = x.movedim(1, -1).reshape(-1, x.shape[1])
+    centred = values - norm.get_buffer("running_mean")
+    spread = norm.get_buffer("running_var") + 1e-5
+    shift = centred.mean(0).square() / spread
+    ratio = (centred.square_().mean(0) / spread - shift).clamp_min(0).add(0.05).div(1.05).log()
+    # Dropout in training makes the stored variance larger than any that is seen now.
+    stray = shift + ratio.square() * torch.where(ratio < 0, 0.1, 0.5)
+    return math.log1p(10 * float(stray.log1p().nan_to_num(20, 20).mean()))
+
+
+def _best_outputs(logits: Tensor, labels: Tensor) -> Tensor:
+    from scipy.optimize import linear_sum_assignment
+
+    present, positions = labels.unique(return_inverse=True)
+    if len(present) > logits.shape[1]:
+        return labels.clamp_max(logits.shape[1] - 1)  # preflight refuses these images
+    votes = torch.zeros(len(present), logits.shape[1], device="cpu")
+    votes.index_add_(0, positions, logits.softmax(1).nan_to_num())
+    _, outputs = linear_sum_assignment(votes.numpy(), maximize=True)
+    return torch.from_numpy(outputs)[positions]

@@ -1,0 +1,136 @@
+"""Reconstructs a sequential network: starts from the usual forms, then changes one thing at a time."""
+
+from collections.abc import Generator, Iterable, Iterator
+from itertools import product
+from typing import Any
+
+from fissure.engine.models.info import Fit, Preprocessing
+from fissure.engine.models.recovery.clues import Activation
+from fissure.engine.models.recovery.layouts import input_shapes, layouts
+from fissure.engine.models.recovery.plans import Blueprint, Choice, Plan
+from fissure.engine.models.recovery.priors import GEOMETRY, STYLE, Priors
+from fissure.engine.models.recovery.scoring import Entrant, Score, Scorer
+
+# Work is counted in multiplications, not seconds, so that every computer finds the same network.
+_WHOLE_SAMPLE = 2e10
+_FIRST_HEAT = 6e10
+_WHOLE_SEARCH = 1e12
+_MOST_ROUNDS = 10
+_MOST_LAYOUTS = 48
+
+
+class Search:
+    def __init__(self, blueprint: Blueprint, scorer: Scorer) -> None:
+        self.blueprint = blueprint
+        self.plans: dict[Entrant, Plan] = {}
+        self._scorer = scorer
+        self._priors = Priors(blueprint)
+        self._shapes = input_shapes(blueprint, scorer.sample.dataset.info.shape)
+        self._layouts: list[Plan] = []
+        self._preprocessings: dict[int, list[Preprocessing]] = {}  # by the number of channels
+        self._tried: set[tuple[int, ...]] = set()
+
+    def run(self) -> Generator[None, None, Score | None]:
+        """None if no image size suits the layers."""
+        found = yield from layouts(self.blueprint, self._priors, self._shapes)
+        self._layouts = found[:_MOST_LAYOUTS]
+        if not found:
+            return None
+        work = self.blueprint.multiplications(found[0])
+        rows = self._scorer.first(max(int(_WHOLE_SAMPLE / work), 64))
+        start = min(max(len(rows) // 16, 16), 32)
+        field = min(max(int(_FIRST_HEAT / work / start), 32), 256)
+        best = (yield from self._scorer.race(self._entrants(self._seeds(), field), rows, start))[0]
+        rounds = int(_WHOLE_SEARCH / work / (field * start + 4 * len(rows)))
+        for _ in range(min(max(rounds, 2), _MOST_ROUNDS)):
+            rivals = self._entrants(self._neighbours(self.plans[best.entrant]), field)
+            if not rivals:
+                break
+            order = best.least_sure if self._scorer.convinces(best) else rows
+            finalists = yield from self._scorer.race(rivals, order, start)
+            better = [s for s in (f.reordered(order) for f in finalists) if s.beats(best)]
+            if not better:
+                break
+            best = better[0]
+        return best
+
+    def _entrants(self, plans: Iterable[Plan], most: int) -> list[Entrant]:
+        """The likeliest of the plans that are new."""
+        costs = {plan: self._prior(plan) for plan in plans}
+        entrants: list[Entrant] = []
+        for plan in sorted(costs, key=costs.__getitem__):
+            layers = self.blueprint.layers(plan)
+            entrant = Entrant(layers, plan.shape, Fit(), plan.preprocessing, costs[plan])
+            if entrant.path not in self._tried and len(entrants) < most:
+                self._tried.add(entrant.path)
+                self.plans[entrant] = plan
+                entrants.append(entrant)
+        return entrants
+
+    def _prior(self, plan: Plan) -> float:
+        unusual = 0.3 * self._usual(plan).index(plan.preprocessing)
+        return self._priors.of_plan(plan) + self._shapes[plan.shape] + unusual
+
+    def _usual(self, plan: Plan) -> list[Preprocessing]:
+        channels = plan.shape[0]
+        if channels not in self._preprocessings:
+            self._preprocessings[channels] = self._scorer.preprocessings(plan.shape, Fit())
+        return self._preprocessings[channels]
+
+    def _seeds(self) -> Iterator[Plan]:
+        every = range(len(self.blueprint.stages))
+        for place, layout in enumerate(self._layouts):
+            usual = self._usual(layout)
+            yield from (layout._replace(preprocessing=p) for p in usual[: 5 if place < 4 else 2])
+            if place < 4:
+                # Changes that wreck a network, so that no small step would lead towards them.
+                styles = [layout._replace(channels_last=not layout.channels_last)]
+                styles += [self._with(layout, every, "order", order) for order in ("anp", "apn")]
+                for name, pool in product(("Tanh", "Sigmoid"), ("max", "average")):
+                    styled = self._with(layout, every, "activation", Activation(name))
+                    styles.append(self._with(styled, every, "pool", pool))
+                for style, preprocessing in product(styles, usual[:2]):
+                    yield style._replace(preprocessing=preprocessing)
+
+    def _neighbours(self, plan: Plan) -> Iterator[Plan]:
+        yield from (plan._replace(preprocessing=other) for other in self._usual(plan))
+        yield plan._replace(channels_last=not plan.channels_last)
+        convs, count = self.blueprint.convs, len(plan.choices)
+        groups = [range(count), range(convs), range(convs, count), *([i] for i in range(count))]
+        for group, field in product(groups, STYLE):
+            values = dict.fromkeys(v for i in group for v in self._priors.options[i][field])
+            yield from (self._with(plan, group, field, value) for value in values)
+        for reshaped in self._reshaped(plan):
+            if sizes := self.blueprint.sizes(reshaped):
+                summaries = self.blueprint.summaries(sizes[-1])
+                yield from (reshaped._replace(summary=summary) for summary in summaries)
+
+    def _reshaped(self, plan: Plan) -> Iterator[Plan]:
+        """With other paddings, strides and pools. Not all of these fit the dense layer."""
+        yield plan
+        for layout in self._layouts:
+            if layout.shape[0] == plan.shape[0]:
+                pairs = zip(layout.choices, plan.choices, strict=True)
+                choices = tuple(Choice(*new[:3], *old[3:]) for new, old in pairs)
+                yield plan._replace(shape=layout.shape, choices=choices)
+        convs = range(self.blueprint.convs)
+        for index, choice in zip(convs, plan.choices, strict=False):
+            for field in GEOMETRY:
+                for value in self._priors.options[index][field]:
+                    yield self._with(plan, [index], field, value)
+            if choice.window:
+                without = self._with(plan, [index], "window", None)
+                for other in convs[max(index - 1, 0) : index + 2]:
+                    yield self._with(without, [other], "window", choice.window)
+                    yield self._with(without, [other], "stride", choice.window.stride)
+        pooling = [index for index in convs if plan.choices[index].window]
+        for group, field in ((convs, "padding"), (pooling, "window")):
+            for value in self._priors.options[0][field]:
+                yield self._with(plan, group, field, value)
+
+    def _with(self, plan: Plan, stages: Iterable[int], field: str, value: Any) -> Plan:
+        choices = list(plan.choices)
+        for index in stages:
+            if value in self._priors.options[index][field]:
+                choices[index] = choices[index]._replace(**{field: value})
+        return plan._replace(choices=tuple(choices))

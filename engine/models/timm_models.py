@@ -1,0 +1,150 @@
+"""timm models, by their name on Hugging Face or from a downloaded folder."""
+
+import json
+import re
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from fissure.engine.data.dataset import Sample
+from fissure.engine.errors import UserError, first_line, reading
+from fissure.engine.files import sha256
+from fissure.engine.models.info import ModelOptions
+from fissure.engine.models.recovery.building import built_with
+from fissure.engine.models.recovery.guess import Guess
+from fissure.engine.models.recovery.libraries import timm_convention
+from fissure.engine.models.recovery.stored import layers_of
+from fissure.engine.models.source import Candidate, ModelFile
+from fissure.engine.models.weights import is_weights_file, read_tensors
+
+_NAME = re.compile(r"(?:hf[-_]hub:(?P<any>[\w.-]+/[\w.-]+))|(?P<own>timm/[\w.-]+)", re.ASCII)
+_CONFIG = "config.json"
+_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+_LARGEST_CONFIG = 2**25
+_LARGEST_SIDE = 2048
+_READS_FILES = re.compile("pretrained|checkpoint|cache|path|file")
+
+
+def is_timm_name(text: str) -> bool:
+    """Such as `timm/resnet18.a1_in1k`, or `hf-hub:owner/name` for a timm model kept elsewhere."""
+    return bool(_NAME.fullmatch(text.replace("\\", "/"))) and not Path(text).exists()
+
+
+def is_timm_folder(path: Path) -> bool:
+    """Also true of the configuration or the weights inside such a folder."""
+    if not path.is_dir() and path.name not in (_CONFIG, *_WEIGHTS):
+        return False
+    try:
+        return isinstance(_config(path if path.is_dir() else path.parent)["architecture"], str)
+    except (UserError, KeyError):
+        return False
+
+
+def read_timm(source: str | Path, options: ModelOptions) -> ModelFile:
+    if is_timm_name(str(source)):
+        name = str(source).replace("\\", "/")
+        weights = _downloaded(name)
+    else:
+        weights = _weights_in(Path(source))
+        name = weights.parent.absolute().name
+    config = _config(weights.parent)
+    layers = layers_of(read_tensors(weights))
+    with reading(weights.with_name(_CONFIG), "a timm model's configuration"):
+        architecture = config["architecture"]
+        declared = config.get("pretrained_cfg", config)  # older files have it at the top
+        shape, fit, preprocessing = timm_convention(declared)
+        sound = len(preprocessing.mean) in (1, shape[0]) and min(preprocessing.std) > 0
+        if not (sound and 0 < min(shape) <= max(shape) <= _LARGEST_SIDE):
+            raise ValueError("its input size or normalisation is impossible")
+        if not 0.1 <= fit.crop_fraction <= 2:
+            raise ValueError("its crop is impossible")
+        module = built_with(_builder(config, shape[0]), layers)
+        labels = config.get("label_names")
+    guess = module and Guess(f"timm/{architecture}", f"timm's {architecture}", module, shape)
+    if not guess or not guess.runs():
+        raise UserError(
+            f"The weights of {name} do not fit {architecture}, which its {_CONFIG} names.",
+            "Download both files again, from the same model.",
+        )
+    names = tuple(map(str, labels)) if isinstance(labels, list) else ()
+
+    def candidates(sample: Sample) -> Iterator[Candidate]:
+        yield Candidate.of_graph(
+            guess.nodes(layers),
+            shape,
+            guess.name,
+            preprocessing=preprocessing,
+            fit=fit,
+            class_names=names if len(names) == config.get("num_classes") else (),
+        )
+
+    return ModelFile(name, sha256(weights), candidates)
+
+
+def _config(folder: Path) -> dict[str, Any]:
+    path = folder / _CONFIG
+    with reading(path, "a timm model's configuration"):
+        if not path.is_file() or path.stat().st_size > _LARGEST_CONFIG:
+            raise ValueError("it is missing, or far too large")
+        return dict(json.loads(path.read_bytes()))
+
+
+def _weights_in(path: Path) -> Path:
+    if path.is_file() and path.name != _CONFIG:
+        return path
+    folder = path if path.is_dir() else path.parent
+    for file in [*(folder / name for name in _WEIGHTS), *sorted(folder.iterdir())]:
+        if file.is_file() and (file.name in _WEIGHTS or is_weights_file(file)):
+            return file
+    raise UserError(
+        f"{folder.name} holds a timm model's {_CONFIG}, and no weights.",
+        f"Download its {_WEIGHTS[0]} into the same folder.",
+    )
+
+
+def _builder(config: dict[str, Any], channels: int) -> partial[Any]:
+    import timm
+
+    architecture = config["architecture"]
+    if architecture not in timm.list_models():
+        raise UserError(
+            f"This version of timm has no architecture called {architecture[:80]!r}.",
+            "Update Fissure, or export the model as ONNX.",
+        )
+    settings = {key: config[key] for key in ("num_classes", "global_pool") if key in config}
+    settings |= {"in_chans": channels, **config.get("model_args", {})}
+    if any(_READS_FILES.search(key) for key in settings):
+        raise ValueError("it asks for other files to be read")
+    return partial(timm.create_model, architecture, **settings)
+
+
+def _downloaded(name: str) -> Path:
+    """The weights, in Hugging Face's own cache, with the configuration beside them."""
+    from huggingface_hub import errors, hf_hub_download
+
+    repository = name.rpartition(":")[2]
+    if repository.startswith("timm/") and "." not in repository:
+        import timm
+
+        default = timm.models.get_pretrained_cfg(repository.removeprefix("timm/"))
+        repository = (default and default.hf_hub_id) or repository
+    try:
+        hf_hub_download(repository, _CONFIG)
+        try:
+            return Path(hf_hub_download(repository, _WEIGHTS[0]))
+        except errors.EntryNotFoundError:
+            return Path(hf_hub_download(repository, _WEIGHTS[1]))
+    except (errors.RepositoryNotFoundError, errors.RemoteEntryNotFoundError) as error:
+        raise UserError(
+            f"Hugging Face has no public timm model called {repository}.",
+            "Check the name, which looks like timm/resnet18.a1_in1k.",
+        ) from error
+    except Exception as error:
+        offline = isinstance(error, errors.LocalEntryNotFoundError)
+        reason = "Hugging Face cannot be reached, or refuses it" if offline else first_line(error)
+        raise UserError(
+            f"{repository} could not be downloaded ({reason}).",
+            f"Check the name and the internet connection. Or download its {_CONFIG} and "
+            f"{_WEIGHTS[0]} on another computer, and open the folder that holds them.",
+        ) from error

@@ -1,0 +1,103 @@
+"""Files that hold weights and no architecture."""
+
+import math
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from safetensors import safe_open
+from torch import Tensor
+
+from fissure.engine.data.dataset import Sample
+from fissure.engine.errors import UserError, reading
+from fissure.engine.files import first_bytes, sha256
+from fissure.engine.models.info import ModelOptions
+from fissure.engine.models.matching import candidates_for_weights
+from fissure.engine.models.recovery.clues import Part
+from fissure.engine.models.recovery.stored import natural_order
+from fissure.engine.models.source import Candidate, ModelFile
+from fissure.engine.models.weights import checkpoints, torch_files
+
+
+@dataclass(frozen=True)
+class _Weights:
+    tensors: dict[str, Tensor]
+    parts: tuple[Part, ...] = ()
+    class_names: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+def is_weights_file(path: Path) -> bool:
+    """True of pickled modules too, whose tensors can be read like any others."""
+    return path.is_file() and (_is_safetensors(path) or torch_files.is_torch_file(path))
+
+
+def read_tensors(path: Path) -> dict[str, Tensor]:
+    """The network's state dict, under the file's own keys, on the CPU and in single precision."""
+    return _read(path).tensors
+
+
+def pickled_classes(path: Path) -> set[str]:
+    """The classes of a pickled module and its layers; none if the file has a plain state dict."""
+    if _is_safetensors(path):
+        return set()
+    with torch_files.opened(path) as content:
+        found = checkpoints.networks(content)
+    return found[0].classes if found else set()
+
+
+def read_weights(path: Path, options: ModelOptions) -> ModelFile:
+    weights = _read(path)
+
+    def candidates(sample: Sample) -> Iterator[Candidate | None]:
+        for found in candidates_for_weights(
+            path.name,
+            weights.tensors,
+            sample,
+            options,
+            parts=weights.parts,
+            class_names=weights.class_names,
+        ):
+            yield found and replace(found, notes=(*weights.notes, *found.notes))
+
+    return ModelFile(path.name, sha256(path), candidates)
+
+
+def _is_safetensors(path: Path) -> bool:
+    start = first_bytes(path, 10)
+    return start[8:] == b'{"' and struct.unpack("<Q", start[:8])[0] < 2**32
+
+
+def _read(path: Path) -> _Weights:
+    weights = _read_safetensors(path) if _is_safetensors(path) else _read_torch(path)
+    if not weights.tensors:
+        raise UserError(f"{path.name} holds no weights.", "Choose a state dict or a checkpoint.")
+    return weights
+
+
+def _read_safetensors(path: Path) -> _Weights:
+    with reading(path, "safetensors"), safe_open(path, "pt", device="cpu") as file:
+        keys = sorted(file.keys(), key=natural_order)
+        values = sum(math.prod(file.get_slice(key).get_shape()) for key in keys)
+        torch_files.check_size(path, values)
+        return _Weights({key: torch_files.owned(file.get_tensor(key)) for key in keys})
+
+
+def _read_torch(path: Path) -> _Weights:
+    with torch_files.opened(path) as content:
+        found = checkpoints.networks(content)
+        if not found:
+            return _Weights({})
+        chosen = found[0]
+        plain = checkpoints.without_averaged_copy(chosen.tensors)
+        notes = []
+        if others := [other.place for other in found[1:] if other.place]:
+            notes.append(
+                f"The weights under {chosen.place!r} were read, not those under {others[0]!r}."
+            )
+        if len(plain) < len(chosen.tensors):
+            notes.append("The file's averaged copy of the weights was left out.")
+        tensors = torch_files.read_all(path, plain)
+        names = checkpoints.class_names(content)
+        return _Weights(tensors, tuple(chosen.parts), names, tuple(notes))
