@@ -2,7 +2,10 @@
 
 import sys
 
-from fissure.cli import main
+import bootstrap
 
 if __name__ == "__main__":
+    bootstrap.enter_environment()
+    from fissure.cli import main
+
     sys.exit(main())

@@ -12,6 +12,7 @@ class Column:
     label: str
     help: str = ""
     holds_class: bool = False
+    yes_or_no: bool = False  # seen from the values: joining sets may turn truths into numbers
 
 
 _KNOWN: dict[str, Column] = {}

@@ -66,7 +66,8 @@ class Field:
         number = parse_number(given) if self.kind in ("int", "float") else None
         if number is not None and self._admits(number):
             return int(number) if self.kind == "int" else number
-        raise UserError(f"{self.key} cannot be {given!r}.", f"Give {self.expected()}.")
+        fix = self.about.help if len(self.choices) == 1 else f"Give {self.expected()}."
+        raise UserError(f"{self.key} cannot be {given!r}.", fix)
 
     def _admits(self, number: float) -> bool:
         low, high = self.about.low, self.about.high

@@ -4,10 +4,20 @@ import json
 from dataclasses import dataclass
 
 import torch
+from msgspec.structs import replace
 from torch import nn
 
+import fissure
 from fissure import resources
 from fissure.cli import main
+from fissure.engine import catalogue  # noqa: F401 (registers the methods)
+from fissure.engine.demo import DEMO
+from fissure.engine.progress import finish
+from fissure.engine.project.project import Project
+from fissure.engine.project.setup import Request, set_up
+from fissure.engine.runs import Inputs
+
+CPU = torch.device("cpu")
 
 
 def demo_network():
@@ -19,6 +29,18 @@ def demo_network():
     )
     network.load_state_dict(torch.load(resources.DEMO_MODEL))
     return network.eval()
+
+
+def plain(module):
+    """A module that takes pixels in [0,1], with nothing left to detect."""
+    return fissure.load_model(module, scale=1, mean=0, std=1, channels="rgb")
+
+
+def demo_project(data, path=None, *, train_data=None, limit=None):
+    """A project with the demo's model and the given images, and the inputs that name them."""
+    project = Project.open(path) if path else Project()
+    request = Request(DEMO.model, data, train_data, DEMO.options)
+    return project, replace(finish(set_up(project, request, Inputs(), CPU)), limit=limit)
 
 
 @dataclass

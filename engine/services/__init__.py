@@ -1,0 +1,29 @@
+"""What the window can ask of the engine. Free of Qt: the worker's threads call it."""
+
+from pathlib import Path
+
+from fissure.engine import devices
+from fissure.engine.progress import Work
+from fissure.engine.services.browsing import Browser
+from fissure.engine.services.importing import Importer, sort_dropped
+from fissure.engine.services.probing import Probe
+from fissure.engine.services.session import Session
+
+
+class Services:
+    sort_dropped = staticmethod(sort_dropped)
+
+    def __init__(self) -> None:
+        devices.leave_a_core_free()
+        self.session = Session(devices.choose_device())
+        self.importer = Importer(self.session)
+        self.browser = Browser(self.session, self.importer)
+        self.probe = Probe(self.session)
+
+    def open_project(self, path: Path) -> Work[None]:
+        yield from self.session.open(path)
+        self.importer.forget()
+
+    def close_project(self) -> Work[None]:
+        yield from self.session.close()
+        self.importer.forget()

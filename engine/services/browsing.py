@@ -1,0 +1,166 @@
+"""Reads the project for the window, and writes parts of it out as files."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from fissure.engine import catalogue, running
+from fissure.engine.columns import Column, Columns, column_about, join_columns
+from fissure.engine.data.downloads import STANDARD_SETS
+from fissure.engine.data.pixels import as_bytes, fitted
+from fissure.engine.devices import device_name
+from fissure.engine.errors import UserError
+from fissure.engine.marks import Mark, marks_of, set_mark
+from fissure.engine.models.architectures import ARCHITECTURES
+from fissure.engine.models.info import Fit
+from fissure.engine.progress import Work
+from fissure.engine.project import export, facts, report
+from fissure.engine.project.project import Project
+from fissure.engine.project.setup import chosen_inputs
+from fissure.engine.results import Chart
+from fissure.engine.runs import Inputs, RunInfo, SetRef
+from fissure.engine.services.importing import Importer
+from fissure.engine.services.session import Session
+from fissure.engine.views import Catalogue, MethodView, Overview, RunEntry, RunView, image_ids
+
+_SAMPLES, _THUMBNAIL_SIDE = 12, 128
+
+
+def about_columns(tables: Sequence[Columns]) -> dict[str, Column]:
+    return {
+        name: dataclasses.replace(column_about(name), yes_or_no=values.dtype == bool)
+        for table in tables
+        for name, values in table.items()
+    }
+
+
+def _small(image: np.ndarray) -> np.ndarray:
+    """From CHW to HWC bytes of thumbnail size."""
+    pixels = as_bytes(image).transpose(1, 2, 0)
+    height, width, channels = pixels.shape
+    shrink = max(height, width) / _THUMBNAIL_SIDE
+    if shrink <= 1:
+        return pixels
+    shape = (channels, math.ceil(height / shrink), math.ceil(width / shrink))
+    return fitted(pixels[None], shape, Fit())[0].transpose(1, 2, 0)
+
+
+class Browser:
+    def __init__(self, session: Session, importer: Importer) -> None:
+        self._session = session
+        self._importer = importer
+
+    @property
+    def _project(self) -> Project:
+        return self._session.project
+
+    def catalogue(self) -> Catalogue:
+        methods = tuple(
+            MethodView(m.name, m.title, m.step, m.about, m.paper, m.fields, m.takes, m.on_one_image)
+            for m in catalogue.registered()
+        )
+        device = device_name(self._session.device)
+        return Catalogue(methods, device, tuple(ARCHITECTURES), dict(STANDARD_SETS))
+
+    def overview(self) -> Overview:
+        project = self._project
+        chosen, runs = chosen_inputs(project), project.runs()
+        model = project.model_info(chosen.model) if chosen.model else None
+        models = {id: project.model_info(id) for id in project.ids("models")}
+        outdated = {info.replaces for info in models.values()}
+        methods, automatic = catalogue.registered(), {}
+        for method in methods:
+            with suppress(UserError):
+                params = method.params()
+                automatic[method.name] = dataclasses.asdict(
+                    params.settled(model) if model else params
+                )
+        subject = (chosen.model, chosen.data, (), None)
+        scoring = [
+            run.id
+            for run in runs
+            if run.method == "accuracy"
+            and (run.inputs.model, run.inputs.data, run.inputs.sets, run.inputs.limit) == subject
+        ]
+        return Overview(
+            path=project.file.path if project.file else None,
+            chosen=chosen,
+            models={id: info for id, info in models.items() if id not in outdated},
+            data={id: project.data_info(id) for id in project.ids("data")},
+            runs=tuple(map(self._entry, runs)),
+            facts=tuple(facts.model_facts(model)) if model else (),
+            assumptions=tuple(facts.assumptions(project, chosen)),
+            warnings=tuple(facts.warnings(project, chosen)),
+            samples={
+                id: self._samples(id, chosen) for id in (chosen.data, chosen.train_data) if id
+            },
+            obstacles={m.name: str(why) for m in methods if (why := m.obstacle(chosen, model))},
+            automatic=automatic,
+            clean_run=scoring[-1] if scoring else None,
+            waiting_model=self._importer.waiting_model,
+        )
+
+    def _samples(self, data: str, chosen: Inputs) -> list[np.ndarray]:
+        dataset = self._project.dataset(data)
+        shape, fit = dataset.info.shape or (3, _THUMBNAIL_SIDE, _THUMBNAIL_SIDE), Fit("crop")
+        if chosen.model and data == chosen.data:
+            model = self._project.model_info(chosen.model)
+            shape, fit = model.input_shape, model.fit
+        batch = dataset.raw.read(np.arange(min(_SAMPLES, dataset.info.count)))
+        return [_small(image) for image in fitted(batch, shape, fit)]
+
+    def _entry(self, run: RunInfo) -> RunEntry:
+        known = {method.name: method.title for method in catalogue.registered()}
+        sets = {s.name: SetRef(s.key) for s in self._project.result(run.id).sets if not s.reference}
+        title = known.get(run.method, run.method)
+        return RunEntry(run, title, sets, self._project.model_made_by(run.id))
+
+    def run_view(self, run: str) -> RunView:
+        project = self._project
+        entry, result = self._entry(project.run_info(run)), project.result(run)
+        tables, ids, names = [], [np.empty(0, np.int64)], ()
+        for shown in result.sets:
+            images = project.stage_images(SetRef(shown.key))
+            marks = marks_of(project, shown.key, images)
+            table = images.table() | {"set": np.full(len(images), shown.name)}
+            tables.append(table | ({"mark": marks} if (marks != "").any() else {}))
+            ids.append(image_ids(shown.key, len(images)))
+        if result.sets:
+            names = project.model_info(project.stage_model(SetRef(result.sets[0].key))).class_names
+        flat = [{name: v for name, v in table.items() if v.ndim == 1} for table in tables]
+        flat = flat or [{"source": ids[0]}]
+        columns = join_columns(flat)
+        return RunView(entry, result, columns, about_columns(flat), names, np.concatenate(ids))
+
+    def thumbnails(self, refs: Sequence[SetRef]) -> list[np.ndarray]:
+        pictures = {}
+        for key in {ref.key for ref in refs}:
+            own = [ref for ref in refs if ref.key == key]
+            rows = tuple(row for ref in own for row in ref.rows or ())
+            images = self._project.stage_images(SetRef(key, rows)).images()
+            pictures.update(zip(own, map(_small, images), strict=True))
+        return [pictures[ref] for ref in refs]
+
+    def mark(self, run: str, image: SetRef, mark: Mark | None) -> None:
+        project = self._project
+        set_mark(project, image.key, 0, project.stage_images(image), mark)
+        for info in project.runs():
+            # A run that is still going describes itself; refreshing it here would race with that.
+            if info.complete and (info.id == run or "verdict" in project.result(info.id).summary):
+                running.refresh(project, info.id)
+
+    def export_run(self, run: str, target: Path) -> Work[list[str]]:
+        return export.export_run(self._project, run, target)
+
+    def export_rows(self, refs: Sequence[SetRef], target: Path) -> Work[list[str]]:
+        return export.export_rows(self._project, refs, target)
+
+    def export_chart(self, chart: Chart, columns: Columns, target: Path) -> None:
+        export.export_chart(chart, columns, target)
+
+    def report(self, runs: Sequence[str], target: Path) -> Work[None]:
+        return report.write_report(self._project, runs, target)

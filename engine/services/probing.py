@@ -1,0 +1,123 @@
+"""Answers the inspector, with its own copy of the model. Nothing done here reaches the project."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import torch
+from msgspec.structs import replace
+
+from fissure.engine import catalogue, running
+from fissure.engine.attacks.attack import usual_epsilon
+from fissure.engine.data.imageset import ImageSet
+from fissure.engine.errors import ConsentNeeded
+from fissure.engine.jobs import Takes
+from fissure.engine.marks import marks_of
+from fissure.engine.models.classifier import Classifier
+from fissure.engine.progress import Work
+from fissure.engine.project.project import Project
+from fissure.engine.project.setup import add_photo, chosen_inputs
+from fissure.engine.records import Record
+from fissure.engine.runs import SetRef, StageHeader
+from fissure.engine.services.browsing import about_columns
+from fissure.engine.services.session import Session
+from fissure.engine.views import Focus, Inspection, value_text
+
+_ORIGINALS = "originals"
+
+
+class Probe:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._base: Project | None = None
+        self._placed: tuple[str, Classifier] | None = None
+
+    @property
+    def _project(self) -> Project:
+        if self._base is not self._session.project:
+            self._base, self._placed = self._session.project, None
+            self._scratch = self._base.scratch()
+        return self._scratch
+
+    def _model(self, id: str) -> Classifier:
+        project = self._project
+        if self._placed is None or self._placed[0] != id:
+            self._placed = id, project.load_model(id).placed(self._session.device)
+        return self._placed[1]
+
+    def stored(self, image: SetRef) -> Inspection:
+        project = self._project
+        project.records.commit({}, delete=["runs"])  # only the scratch ones: earlier tries
+        inputs = project.run_info(image.key.split("/")[1]).inputs
+        return self._inspect(Focus(image, replace(inputs, sets=(), limit=None)), in_project=True)
+
+    def photo(self, path: Path) -> Work[Inspection]:
+        project = self._project
+        inputs = chosen_inputs(project)
+        assert inputs.model
+        data = yield from add_photo(project, path, inputs.model, self._session.device)
+        image = self._as_set(project.data_images(data, inputs.model, None))
+        return self._inspect(Focus(image, inputs))
+
+    def apply(self, focus: Focus, name: str, settings: Mapping[str, object]) -> Work[Inspection]:
+        """A method that makes images starts from the original. Others take the one shown."""
+        project, method = self._project, catalogue.method_named(name)
+        image = focus.image
+        if Takes.SEEDS in method.takes:
+            image = self._as_set(self._original(focus))
+        run = running.start(project, name, settings, replace(focus.inputs, sets=(image,)))
+        yield from running.execute(project, run, self._session.device)
+        if not len(project.stage_images(made := project.sets_of(run)[0])):
+            return self._inspect(Focus(image, focus.inputs))
+        return self._inspect(Focus(SetRef(made.key, (0,)), focus.inputs))
+
+    def _shown(self, focus: Focus) -> ImageSet:
+        assert focus.inputs.model
+        return self._project.image_set(focus.image, focus.inputs.model)
+
+    def _original(self, focus: Focus) -> ImageSet:
+        assert focus.inputs.model
+        shown = self._shown(focus)
+        return self._project.data_images(shown.data, focus.inputs.model, None).take(shown.source)
+
+    def _as_set(self, image: ImageSet) -> SetRef:
+        """One imported image as a set of its own, which any method can take."""
+        key = f"{_ORIGINALS}/{image.bank.key.replace('/', '-')}-{image.source[0]}"
+        header = StageHeader("Original", image.data, image.bank.key, 1, 1)
+        shard = Record(arrays={"source": image.source, "position": image.positions})
+        self._project.records.commit({f"{key}/header": Record(header), f"{key}/shards/0": shard})
+        return SetRef(key, (0,))
+
+    def _inspect(self, focus: Focus, *, in_project: bool = False) -> Inspection:
+        project, model_id = self._project, focus.inputs.model
+        assert model_id
+        info, shown = project.model_info(model_id), self._shown(focus)
+        pixels = np.concatenate([self._original(focus).images(), shown.images()])
+        probabilities = np.empty((2, 0))
+        with suppress(ConsentNeeded):  # browsing a project must not need its program to run
+            model = self._model(model_id)
+            logits = model.logits(torch.from_numpy(pixels).to(model.device))
+            probabilities = logits.softmax(1).nan_to_num().cpu().numpy()
+        dataset, source = project.dataset(shown.data), int(shown.source[0])
+        about = about_columns([shown.columns])
+        values = (
+            (about[name], value_text(column[0], about[name], info.class_names))
+            for name, column in shown.columns.items()
+            if column.ndim == 1
+        )
+        return Inspection(
+            focus=focus,
+            title=dataset.file_names[source] if dataset.file_names else f"Image {source}",
+            origin=shown.name,
+            original=pixels[0].transpose(1, 2, 0),
+            result=pixels[1].transpose(1, 2, 0),
+            label=int(shown.labels[0]) if dataset.info.labelled else None,
+            class_names=info.class_names,
+            before=probabilities[0],
+            after=probabilities[1],
+            values=tuple(values),
+            votes=shown["votes"][0] if "votes" in shown.columns else None,
+            usual_epsilon=usual_epsilon(info, "linf"),
+            mark=str(marks_of(project, focus.image.key, shown)[0]) if in_project else None,
+        )

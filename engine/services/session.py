@@ -1,0 +1,84 @@
+"""The open project, and the runs that are made in it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from msgspec.structs import replace
+
+from fissure.engine import catalogue, running
+from fissure.engine.errors import UserError
+from fissure.engine.files import require_content, safe_name, unused_path
+from fissure.engine.places import projects_folder
+from fissure.engine.progress import Work
+from fissure.engine.project.project import Project
+from fissure.engine.project.setup import choose_inputs, chosen_inputs
+from fissure.engine.results import Result
+from fissure.engine.runs import Inputs
+
+
+class Session:
+    """The project may be swapped only while nothing is being computed."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.project = Project()  # empty and in memory, until there is something to keep
+
+    def open(self, path: Path) -> Work[None]:
+        require_content(path)
+        if self.project.file and self.project.file.path == path.resolve():
+            return
+        opened = Project.open(path)  # first, so that a refusal leaves the present one open
+        try:
+            for model in opened.ids("models"):
+                opened.model_info(model)
+            opened.runs()
+            yield from self.close()
+        except BaseException as error:
+            assert opened.file
+            opened.file.close()
+            if isinstance(error, ValueError | LookupError):
+                raise UserError(f"{path.name} is damaged.", "Open a backup of it.") from error
+            raise
+        self.project = opened
+
+    def create(self, name: str) -> None:
+        self.project = Project.open(unused_path(projects_folder() / f"{safe_name(name)}.h5"))
+
+    def discard_if_empty(self) -> None:
+        file = self.project.file
+        if file and not file.unsaved and not file.under("data"):
+            self.release()
+            file.path.unlink(missing_ok=True)
+
+    def save(self, path: Path | None = None) -> Work[None]:
+        if file := self.project.file:
+            yield from file.save_as(path or file.path)
+
+    def close(self) -> Work[None]:
+        yield from self.save()
+        self.release()
+
+    def release(self) -> None:
+        """Without saving: what is not yet in the file stays beside it, for the next opening."""
+        project, self.project = self.project, Project()
+        if project.file:
+            project.file.close()
+
+    def choose(self, **ids: str | None) -> None:
+        """Work from now on with another of the project's models, or other images."""
+        choose_inputs(self.project, replace(chosen_inputs(self.project), **ids))
+
+    def _inputs(self, given: Inputs) -> Inputs:
+        return replace(chosen_inputs(self.project), sets=given.sets, limit=given.limit)
+
+    def start(self, method: str, settings: Mapping[str, object], given: Inputs, seed: int) -> str:
+        name = catalogue.method_named(method).name
+        return running.start(self.project, name, settings, self._inputs(given), seed)
+
+    def estimate(self, method: str, settings: Mapping[str, object], given: Inputs) -> float | None:
+        inputs = self._inputs(given)
+        return running.estimate(self.project.scratch(), method, settings, inputs, self.device)
+
+    def execute(self, run: str) -> Work[Result]:
+        return running.execute(self.project, run, self.device)

@@ -1,0 +1,147 @@
+"""What the engine sends to the window: plain data that needs neither torch nor h5py."""
+
+import zlib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from fissure.engine.columns import Column, Columns
+from fissure.engine.data.info import DataInfo
+from fissure.engine.jobs import Step, Takes
+from fissure.engine.models.info import ModelInfo
+from fissure.engine.params import Field
+from fissure.engine.results import Result
+from fissure.engine.runs import Inputs, RunInfo, SetRef
+
+
+@dataclass(frozen=True)
+class MethodView:
+    name: str
+    title: str
+    step: Step
+    about: str
+    paper: str
+    fields: tuple[Field, ...]
+    takes: tuple[Takes, ...]
+    on_one_image: bool
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    methods: tuple[MethodView, ...]
+    device: str
+    architectures: tuple[str, ...]
+    standard_sets: dict[str, str]  # name -> title
+
+    def method(self, name: str) -> MethodView | None:
+        return next((method for method in self.methods if method.name == name), None)
+
+
+@dataclass(frozen=True)
+class RunEntry:
+    info: RunInfo
+    title: str
+    sets: dict[str, SetRef]  # by name: those that other methods can take
+    model_made: str | None
+
+
+@dataclass(frozen=True)
+class Overview:
+    """The open project, less its images."""
+
+    path: Path | None = None
+    chosen: Inputs = Inputs()
+    models: dict[str, ModelInfo] = field(default_factory=dict)
+    data: dict[str, DataInfo] = field(default_factory=dict)
+    runs: tuple[RunEntry, ...] = ()
+    facts: tuple[tuple[str, str], ...] = ()
+    assumptions: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    samples: dict[str, list[np.ndarray]] = field(default_factory=dict)  # of the chosen data
+    obstacles: dict[str, str] = field(default_factory=dict)  # method -> why it cannot run
+    automatic: dict[str, dict[str, object]] = field(default_factory=dict)  # what "auto" would be
+    clean_run: str | None = None  # the one that scores the chosen model on the chosen images
+    waiting_model: str | None = None  # dropped, but not yet checked against any images
+
+    @property
+    def model(self) -> ModelInfo | None:
+        return self.models.get(self.chosen.model or "")
+
+    def run(self, id: str | None) -> RunEntry | None:
+        return next((run for run in self.runs if run.info.id == id), None)
+
+
+@dataclass(frozen=True)
+class Dropped:
+    """Files and folders, sorted by what they are meant as."""
+
+    project: Path | None = None
+    model: Path | None = None
+    architecture: Path | None = None  # Python source for a file of weights
+    data: Path | None = None
+    train_data: Path | None = None
+    pictures: tuple[Path, ...] = ()
+
+
+@dataclass(frozen=True)
+class RunView:
+    """A run's result, and one table of all the images in its sets."""
+
+    entry: RunEntry
+    result: Result
+    columns: Columns
+    about: dict[str, Column]
+    class_names: tuple[str, ...]
+    ids: np.ndarray  # of each row: it stays the same while the run grows
+
+    def locate(self, id: int) -> SetRef:
+        key = next(s.key for s in self.result.sets if set_number(s.key) == id >> 32)
+        return SetRef(key, (id & 0xFFFFFFFF,))
+
+
+def set_number(key: str) -> int:
+    return zlib.crc32(key.encode()) >> 1
+
+
+def image_ids(key: str, count: int) -> np.ndarray:
+    return (set_number(key) << 32) + np.arange(count, dtype=np.int64)
+
+
+@dataclass(frozen=True)
+class Focus:
+    """One image, and the model and data that the inspector judges it with."""
+
+    image: SetRef
+    inputs: Inputs
+
+
+@dataclass(frozen=True)
+class Inspection:
+    focus: Focus
+    title: str
+    origin: str  # the name of its set
+    original: np.ndarray  # HWC float32 in [0,1]
+    result: np.ndarray
+    label: int | None  # None for a photo whose class nobody has stated
+    class_names: tuple[str, ...]
+    before: np.ndarray  # class probabilities
+    after: np.ndarray
+    values: tuple[tuple[Column, str], ...]
+    votes: np.ndarray | None
+    usual_epsilon: float
+    mark: str | None  # "" for none; None if the image is not in the project, and cannot have one
+
+
+def value_text(value: object, about: Column, class_names: tuple[str, ...]) -> str:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, int | float):
+        if value != value:
+            return "–"
+        if about.yes_or_no:
+            return "yes" if value else "no"
+        if about.holds_class and 0 <= value < len(class_names):
+            return class_names[int(value)]
+        return f"{value:.0f}" if float(value).is_integer() else f"{value:.4g}"
+    return str(value)

@@ -1,0 +1,168 @@
+"""The three threads behind the window. Nothing else in the engine knows of Qt."""
+
+from __future__ import annotations
+
+import gc
+import logging
+import queue
+import threading
+import time
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from PySide6.QtCore import QObject, QThread, Signal
+
+from fissure.engine.errors import UserError
+from fissure.engine.progress import Progress, finish
+
+if TYPE_CHECKING:
+    from fissure.engine.services import Services
+
+_PROGRESS_GAP = 0.1  # seconds
+_STACK_BYTES = 2**24  # macOS gives threads too little for importing torch
+_log = logging.getLogger(__name__)
+
+
+class _Stopped(Exception):
+    pass
+
+
+@dataclass(eq=False)
+class Task:
+    """`call` runs on a lane, and may return a generator. The rest are called on the GUI thread."""
+
+    call: Callable[[Services], Any]
+    done: Callable[[Any], None] | None = None
+    failed: Callable[[Exception], None] | None = None
+    progressed: Callable[[Progress], None] | None = None
+    ended: Callable[[], None] | None = None  # however it ended, and before `done` or `failed`
+    stop_requested: threading.Event = field(default_factory=threading.Event)
+
+    def stop(self) -> None:
+        self.stop_requested.set()
+
+    def abandon(self) -> None:
+        """Stop it, and hear no more of it."""
+        self.stop()
+        self.done = self.progressed = None
+        self.failed = lambda _: None
+
+
+class Lane(QThread):
+    """Does its tasks one at a time, in order."""
+
+    unhandled = Signal(object)  # an exception from a task that has no `failed`
+    _reported = Signal(object, str, object)
+
+    def __init__(self, name: str, services: Callable[[], Services], parent: QObject) -> None:
+        super().__init__(parent)
+        self.setObjectName(name)
+        self.setStackSize(_STACK_BYTES)
+        self._services = services
+        self._queue: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
+        self._latest: dict[str, Task] = {}
+        self.tasks: list[Task] = []  # running and waiting
+        self._reported.connect(self._deliver)
+
+    def submit(self, task: Task, supersedes: str | None = None) -> Task:
+        """Any earlier task with the same `supersedes` is abandoned."""
+        if supersedes:
+            if earlier := self._latest.get(supersedes):
+                earlier.abandon()
+            self._latest[supersedes] = task
+        self.tasks.append(task)
+        self._queue.put(task)
+        return task
+
+    def stop_all(self) -> None:
+        for task in self.tasks:
+            task.stop()
+
+    def shut_down(self) -> None:
+        self.stop_all()
+        self._queue.put(None)
+        self.wait()
+
+    def run(self) -> None:
+        while task := self._queue.get():
+            try:
+                self._reported.emit(task, "done", self._perform(task))
+            except _Stopped:
+                self._reported.emit(task, "stopped", None)
+            except BaseException as error:  # users' model code may even call sys.exit
+                if not isinstance(error, UserError):
+                    _log.exception("A task on the %s thread failed", self.objectName())
+                self._reported.emit(task, "failed", error)
+
+    def _perform(self, task: Task) -> object:
+        reported = 0.0
+
+        def watch(progress: Progress) -> None:
+            nonlocal reported
+            if task.stop_requested.is_set():
+                raise _Stopped
+            if progress.refreshed or time.monotonic() - reported > _PROGRESS_GAP:
+                reported = time.monotonic()
+                self._reported.emit(task, "progressed", progress)
+
+        if task.stop_requested.is_set():
+            raise _Stopped
+        answer = task.call(self._services())
+        return finish(answer, watch) if isinstance(answer, Generator) else answer
+
+    def _deliver(self, task: Task, event: str, payload: Any) -> None:
+        if event == "progressed":
+            if task.progressed:
+                task.progressed(payload)
+            return
+        self.tasks.remove(task)
+        if task.ended:
+            task.ended()
+        if event == "done" and task.done:
+            task.done(payload)
+        elif event == "failed":
+            (task.failed or self.unhandled.emit)(payload)
+
+
+class Engine(QObject):
+    """`jobs` runs methods and imports, `files` serves the project, `probe` the inspector."""
+
+    def __init__(self, parent: QObject | None = None) -> None:
+        super().__init__(parent)
+        self._services: Services | None = None
+        self._loading = threading.Lock()
+        self.jobs, self.files, self.probe = self.lanes = [
+            Lane(name, self._loaded, self) for name in ("jobs", "files", "probe")
+        ]
+        for lane in self.lanes:
+            lane.start()
+
+    @property
+    def idle(self) -> bool:
+        return not any(lane.tasks for lane in self.lanes)
+
+    def _loaded(self) -> Services:
+        with self._loading:
+            if self._services is None:
+                from fissure.engine.services import Services  # torch: seconds, so not at start-up
+
+                self._services = Services()
+                gc.freeze()  # or every collection would walk through all of torch
+            return self._services
+
+    def when_stopped(self, then: Callable[[], None]) -> None:
+        """Stop all computing, and call `then` once it has ended and kept what it had done."""
+        self.jobs.stop_all()
+        self.probe.stop_all()
+
+        def after(lane: Lane, action: Callable[[], None]) -> None:
+            lane.submit(Task(lambda _: None, ended=action))
+
+        after(self.jobs, lambda: after(self.probe, then))
+
+    def shut_down(self) -> None:
+        for lane in self.lanes:
+            lane.shut_down()
+        if self._services:
+            self._services.session.release()

@@ -1,0 +1,79 @@
+"""The long tasks that the user can see and stop: the one in hand, and those that wait."""
+
+import time
+from dataclasses import dataclass, field
+
+from PySide6.QtCore import QObject, Signal
+
+from fissure.engine.progress import Progress
+from fissure.engine.worker import Lane, Task
+
+_LEAST_TO_JUDGE = 1.5  # seconds of work before a time is promised
+
+
+@dataclass(eq=False)
+class Activity:
+    title: str
+    task: Task
+    run: str | None
+    progress: Progress | None = None
+    _first: tuple[float, float] | None = field(default=None, repr=False)  # time, fraction
+
+    def advance(self, progress: Progress) -> None:
+        self.progress = progress
+        # A resumed run leaps to where it was; that leap says nothing about its speed.
+        if self._first is None or (self._first[1] == 0 and time.monotonic() - self._first[0] < 0.5):
+            self._first = time.monotonic(), progress.fraction
+
+    @property
+    def seconds_left(self) -> float | None:
+        if self.progress is None or self._first is None:
+            return None
+        spent, gained = time.monotonic() - self._first[0], self.progress.fraction - self._first[1]
+        if spent < _LEAST_TO_JUDGE or gained <= 0:
+            return None
+        return spent * (1 - self.progress.fraction) / gained
+
+
+class Activities(QObject):
+    changed = Signal()  # one began or ended
+    progressed = Signal()
+
+    def __init__(self, parent: QObject) -> None:
+        super().__init__(parent)
+        self.all: list[Activity] = []
+
+    def add(self, lane: Lane, title: str, task: Task, run: str | None = None) -> None:
+        activity = Activity(title, task, run)
+        progressed, ended = task.progressed, task.ended
+
+        def advance(progress: Progress) -> None:
+            activity.advance(progress)
+            self.progressed.emit()
+            if progressed:
+                progressed(progress)
+
+        def end() -> None:
+            self.all.remove(activity)
+            if ended:
+                ended()
+            self.changed.emit()
+
+        task.progressed, task.ended = advance, end
+        self.all.append(activity)
+        lane.submit(task)
+        self.changed.emit()
+
+    def of_run(self, run: str | None) -> Activity | None:
+        return next((activity for activity in self.all if run and activity.run == run), None)
+
+    def stop_current(self) -> None:
+        if self.all:
+            self.all[0].task.stop()
+            self.progressed.emit()
+
+
+def duration_text(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(round(seconds), 1)} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

@@ -1,0 +1,77 @@
+"""The ways of adding a model, images or a project without dragging them."""
+
+from functools import partial
+from pathlib import Path
+
+from PySide6.QtWidgets import QInputDialog, QMenu, QPushButton, QWidget
+
+from fissure.engine.views import Dropped
+from fissure.gui import dialogs
+from fissure.gui.widgets import literal, menu_button
+from fissure.gui.workbench import Workbench
+
+
+class Adder:
+    def __init__(self, bench: Workbench, parent: QWidget) -> None:
+        self._bench, self._parent = bench, parent
+
+    def project(self) -> None:
+        for path in dialogs.files_to_open(self._parent, "Open a project", "Projects (*.h5)")[:1]:
+            self._bench.open(path)
+
+    def model_button(self, text: str, role: str = "") -> QPushButton:
+        made, menu = menu_button(text, role)
+        self.fill_model_menu(menu)
+        return made
+
+    def images_button(self, text: str, role: str = "", *, training: bool = False) -> QPushButton:
+        made, menu = menu_button(text, role)
+        self.fill_images_menu(menu, training=training)
+        return made
+
+    def fill_model_menu(self, menu: QMenu) -> None:
+        menu.addAction("From a file…", partial(self._files, "Choose a model"))
+        menu.addAction("From a folder…", self._model_folder)
+        menu.addAction("From timm, by name…", self._timm)
+
+    def fill_images_menu(self, menu: QMenu, *, training: bool) -> None:
+        def fill_standard() -> None:
+            standard.clear()
+            for name, title in (
+                self._bench.catalogue.standard_sets.items() if self._bench.catalogue else ()
+            ):
+                standard.addAction(literal(title), partial(self._images, Path(name), training))
+
+        def folder() -> None:
+            self._images(
+                dialogs.folder_to_open(self._parent, "Choose a folder of images"), training
+            )
+
+        def files() -> None:
+            if not training:
+                return self._files("Choose images")
+            for path in dialogs.files_to_open(self._parent, "Choose training images")[:1]:
+                self._images(path, training)
+
+        menu.addAction("From a folder…", folder)
+        menu.addAction("From a file…", files)
+        standard = menu.addMenu("Download a standard set")
+        standard.aboutToShow.connect(fill_standard)
+
+    def _files(self, title: str) -> None:
+        if paths := dialogs.files_to_open(self._parent, title):
+            self._bench.drop(paths)
+
+    def _model_folder(self) -> None:
+        self._bench.bring(
+            Dropped(model=dialogs.folder_to_open(self._parent, "Choose a model's folder"))
+        )
+
+    def _timm(self) -> None:
+        question = "The model's name, such as resnet18.a1_in1k. It is downloaded from Hugging Face."
+        name, given = QInputDialog.getText(self._parent, "A timm model", question)
+        if given and name.strip():
+            self._bench.bring(Dropped(model=Path("timm") / name.strip().removeprefix("timm/")))
+
+    def _images(self, path: Path | None, training: bool) -> None:
+        self._bench.bring(Dropped(train_data=path) if training else Dropped(data=path))

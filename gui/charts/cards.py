@@ -1,0 +1,172 @@
+"""The card round each block of a result."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from PySide6.QtCore import Qt
+
+from fissure.engine import results
+from fissure.engine.results import Block, Chart, Finding, Headline, Note, Verdict, matching
+from fissure.gui.charts.cells import BarsChart, HeatmapChart
+from fissure.gui.charts.curves import CurvesPlot
+from fissure.gui.charts.scatter import ScatterPlot
+from fissure.gui.charts.table import TableChart
+from fissure.gui.selection import Selection, ordered
+from fissure.gui.theme import GAP
+from fissure.gui.thumbnails import Thumbnails
+from fissure.gui.widgets import Card, Elided, Strip, Text, button, column, restyle, row, tip
+
+_CHARTS: dict[type, Any] = {
+    results.Curves: CurvesPlot,
+    results.Scatter: ScatterPlot,
+    results.Bars: BarsChart,
+    results.Heatmap: HeatmapChart,
+    results.Table: TableChart,
+}
+_TONES = {"pass": "good", "fail": "bad", "inconclusive": "warning"}
+_PICTURES = 8
+
+
+class VerdictCard(Card):
+    def __init__(self) -> None:
+        super().__init__()
+        self.outcome = Text(scale=1.6, bold=True)
+        self._sentence = Text(bold=True, wrap=True)
+        self._reasons = Text(wrap=True)
+        self._reasons.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self._scope = Text(role="muted", scale=0.85, wrap=True)
+        words = column(self._sentence, self._reasons, self._scope, gap=2)
+        layout = row(self.outcome, words, gap=2 * GAP)
+        layout.setContentsMargins(GAP * 3 // 2, GAP - 2, GAP, GAP - 2)
+        layout.setStretch(1, 1)
+        self.setLayout(layout)
+
+    def show_block(self, block: Verdict) -> None:
+        self.outcome.setText(block.outcome.capitalize())
+        restyle(self.outcome, "role", _TONES[block.outcome])
+        restyle(self, "tone", _TONES[block.outcome])
+        self._sentence.setText(block.sentence)
+        self._reasons.setText("\n".join(block.reasons))
+        self._scope.setText(block.scope)
+
+
+class HeadlineCard(Card):
+    def __init__(self, selection: Selection) -> None:
+        super().__init__()
+        self.value = Text(scale=1.5, bold=True)
+        self._label, self._detail = Elided(), Elided(role="muted", scale=0.85)
+        layout = row(self.value, column(self._label, self._detail, gap=0), margin=GAP - 2)
+        layout.setStretch(1, 1)
+        self.setLayout(layout)
+        self._selection = selection
+        self.clicked.connect(self._choose)
+
+    def show_block(self, block: Headline) -> None:
+        self._block = block
+        self.value.setText(block.value)
+        self._label.setText(block.label)
+        self._detail.setText(block.detail)
+        self.setToolTip(tip(f"{block.label}: {block.value}\n{block.detail}\n\n{block.help}"))
+        self.setAccessibleName(f"{block.label}: {block.value}")
+        self.set_clickable(block.images is not None)
+
+    def _choose(self) -> None:
+        if self._block.images is not None:
+            self._selection.pick(self._block.label, self._block.images)
+
+
+class NoteCard(Card):
+    def __init__(self, selection: Selection) -> None:
+        super().__init__()
+        self._text = Text(wrap=True)
+        self.setLayout(row(self._text, margin=GAP - 2))
+        self._selection = selection
+        self.clicked.connect(self._choose)
+
+    def show_block(self, block: Note) -> None:
+        self._block = block
+        self._text.setText(block.text)
+        restyle(self, "tone", block.tone)
+        self.set_clickable(block.images is not None)
+
+    def _choose(self) -> None:
+        if self._block.images is not None:
+            self._selection.pick(self._block.text, self._block.images)
+
+
+class FindingCard(Card):
+    def __init__(self, selection: Selection, thumbnails: Thumbnails) -> None:
+        super().__init__()
+        self._selection, self._thumbnails = selection, thumbnails
+        self._text, self._strip = Text(wrap=True), Strip(44)
+        self._text.setAlignment(Qt.AlignmentFlag.AlignTop)
+        self._ids: list[int] = []
+        self.setLayout(column(self._text, self._strip, margin=GAP))
+        self.set_clickable(True)
+        self.clicked.connect(self._choose)
+        self._strip.picked.connect(self._choose)
+        thumbnails.arrived.connect(self._draw)
+
+    def show_block(self, block: Finding) -> None:
+        self._block, view = block, self._selection.view
+        assert view
+        self._text.setText(block.text)
+        rows = np.flatnonzero(matching(block.images, view.columns))
+        self._ids = view.ids[
+            ordered(view, rows, block.order, block.descending)[:_PICTURES]
+        ].tolist()
+        self._draw()
+
+    def _draw(self) -> None:
+        view = self._selection.view
+        if view and np.isin(self._ids, view.ids).all():
+            self._strip.show_images([self._thumbnails.get(view, id) for id in self._ids])
+
+    def _choose(self, place: int = 0) -> None:
+        self._selection.set_order(self._block.order, self._block.descending)
+        self._selection.pick(self._block.text, self._block.images, inspect=False)
+        if self._ids:
+            self._selection.set_current(self._ids[place])
+
+
+class ChartCard(Card):
+    def __init__(self, block: Chart, selection: Selection, export: Callable[[Chart], None]) -> None:
+        super().__init__()
+        self._block = block
+        self.chart = _CHARTS[type(block)](block, selection)
+        self.chart.setAccessibleName(block.title)
+        self._caption = Text(role="muted", scale=0.85, wrap=True)
+        save = button("Save…", lambda: export(self._block), "quiet", "Save this as a file")
+        save.setStyleSheet("padding: 0 4px")
+        heading = row(Elided(block.title, bold=True), save)
+        heading.setStretch(0, 1)
+        layout = column(heading, self.chart, self._caption, gap=2, margin=GAP)
+        layout.setStretch(1, 1)
+        self.setLayout(layout)
+
+    def show_block(self, block: Chart) -> None:
+        hint = (
+            " Click a point, or draw round several." if isinstance(block, results.Scatter) else ""
+        )
+        self._caption.setText(block.caption + hint)
+        if block != self._block:
+            self._block = block
+            self.chart.show_block(block)
+
+
+AnyCard = VerdictCard | HeadlineCard | NoteCard | FindingCard | ChartCard
+
+
+def card_for(
+    block: Block, selection: Selection, thumbnails: Thumbnails, export: Callable[[Chart], None]
+) -> AnyCard:
+    if isinstance(block, Verdict):
+        return VerdictCard()
+    if isinstance(block, Headline):
+        return HeadlineCard(selection)
+    if isinstance(block, Note):
+        return NoteCard(selection)
+    if isinstance(block, Finding):
+        return FindingCard(selection, thumbnails)
+    return ChartCard(block, selection, export)

@@ -1,0 +1,208 @@
+"""Charts made of labelled rectangles, each of which leads to its images."""
+
+from dataclasses import dataclass
+
+import pyqtgraph as pg
+from PySide6.QtCore import QPointF, QRectF, Qt
+from PySide6.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent
+from PySide6.QtWidgets import QToolTip, QWidget
+
+from fissure.engine.results import Bars, Heatmap, Where
+from fissure.gui.selection import Selection
+from fissure.gui.theme import DARK, GAP, LIGHT, colours
+from fissure.gui.widgets import scaled_font, tip
+
+_RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
+_CENTRE = Qt.AlignmentFlag.AlignCenter
+_WIDEST_NAME = 110
+
+
+@dataclass(frozen=True)
+class Area:
+    box: QRectF
+    name: str
+    detail: str
+    images: Where
+
+
+class _Areas(QWidget):
+    def __init__(self, selection: Selection) -> None:
+        super().__init__()
+        self._selection = selection
+        self.setMouseTracking(True)
+        self.setFont(scaled_font(self, 0.85))
+        self.line = self.fontMetrics().height()
+        selection.rows_changed.connect(self.update)
+
+    def areas(self) -> list[Area]:
+        return []
+
+    def _at(self, position: QPointF) -> Area | None:
+        return next((area for area in self.areas() if area.box.contains(position)), None)
+
+    def mouseMoveEvent(self, event: QMouseEvent) -> None:
+        area = self._at(event.position())
+        self.setCursor(Qt.CursorShape.PointingHandCursor if area else Qt.CursorShape.ArrowCursor)
+        text = tip(f"{area.name}\n{area.detail}") if area else ""
+        QToolTip.showText(event.globalPosition().toPoint(), text, self)
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        if event.button() == Qt.MouseButton.LeftButton and (area := self._at(event.position())):
+            self._selection.pick(area.name, area.images)
+
+    def name_width(self, names: list[str]) -> int:
+        widest = max((self.fontMetrics().horizontalAdvance(name) for name in names), default=0)
+        return min(widest + 2, _WIDEST_NAME)
+
+    def write(
+        self,
+        painter: QPainter,
+        box: QRectF,
+        text: str,
+        colour: str,
+        align: Qt.AlignmentFlag = _CENTRE,
+    ) -> None:
+        painter.setPen(QColor(colour))
+        shown = self.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, int(box.width()))
+        painter.drawText(box, align, shown)
+
+    def outline_picked(self, painter: QPainter) -> None:
+        painter.setPen(pg.mkPen(colours().adversarial, width=2))
+        for area in self.areas():
+            if area.name == self._selection.pick_name:
+                painter.drawRect(area.box)
+
+
+class BarsChart(_Areas):
+    def __init__(self, block: Bars, selection: Selection) -> None:
+        super().__init__(selection)
+        self.show_block(block)
+
+    def show_block(self, block: Bars) -> None:
+        self._block = block
+        self.setMinimumHeight((len(block.bars) + 1) * (self.line + 2))
+        self.update()
+
+    def areas(self) -> list[Area]:
+        block = self._block
+        stride = min((self.height() - self.line) / max(len(block.bars), 1), 2 * self.line)
+        return [
+            Area(
+                QRectF(1, 1 + at * stride, self.width() - 2, stride),
+                f"{block.x_label}: {bar.name}",
+                detail,
+                bar.images,
+            )
+            for at, (bar, detail) in enumerate(zip(block.bars, block.details, strict=True))
+        ]
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        block, theme = self._block, colours()
+        names = self.name_width([bar.name for bar in block.bars]) + GAP // 2
+        room = self.width() - names - GAP - self.fontMetrics().horizontalAdvance("100.00")
+        top = block.y_range[1] if block.y_range else max(block.heights, default=0) or 1
+        with QPainter(self) as painter:
+            bottom = 0.0
+            for area, bar, height in zip(self.areas(), block.bars, block.heights, strict=True):
+                y, thickness, bottom = area.box.top(), area.box.height(), area.box.bottom()
+                self.write(painter, QRectF(0, y, names, thickness), bar.name, theme.text, _RIGHT)
+                track = QRectF(names + GAP, y + thickness * 0.18, room, thickness * 0.64)
+                painter.fillRect(track, QColor(theme.window))
+                figure = QRectF(track.right(), y, self.width() - track.right() - 3, thickness)
+                self.write(painter, figure, f"{height:.3g}", theme.muted, _RIGHT)
+                track.setWidth(room * height / top)
+                painter.fillRect(track, QColor(theme.series(bar.shade, 0)))
+            self.write(painter, QRectF(names, bottom, room, self.line), block.y_label, theme.muted)
+            self.outline_picked(painter)
+
+
+class HeatmapChart(_Areas):
+    def __init__(self, block: Heatmap, selection: Selection) -> None:
+        super().__init__(selection)
+        self._map = pg.colormap.get("cividis")
+        self.show_block(block)
+
+    def show_block(self, block: Heatmap) -> None:
+        self._block = block
+        self._values = {(row, column): value for row, column, value in block.cells}
+        self._names = self.name_width([group.name for group in block.rows])
+        self._footer = self.name_width([group.name for group in block.columns])
+        self._slanted = self._footer > 3 * self.line or (
+            len(block.columns) > 7 and self._footer > 24
+        )
+        self._footer = int(self._footer * 0.72) + self.line if self._slanted else self.line
+        self.setMinimumHeight(len(block.rows) * (self.line + 3) + self._footer + self.line + 4)
+        self.update()
+
+    def _grid(self) -> QRectF:
+        left = self.line + self._names + GAP
+        return QRectF(
+            left, 1, self.width() - left - 1, self.height() - self._footer - self.line - 4
+        )
+
+    def box(self, row: int, column: int) -> QRectF:
+        grid = self._grid()
+        width, height = (
+            grid.width() / len(self._block.columns),
+            grid.height() / len(self._block.rows),
+        )
+        return QRectF(grid.left() + column * width, grid.top() + row * height, width, height)
+
+    def _figure(self, value: float) -> str:
+        return f"{value:.0f}%" if self._block.unit == "percent" else f"{value:,.0f}"
+
+    def areas(self) -> list[Area]:
+        block, areas = self._block, []
+        for (row, column), value in self._values.items():
+            across, down = block.rows[row], block.columns[column]
+            name = f"{block.y_label} {across.name}, {block.x_label.lower()} {down.name}"
+            areas.append(
+                Area(self.box(row, column), name, self._figure(value), across.images + down.images)
+            )
+        return areas
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        block, theme, grid = self._block, colours(), self._grid()
+        largest = max(self._values.values(), default=1) or 1
+        with QPainter(self) as painter:
+            for row, group in enumerate(block.rows):
+                for column in range(len(block.columns)):
+                    box = self.box(row, column).adjusted(0.5, 0.5, -0.5, -0.5)
+                    value = self._values.get((row, column))
+                    if value is None:
+                        painter.fillRect(box, QColor(theme.window))
+                        continue
+                    # On a root scale, a few mistakes still show beside a thousand right answers.
+                    level = value / 100 if block.unit == "percent" else (value / largest) ** 0.5
+                    painter.fillRect(box, self._map.mapToQColor(level))
+                    self.write(
+                        painter, box, self._figure(value), (LIGHT if level > 0.55 else DARK).text
+                    )
+                name = QRectF(self.line + GAP // 2, box.top(), self._names, box.height())
+                self.write(painter, name, group.name, theme.text, _RIGHT)
+            self._write_column_names(painter, grid)
+            title = QRectF(grid.left(), self.height() - self.line, grid.width(), self.line)
+            self.write(painter, title, block.x_label, theme.muted)
+            self.outline_picked(painter)
+            painter.rotate(-90)
+            self.write(
+                painter,
+                QRectF(-grid.bottom(), 0, grid.height(), self.line),
+                block.y_label,
+                theme.muted,
+            )
+
+    def _write_column_names(self, painter: QPainter, grid: QRectF) -> None:
+        for column, group in enumerate(self._block.columns):
+            box = self.box(0, column)
+            painter.save()
+            if self._slanted:
+                painter.translate(box.center().x(), grid.bottom() + GAP // 2)
+                painter.rotate(-45)
+                place = QRectF(-_WIDEST_NAME, -self.line / 2, _WIDEST_NAME, self.line)
+            else:
+                place = QRectF(box.left(), grid.bottom() + 2, box.width(), self.line)
+            self.write(
+                painter, place, group.name, colours().text, _RIGHT if self._slanted else _CENTRE
+            )
+            painter.restore()

@@ -1,0 +1,179 @@
+"""What the plots have in common: axes, guides, a legend, and finding the point under the mouse."""
+
+import html
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyqtgraph as pg
+from PySide6.QtCore import QEvent, QPointF, Qt
+from PySide6.QtGui import QCursor, QMouseEvent, QWheelEvent
+from PySide6.QtWidgets import QToolTip, QWidget
+from superqt import QFlowLayout
+
+from fissure.engine.results import Guide
+from fissure.gui.theme import GAP, colours, faded
+from fissure.gui.widgets import Text, column, empty, holder, row, scaled_font, tip
+
+PLOT_HEIGHT = 178
+_REACH = 14  # pixels within which a click finds a point
+
+
+class Canvas(pg.PlotWidget):
+    """The wheel scrolls the page; with Ctrl it zooms. A double click shows everything again."""
+
+    def __init__(self, plot: "Plot") -> None:
+        super().__init__(background=colours().card, enableMenu=False)
+        self._plot = plot
+        self.setMinimumHeight(PLOT_HEIGHT)
+        self.hideButtons()
+
+    def sizeHint(self) -> Any:
+        return self.minimumSize()
+
+    def wheelEvent(self, event: QWheelEvent) -> None:
+        if event.modifiers() & Qt.KeyboardModifier.ControlModifier:
+            self._plot.zoomed = True
+            super().wheelEvent(event)
+        else:
+            event.ignore()
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        if event.button() == Qt.MouseButton.LeftButton:
+            self._plot.pressed(event.position())
+        else:
+            self._plot.zoomed = True
+            super().mousePressEvent(event)
+
+    def mouseMoveEvent(self, event: QMouseEvent) -> None:
+        if event.buttons() & Qt.MouseButton.LeftButton:
+            self._plot.dragged(event.position())
+        elif event.buttons():
+            super().mouseMoveEvent(event)
+        else:
+            self._plot.hovered(event.position())
+
+    def mouseReleaseEvent(self, event: QMouseEvent) -> None:
+        if event.button() == Qt.MouseButton.LeftButton:
+            self._plot.released(event.position())
+        else:
+            super().mouseReleaseEvent(event)
+
+    def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
+        self._plot.zoomed = False
+        self._plot.fit()
+
+    def leaveEvent(self, event: QEvent) -> None:
+        self._plot.hovered(None)
+
+
+class Plot(QWidget):
+    """Subclasses fill `points`, and say what a point is called and what choosing it does."""
+
+    def __init__(self, x_label: str, y_label: str) -> None:
+        super().__init__()
+        self.zoomed = False
+        self.points = np.empty((0, 2))
+        self.ranges: dict[str, tuple[float, float]] = {}
+        self.canvas = Canvas(self)
+        self.box = self.canvas.getViewBox()
+        self._guides: tuple[Guide, ...] = ()
+        self._guide_lines: list[pg.InfiniteLine] = []
+        self._keys: list[tuple[str, str, str]] = []
+        self._legend = QFlowLayout()
+        self._legend.setContentsMargins(0, 0, 0, 0)
+        self._legend.setHorizontalSpacing(GAP)
+        self._legend.setVerticalSpacing(0)
+        self.setLayout(column(self.canvas, self._legend, gap=0))
+        theme, font = colours(), scaled_font(self, 0.85)
+        for side, label in (("bottom", x_label), ("left", y_label)):
+            axis = self.canvas.getAxis(side)
+            axis.setPen(theme.border)
+            axis.setTextPen(theme.muted)
+            axis.setStyle(tickFont=font, maxTickLevel=0, tickLength=3)
+            axis.setTickDensity(1.8)
+            axis.enableAutoSIPrefix(False)
+            axis.label.setFont(font)
+            axis.setLabel(html.escape(label), color=theme.muted)
+        self._hover = self.marker(theme.text)
+
+    def marker(self, colour: str) -> pg.ScatterPlotItem:
+        ring = pg.ScatterPlotItem(size=13, pen=pg.mkPen(colour, width=2), brush=None)
+        ring.setZValue(10)
+        self.box.addItem(ring, ignoreBounds=True)
+        return ring
+
+    def fit(self) -> None:
+        if not self.zoomed and self.ranges:
+            self.box.setRange(**self.ranges, padding=0.04)
+
+    def show_guides(self, guides: tuple[Guide, ...]) -> None:
+        if guides == self._guides:
+            return
+        for line in self._guide_lines:
+            self.box.removeItem(line)
+        pen = pg.mkPen(faded(colours().muted, 0.6), style=Qt.PenStyle.DashLine)
+        self._guides, self._guide_lines = guides, []
+        for guide in guides:
+            line = pg.InfiniteLine(guide.value, 90 if guide.axis == "x" else 0, pen)
+            if guide.label:
+                anchor = (0, 0) if guide.axis == "x" else (1, 1)
+                label = pg.InfLineLabel(
+                    line,
+                    guide.label.replace("{", "{{").replace("}", "}}"),
+                    position=0.99,
+                    anchors=[anchor, anchor],
+                    color=colours().muted,
+                )
+                label.setFont(scaled_font(self, 0.85))
+            self.box.addItem(line, ignoreBounds=True)
+            self._guide_lines.append(line)
+
+    def show_legend(self, keys: list[tuple[str, str, str]]) -> None:
+        """Each key is a sign, its colour and a name."""
+        if keys != self._keys:
+            self._keys = keys
+            empty(self._legend)
+            for sign, colour, name in keys if len(keys) > 1 else ():
+                mark = Text(sign, scale=0.85)
+                mark.setStyleSheet(f"color: {colour}")
+                self._legend.addWidget(holder(row(mark, Text(name, scale=0.85), gap=3)))
+
+    def on_screen(self, points: np.ndarray) -> np.ndarray:
+        """In the canvas's own pixels."""
+        origin, unit = (
+            self.canvas.viewportTransform().map(self.box.mapViewToScene(QPointF(at, at)))
+            for at in (0, 1)
+        )
+        return points * (unit - origin).toTuple() + origin.toTuple()
+
+    def in_data(self, position: QPointF) -> Sequence[float]:
+        return self.box.mapSceneToView(self.canvas.mapToScene(position.toPoint())).toTuple()
+
+    def nearest(self, position: QPointF) -> int | None:
+        if not len(self.points):
+            return None
+        gaps = np.hypot(*(self.on_screen(self.points) - position.toTuple()).T)
+        best = int(np.argmin(gaps))
+        return best if gaps[best] <= _REACH else None
+
+    def hovered(self, position: QPointF | None) -> None:
+        point = None if position is None else self.nearest(position)
+        self._hover.setData(pos=self.points[[] if point is None else [point]])
+        QToolTip.showText(QCursor.pos(), "" if point is None else tip(self.describe(point)), self)
+
+    def pressed(self, position: QPointF) -> None:
+        pass
+
+    def dragged(self, position: QPointF) -> None:
+        pass
+
+    def released(self, position: QPointF) -> None:
+        if (point := self.nearest(position)) is not None:
+            self.choose(point)
+
+    def describe(self, point: int) -> str:
+        return ""
+
+    def choose(self, point: int) -> None:
+        pass

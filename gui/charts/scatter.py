@@ -1,0 +1,121 @@
+"""One point for each image. Click a point, or draw a loop round several."""
+
+from collections import Counter
+
+import numpy as np
+import pyqtgraph as pg
+from PySide6.QtCore import QPointF, Qt
+
+from fissure.engine.results import Scatter, matching
+from fissure.gui.charts.plot import Plot
+from fissure.gui.selection import Selection
+from fissure.gui.theme import colours, faded
+from fissure.gui.widgets import scaled_font
+
+_SYMBOLS = [("o", "●"), ("t1", "▲"), ("s", "■"), ("d", "◆"), ("t", "▼"), ("star", "★")]
+_LEAST_LOOP = 6  # pixels; a smaller movement is a click
+
+
+def inside(points: np.ndarray, polygon: np.ndarray) -> np.ndarray:
+    """By the even-odd rule."""
+    x, y = points.T
+    result = np.zeros(len(points), bool)
+    for (x0, y0), (x1, y1) in zip(polygon, np.roll(polygon, 1, 0), strict=True):
+        if y0 != y1:
+            result ^= ((y0 > y) != (y1 > y)) & (x < x0 + (y - y0) * (x1 - x0) / (y1 - y0))
+    return result
+
+
+class ScatterPlot(Plot):
+    def __init__(self, block: Scatter, selection: Selection) -> None:
+        super().__init__(block.x_label, block.y_label)
+        self._selection = selection
+        self._items: list[pg.ScatterPlotItem] = []
+        self._loop: list[tuple[float, float]] = []
+        self._loop_line = pg.PlotCurveItem(pen=pg.mkPen(colours().text, style=Qt.PenStyle.DashLine))
+        self._loop_line.setZValue(10)
+        self.box.addItem(self._loop_line, ignoreBounds=True)
+        self._current = self.marker(colours().text)
+        self.canvas.setCursor(Qt.CursorShape.CrossCursor)
+        for landmark in block.landmarks:
+            text = pg.TextItem(landmark.text, faded(colours().muted, 0.55), anchor=(0.5, 0.5))
+            text.setFont(scaled_font(self, 1.1, bold=True))
+            text.setPos(landmark.x, landmark.y)
+            self.box.addItem(text, ignoreBounds=True)
+        selection.rows_changed.connect(self._draw)
+        selection.current_changed.connect(self._mark_current)
+        self.show_block(block)
+
+    def show_block(self, block: Scatter) -> None:
+        self._block = block
+        self.show_guides(block.guides)
+        self._draw()
+
+    def _draw(self) -> None:
+        block, view = self._block, self._selection.view
+        for item in self._items:
+            self.box.removeItem(item)
+        self._items, self.points, self._rows = [], np.empty((0, 2)), np.empty(0, np.int64)
+        self._groups: list[str] = []
+        if view is None or not {block.x_column, block.y_column} <= set(view.columns):
+            return
+        places = np.stack([view.columns[block.x_column], view.columns[block.y_column]], 1) * 1.0
+        shown = np.zeros(len(places), bool)
+        shown[self._selection.rows] = True
+        used: Counter[str] = Counter()
+        keys = []
+        for number, group in enumerate(block.groups):
+            rows = np.flatnonzero(matching(group.images, view.columns) & np.isfinite(places).all(1))
+            colour = colours().series(group.shade, used[group.shade])
+            used[group.shade] += 1
+            symbol, sign = _SYMBOLS[number % len(_SYMBOLS)]
+            for part, opacity in ((rows[~shown[rows]], 0.1), (rows[shown[rows]], 0.65)):
+                brush = pg.mkBrush(faded(colour, opacity))  # one for all: a brush each is slow
+                item = pg.ScatterPlotItem(
+                    pos=places[part], symbol=symbol, size=6, pen=None, brush=brush
+                )
+                self.box.addItem(item)
+                self._items.append(item)
+            keys.append((sign, colour, group.name))
+            self._rows = np.concatenate([self._rows, rows])
+            self._groups += [group.name] * len(rows)
+        self.points = places[self._rows]
+        if block.extent:
+            self.ranges = {"xRange": block.extent[:2], "yRange": block.extent[2:]}
+        elif len(self.points):
+            low, high = self.points.min(0), self.points.max(0)
+            self.ranges = {"xRange": (low[0], high[0]), "yRange": (low[1], high[1])}
+        self.show_legend(keys)
+        self._mark_current()
+        self.fit()
+
+    def _mark_current(self) -> None:
+        row = self._selection.row_of(self._selection.current)
+        self._current.setData(pos=self.points[self._rows == row])
+
+    def describe(self, point: int) -> str:
+        (x, y), block = self.points[point], self._block
+        return f"{self._groups[point]}\n{block.x_label}: {x:.3g}\n{block.y_label}: {y:.3g}"
+
+    def choose(self, point: int) -> None:
+        if view := self._selection.view:
+            self._selection.set_current(int(view.ids[self._rows[point]]))
+
+    def pressed(self, position: QPointF) -> None:
+        self._loop = []
+        self.dragged(position)
+
+    def dragged(self, position: QPointF) -> None:
+        x, y = self.in_data(position)
+        self._loop.append((x, y))
+        self._loop_line.setData(*np.array([*self._loop, self._loop[0]]).T)
+
+    def released(self, position: QPointF) -> None:
+        loop, self._loop = np.array(self._loop).reshape(-1, 2), []
+        self._loop_line.setData([], [])
+        view = self._selection.view
+        if len(loop) < 3 or np.ptp(self.on_screen(loop), axis=0).max() < _LEAST_LOOP:
+            super().released(position)
+        elif view:
+            caught = view.ids[self._rows[inside(self.points, loop)]]
+            self._selection.pick(f"Lasso on the {self._block.title}", caught)

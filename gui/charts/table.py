@@ -1,0 +1,57 @@
+"""A table, each cell of which leads to its images."""
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QHeaderView, QTableWidget, QTableWidgetItem
+
+from fissure.engine.results import Table
+from fissure.gui.selection import Selection
+from fissure.gui.widgets import tip
+
+
+class TableChart(QTableWidget):
+    def __init__(self, block: Table, selection: Selection) -> None:
+        super().__init__()
+        self._selection = selection
+        self.setEditTriggers(QTableWidget.EditTrigger.NoEditTriggers)
+        self.setSelectionMode(QTableWidget.SelectionMode.SingleSelection)
+        self.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.setShowGrid(False)
+        self.setAlternatingRowColors(True)
+        self.verticalHeader().hide()
+        self.horizontalHeader().setDefaultAlignment(Qt.AlignmentFlag.AlignLeft)
+        self.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
+        self.horizontalHeader().setStretchLastSection(True)
+        self.cellClicked.connect(self._choose)
+        self.cellActivated.connect(self._choose)
+        self.show_block(block)
+
+    def show_block(self, block: Table) -> None:
+        self._block = block
+        self.setColumnCount(len(block.header))
+        self.setRowCount(len(block.rows))
+        self.setHorizontalHeaderLabels(block.header)
+        view = self._selection.view
+        helps = {about.label: about.help for about in view.about.values()} if view else {}
+        for place, name in enumerate(block.header):
+            if heading := self.horizontalHeaderItem(place):
+                heading.setToolTip(tip(helps.get(name, "")))
+        line = self.fontMetrics().height()
+        for row, cells in enumerate(block.rows):
+            for column, cell in enumerate(cells):
+                self.setItem(row, column, QTableWidgetItem(cell.text))
+            self.setRowHeight(
+                row, line * max(cell.text.count("\n") + 1 for cell in cells) + line // 2
+            )
+        bar = self.horizontalScrollBar().sizeHint().height()
+        header = self.horizontalHeader().sizeHint().height()
+        self.setFixedHeight(header + self.verticalHeader().length() + bar)
+
+    def _choose(self, row: int, column: int) -> None:
+        cells = self._block.rows[row]
+        if (images := cells[column].images) is not None:
+            name = (
+                cells[0].text
+                if images == cells[0].images
+                else f"{cells[0].text}: {self._block.header[column]}"
+            )
+            self._selection.pick(name, images)

@@ -1,0 +1,72 @@
+"""Asks where a report, a chart or some images should go, and has the engine write them."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from PySide6.QtWidgets import QWidget
+
+from fissure.engine.files import safe_name, unused_path
+from fissure.engine.results import Chart, Table
+from fissure.engine.runs import SetRef
+from fissure.gui import dialogs
+from fissure.gui.workbench import Workbench
+
+if TYPE_CHECKING:
+    from fissure.gui.workbench import Call
+
+_REPORTS = {".html": "Web page", ".pdf": "PDF"}
+_CSV = {".csv": "Table"}
+
+
+class Exporter:
+    def __init__(self, bench: Workbench, parent: QWidget) -> None:
+        self._bench, self._parent = bench, parent
+
+    def _ask(self, title: str, name: str, kinds: dict[str, str]) -> Path | None:
+        project = self._bench.overview.path
+        assert project
+        suggestion = project.with_name(safe_name(f"{project.stem} {name}"))
+        return dialogs.file_to_write(self._parent, title, suggestion, kinds)
+
+    def _write(self, target: Path, call: Call) -> None:
+        def written(warnings: list[str] | None) -> None:
+            self._bench.told.emit(" ".join([f"Wrote {target}.", *(warnings or ())]))
+
+        # Not on the jobs' thread, where it would have to wait for a long run.
+        self._bench.perform(self._bench.engine.files, f"Writing {target.name}", call, written)
+
+    def report(self, runs: list[str] | None = None) -> None:
+        chosen = runs or [run for run in (self._bench.shown_run,) if run]
+        if chosen and (target := self._ask("Save a report", "report", _REPORTS)):
+            self._write(target, lambda s: s.browser.report(chosen, target))
+
+    def chart(self, chart: Chart) -> None:
+        view = self._bench.selection.view
+        kinds = _CSV if isinstance(chart, Table) else {".png": "Picture", ".svg": "Drawing"}
+        if view and (target := self._ask("Save", chart.title, kinds)):
+            self._write(target, lambda s: s.browser.export_chart(chart, view.columns, target))
+
+    def arrays(self) -> None:
+        run = self._bench.shown_run
+        if run and (target := self._ask("Export", f"run {run}", {".npz": "NumPy arrays"})):
+            self._write(target, lambda s: s.browser.export_run(run, target))
+
+    def shown_table(self) -> None:
+        self._shown(self._ask("Export", f"run {self._bench.shown_run}", _CSV))
+
+    def shown_images(self) -> None:
+        folder = dialogs.folder_to_open(self._parent, "Choose where the new folder of images goes")
+        self._shown(folder and unused_path(folder / f"Images of run {self._bench.shown_run}"))
+
+    def _shown(self, target: Path | None) -> None:
+        selection = self._bench.selection
+        if target is None or selection.view is None:
+            return
+        rows: dict[str, list[int]] = {}
+        for id in selection.view.ids[selection.rows].tolist():
+            ref = selection.view.locate(id)
+            rows.setdefault(ref.key, []).extend(ref.rows or ())
+        refs = [SetRef(key, tuple(own)) for key, own in rows.items()]
+        self._write(target, lambda s: s.browser.export_rows(refs, target))

@@ -1,0 +1,144 @@
+"""Above the gallery: how many images are shown, why those, and in what order."""
+
+from functools import partial
+
+import numpy as np
+from PySide6.QtWidgets import QComboBox, QPushButton, QWidget
+
+from fissure.engine.params import parse_number
+from fissure.engine.results import OPERATORS, Condition
+from fissure.engine.views import RunView, value_text
+from fissure.gui.selection import Selection
+from fissure.gui.theme import GAP
+from fissure.gui.widgets import STRETCH, Text, button, column, empty, holder, restyle, row, tip
+
+_CHIP_LETTERS = 44
+_TOOLTIP = 3  # Qt.ItemDataRole.ToolTipRole
+
+
+def _fill_with_columns(box: QComboBox, view: RunView | None, first: str | None = None) -> None:
+    names: list[str | None] = [None] * bool(first)
+    names += [name for name, values in view.columns.items() if values.ndim == 1] if view else []
+    if names == [box.itemData(place) for place in range(box.count())]:
+        return  # a live update must not close the list under the pointer
+    box.clear()
+    for place, name in enumerate(names):
+        box.addItem(view.about[name].label if view and name else first or "", name)
+        box.setItemData(place, tip(view.about[name].help) if view and name else "", _TOOLTIP)
+
+
+def _choices(view: RunView, name: str) -> dict[str, bool | int | str]:
+    """The values of a column that has only a few, by the words that stand for them."""
+    values = view.columns[name]
+    if view.about[name].holds_class:
+        return {text: number for number, text in enumerate(view.class_names)}
+    if values.dtype.kind == "U":
+        return {text: text for text in np.unique(values).tolist() if text}
+    return {"yes": True, "no": False} if view.about[name].yes_or_no else {}
+
+
+class FilterBar(QWidget):
+    def __init__(self, selection: Selection) -> None:
+        super().__init__()
+        self._selection = selection
+        self._count = Text(bold=True)
+        self._chips = row(gap=GAP // 2)
+        self._chip_texts: list[str] = []
+        self.filter_button = button("Filter", self._toggle_editor, help="Narrow by any column")
+        self.filter_button.setCheckable(True)
+        self.order = QComboBox(accessibleName="Sort by")
+        self.order.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
+        self.order.activated.connect(self._sort)
+        self.direction = button("↑", self._reverse, help="Reverse the order")
+        self.direction.setAccessibleName("Reverse the order")
+
+        self.column = QComboBox(accessibleName="Column")
+        self.column.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
+        self.column.currentIndexChanged.connect(self._offer_values)
+        self.operator = QComboBox(accessibleName="Comparison")
+        self.operator.addItems(list(OPERATORS))
+        self.value = QComboBox(accessibleName="Value", editable=True, minimumWidth=140)
+        self.value.setInsertPolicy(QComboBox.InsertPolicy.NoInsert)
+        if edit := self.value.lineEdit():
+            edit.returnPressed.connect(self._add_filter)
+        self.apply = button("Apply", self._add_filter)
+        self._complaint = Text("", "bad")
+        parts = (Text("Show only", "muted"), self.column, self.operator, self.value, self.apply)
+        self._editor = holder(row(*parts, self._complaint, STRETCH))
+        self._editor.hide()
+
+        chips = holder(self._chips)
+        chips.setMinimumWidth(1)
+        controls = (self.filter_button, Text("Sort by", "muted"), self.order, self.direction)
+        layout = column(row(self._count, chips, STRETCH, *controls), self._editor, gap=GAP // 2)
+        layout.setContentsMargins(0, 0, GAP, 0)
+        self.setLayout(layout)
+        selection.rows_changed.connect(self._show)
+
+    def chips(self) -> list[QPushButton]:
+        items = (self._chips.itemAt(place) for place in range(self._chips.count()))
+        return [w for item in items if item and isinstance(w := item.widget(), QPushButton)]
+
+    def _show(self) -> None:
+        selection, view = self._selection, self._selection.view
+        shown, total = len(selection.rows), len(view.ids) if view else 0
+        self._count.setText(
+            f"{shown:,} images" if shown == total else f"{shown:,} of {total:,} images"
+        )
+        _fill_with_columns(self.order, view, "As stored")
+        _fill_with_columns(self.column, view)
+        self.order.setCurrentIndex(max(self.order.findData(selection.order), 0))
+        self.direction.setText("↓" if selection.descending else "↑")
+        chips = {selection.pick_name: partial(selection.pick, "", (), inspect=False)}
+        for condition in selection.filters:
+            others = tuple(other for other in selection.filters if other != condition)
+            chips[self._words(condition)] = partial(selection.set_filters, others)
+        chips.pop("", None)
+        if list(chips) != self._chip_texts:
+            self._chip_texts = list(chips)
+            empty(self._chips)
+            for text, remove in chips.items():
+                short = text if len(text) <= _CHIP_LETTERS else text[: _CHIP_LETTERS - 1] + "…"
+                self._chips.addWidget(
+                    button(f"{short}  ×", remove, "chip", f"{text}\nClick to remove.")
+                )
+
+    def _words(self, condition: Condition) -> str:
+        view = self._selection.view
+        assert view
+        about = view.about[condition.column]
+        return (
+            f"{about.label} {condition.op} {value_text(condition.value, about, view.class_names)}"
+        )
+
+    def _sort(self) -> None:
+        self._selection.set_order(self.order.currentData(), self._selection.descending)
+
+    def _reverse(self) -> None:
+        self._selection.set_order(self._selection.order, not self._selection.descending)
+
+    def _toggle_editor(self) -> None:
+        self._editor.setVisible(self.filter_button.isChecked())
+
+    def _offer_values(self) -> None:
+        view, name = self._selection.view, self.column.currentData()
+        choices = _choices(view, name) if view and name else {}
+        self.value.clear()
+        self.value.addItems(list(choices))
+        self.operator.setCurrentText("=" if choices or name == "source" else "<")
+        self._complaint.clear()
+
+    def _add_filter(self) -> None:
+        view, name, text = self._selection.view, self.column.currentData(), self.value.currentText()
+        if view is None or name is None:
+            return
+        choices = _choices(view, name)
+        words = choices or view.columns[name].dtype.kind == "U"
+        value = choices.get(text.strip()) if words else parse_number(text)
+        restyle(self.value, "invalid", value is None)
+        if value is None:
+            self._complaint.setText("Choose from the list." if words else "Type a number.")
+            return
+        self._complaint.clear()
+        condition = Condition(name, list(OPERATORS)[self.operator.currentIndex()], value)  # type: ignore[arg-type]
+        self._selection.set_filters(tuple(dict.fromkeys((*self._selection.filters, condition))))

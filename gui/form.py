@@ -1,0 +1,111 @@
+"""A form made from the declarations of a method's parameters."""
+
+from collections.abc import Mapping, Sequence
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QComboBox, QLineEdit, QWidget
+from superqt import QFlowLayout
+
+from fissure.engine.errors import UserError
+from fissure.engine.params import AUTOMATIC, Field
+from fissure.gui.theme import GAP
+from fissure.gui.widgets import Text, column, holder, restyle, tip
+
+_FIELD_WIDTH = 104
+
+
+def labelled(label: str, editor: QWidget, help: str = "") -> QWidget:
+    caption = Text(label, "muted", scale=0.85)
+    caption.setBuddy(editor)
+    editor.setAccessibleName(label)
+    made = holder(column(caption, editor, gap=1))
+    made.setToolTip(tip(help))
+    return made
+
+
+class Form(QWidget):
+    """`extra` widgets stand among the everyday fields. The advanced ones are folded away."""
+
+    edited = Signal()
+    submitted = Signal()
+
+    def __init__(self, fields: Sequence[Field], extra: Sequence[QWidget] = ()) -> None:
+        super().__init__()
+        self._fields = {field.key: field for field in fields}
+        self.editors = {field.key: self._editor(field) for field in fields}
+        self._advanced: list[QWidget] = []
+        flow = QFlowLayout(self)
+        flow.setContentsMargins(0, 0, 0, 0)
+        flow.setHorizontalSpacing(GAP)
+        flow.setVerticalSpacing(GAP // 2)
+        self._flow = flow
+        for widget in extra:
+            flow.addWidget(widget)
+        for field in fields:
+            help = f"{field.about.help}\n\nOn the command line: {field.key}"
+            cell = labelled(field.about.label, self.editors[field.key], help)
+            if field.about.advanced:
+                cell.setParent(self)
+                cell.hide()
+                self._advanced.append(cell)
+            else:
+                flow.addWidget(cell)
+
+    def _editor(self, field: Field) -> QLineEdit | QComboBox:
+        if field.kind in ("choice", "bool"):
+            box = QComboBox(minimumWidth=_FIELD_WIDTH * 3 // 4)
+            box.addItems([AUTOMATIC] * field.optional + list(field.choices or ("yes", "no")))
+            is_truth = isinstance(field.default, bool)
+            box.setCurrentText(
+                ("no", "yes")[field.default] if is_truth else field.show(field.default)
+            )
+            box.currentIndexChanged.connect(self.edited)
+            return box
+        edit = QLineEdit("" if field.default is None else field.show(field.default))
+        edit.setPlaceholderText(AUTOMATIC if field.optional else "")
+        edit.setMinimumWidth(_FIELD_WIDTH)
+        edit.setMaximumWidth(
+            max(_FIELD_WIDTH, edit.fontMetrics().horizontalAdvance(field.about.label))
+        )
+        edit.textChanged.connect(self.edited)
+        edit.returnPressed.connect(self.submitted)
+        return edit
+
+    def unfold(self, open: bool) -> None:
+        for cell in self._advanced:
+            self._flow.removeWidget(cell)
+            if open:
+                self._flow.addWidget(cell)
+            cell.setVisible(open)
+        self._flow.invalidate()
+
+    def show_automatic(self, chosen: Mapping[str, object]) -> None:
+        """What "auto" comes to for this model, as long as the other settings are the usual ones."""
+        usual = all(
+            editor.currentText() in (self._fields[key].show(self._fields[key].default), "yes", "no")
+            for key, editor in self.editors.items()
+            if isinstance(editor, QComboBox) and key in ("norm", "mode")
+        )
+        for key, editor in self.editors.items():
+            field, value = self._fields[key], chosen.get(key)
+            if isinstance(editor, QLineEdit) and field.optional:
+                text = field.show(value) if usual and value is not None else ""
+                editor.setPlaceholderText(
+                    f"{AUTOMATIC}: {text}" if 0 < len(text) < 8 else AUTOMATIC
+                )
+
+    def values(self) -> dict[str, object]:
+        """Raises UserError for the first field that cannot be read, and marks every such field."""
+        values, complaints = {}, []
+        for key, editor in self.editors.items():
+            field = self._fields[key]
+            try:
+                values[key] = field.parse(
+                    editor.text() if isinstance(editor, QLineEdit) else editor.currentText()
+                )
+            except UserError as error:
+                complaints.append(UserError(f"{field.about.label} cannot be that.", error.fix))
+            restyle(editor, "invalid", key not in values)
+        if complaints:
+            raise complaints[0]
+        return values

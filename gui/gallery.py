@@ -1,0 +1,197 @@
+"""The images of the selected run."""
+
+import numpy as np
+from PySide6.QtCore import (
+    QAbstractListModel,
+    QModelIndex,
+    QPersistentModelIndex,
+    QRect,
+    QSize,
+    Qt,
+)
+from PySide6.QtGui import QColor, QPainter
+from PySide6.QtWidgets import QFrame, QListView, QStyledItemDelegate, QStyleOptionViewItem
+
+from fissure.engine.views import RunView, value_text
+from fissure.gui.filters import FilterBar
+from fissure.gui.selection import Selection
+from fissure.gui.theme import GAP, colours
+from fissure.gui.thumbnails import Thumbnails
+from fissure.gui.widgets import Text, column, draw_image, scaled_font, tip
+
+Index = QModelIndex | QPersistentModelIndex
+
+_SIDE = 64
+_TOOLTIP_COLUMNS = ("set", "source", "label", "prediction", "distance", "pcs", "vro")
+
+
+def _cell(view: RunView, name: str, row: int) -> str:
+    return value_text(view.columns[name][row], view.about[name], view.class_names)
+
+
+def _caption(view: RunView, row: int) -> tuple[str, bool]:
+    """The true class, and the answer if it is a wrong one."""
+    label = _cell(view, "label", row)
+    answer = view.columns["prediction"][row] if "prediction" in view.columns else np.nan
+    if np.isnan(answer) or answer == view.columns["label"][row]:
+        return label, False
+    return f"{label} → {_cell(view, 'prediction', row)}", True
+
+
+class _Rows(QAbstractListModel):
+    def __init__(self, parent: QListView) -> None:
+        super().__init__(parent)
+        self.view: RunView | None = None
+        self.rows = np.empty(0, np.int64)
+        self._ids = self.rows
+
+    def show(self, view: RunView | None, rows: np.ndarray) -> bool:
+        """Whether the images are other ones, and not just more of them."""
+        ids, before = view.ids[rows] if view else rows, len(self._ids)
+        grown = before > 0 and np.array_equal(ids[:before], self._ids)
+        if not grown:
+            self.beginResetModel()
+        elif len(ids) > before:
+            self.beginInsertRows(QModelIndex(), before, len(ids) - 1)
+        self.view, self.rows, self._ids = view, rows, ids
+        if not grown:
+            self.endResetModel()
+        elif len(ids) > before:
+            self.endInsertRows()
+        return not grown
+
+    def id_at(self, index: Index) -> int:
+        return int(self._ids[index.row()])
+
+    def index_of(self, id: int | None) -> QModelIndex:
+        found = np.flatnonzero(self._ids == id)
+        return self.index(int(found[0])) if len(found) else QModelIndex()
+
+    def rowCount(self, parent: Index = QModelIndex()) -> int:  # noqa: B008
+        return 0 if parent.isValid() else len(self.rows)
+
+    def data(self, index: Index, role: int = Qt.ItemDataRole.DisplayRole) -> str | None:
+        if self.view is None or not index.isValid():
+            return None
+        view, row = self.view, int(self.rows[index.row()])
+        if role == Qt.ItemDataRole.ToolTipRole:
+            names = (name for name in _TOOLTIP_COLUMNS if name in view.columns)
+            return tip("\n".join(f"{view.about[n].label}: {_cell(view, n, row)}" for n in names))
+        return _caption(view, row)[0] if role == Qt.ItemDataRole.DisplayRole else None
+
+
+class _Tile(QStyledItemDelegate):
+    def __init__(
+        self, images: QListView, rows: _Rows, selection: Selection, thumbnails: Thumbnails
+    ) -> None:
+        super().__init__(images)
+        self._rows, self._selection, self._thumbnails = rows, selection, thumbnails
+        self._font = scaled_font(images, 0.88)
+        self._line = images.fontMetrics().height()
+
+    def sizeHint(self, option: QStyleOptionViewItem, index: Index) -> QSize:
+        view, order = self._rows.view, self._selection.order
+        wordy = view is not None and max(map(len, view.class_names), default=0) > 3
+        lines = 1 + wordy + (order is not None)
+        return QSize(_SIDE + GAP + 2 * GAP * wordy, _SIDE + GAP + lines * (self._line - 2))
+
+    def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: Index) -> None:
+        view, theme, cell = self._rows.view, colours(), option.rect
+        assert view
+        id, row = self._rows.id_at(index), int(self._rows.rows[index.row()])
+        painter.save()
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+        if id == self._selection.current:
+            painter.setPen(QColor(theme.accent))
+            painter.setBrush(QColor(theme.selected))
+            painter.drawRoundedRect(cell.toRectF().adjusted(0.5, 0.5, -0.5, -0.5), 4, 4)
+        box = QRect(cell.left() + (cell.width() - _SIDE) // 2, cell.top() + GAP // 2, _SIDE, _SIDE)
+        image = self._thumbnails.get(view, id)
+        if image is None:
+            painter.fillRect(box, QColor(theme.window))
+        else:
+            draw_image(painter, box, image)
+        painter.setFont(self._font)
+        line = QRect(cell.left() + 2, box.bottom() + 2, cell.width() - 4, self._line - 2)
+        for text, colour in self._lines(view, row, two=cell.width() > _SIDE + GAP):
+            painter.setPen(QColor(colour))
+            shown = painter.fontMetrics().elidedText(
+                text, Qt.TextElideMode.ElideRight, line.width()
+            )
+            painter.drawText(line, Qt.AlignmentFlag.AlignCenter, shown)
+            line.translate(0, line.height())
+        painter.restore()
+
+    def _lines(self, view: RunView, row: int, *, two: bool) -> list[tuple[str, str]]:
+        theme, order = colours(), self._selection.order
+        caption, wrong = _caption(view, row)
+        lines = [(caption, theme.bad if wrong else theme.text)]
+        if two and wrong:
+            answer = f"→ {_cell(view, 'prediction', row)}"
+            lines = [(_cell(view, "label", row), theme.text), (answer, theme.bad)]
+        if order in view.columns:
+            lines.append((_cell(view, order, row), theme.muted))
+        return lines
+
+
+class Gallery(QFrame):
+    def __init__(self, selection: Selection, thumbnails: Thumbnails) -> None:
+        super().__init__()
+        self.setObjectName("gallery")
+        self._selection = selection
+        self.bar = FilterBar(selection)
+        self.images = images = QListView()
+        images.setAccessibleName("Images")
+        images.setFlow(QListView.Flow.LeftToRight)
+        images.setWrapping(True)
+        images.setResizeMode(QListView.ResizeMode.Adjust)
+        images.setUniformItemSizes(True)
+        images.setVerticalScrollMode(QListView.ScrollMode.ScrollPerPixel)
+        self._rows = _Rows(images)
+        images.setModel(self._rows)
+        images.setItemDelegate(_Tile(images, self._rows, selection, thumbnails))
+        self._nothing = Text("", "muted", wrap=True)
+        self._nothing.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        layout = column(self.bar, images, self._nothing, gap=GAP // 2)
+        layout.setContentsMargins(GAP, GAP // 2, 0, 0)
+        layout.setStretch(1, 1)
+        layout.setStretch(2, 1)
+        self.setLayout(layout)
+
+        images.selectionModel().currentChanged.connect(self._moved_to)
+        images.clicked.connect(lambda index: selection.set_current(self._rows.id_at(index)))
+        selection.rows_changed.connect(self._show_rows)
+        selection.current_changed.connect(self._show_current)
+        thumbnails.arrived.connect(images.viewport().update)
+        self._show_rows()
+
+    def count(self) -> int:
+        return self._rows.rowCount()
+
+    def _moved_to(self, index: QModelIndex) -> None:
+        # Qt also makes the first image current when the list merely gains the focus.
+        chosen = (
+            self.images.selectionModel().isSelected(index) or self._selection.current is not None
+        )
+        if index.isValid() and chosen and self._rows.id_at(index) != self._selection.current:
+            self._selection.set_current(self._rows.id_at(index))
+
+    def _show_rows(self) -> None:
+        view = self._selection.view
+        if self._rows.show(view, self._selection.rows):
+            self.images.scrollToTop()
+        self.images.doItemsLayout()
+        self.images.setVisible(self.count() > 0)
+        self._nothing.setVisible(self.count() == 0)
+        filtered = view is not None and len(view.ids) > 0
+        self._nothing.setText(
+            "No image meets these conditions. Remove one to see more."
+            if filtered
+            else "Images appear here as the run goes on."
+        )
+
+    def _show_current(self) -> None:
+        index = self._rows.index_of(self._selection.current)
+        if index.isValid():
+            self.images.setCurrentIndex(index)
+        self.images.viewport().update()

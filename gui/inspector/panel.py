@@ -1,0 +1,220 @@
+"""The inspector: what the model makes of the selected image, and ways to try things on it."""
+
+from __future__ import annotations
+
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QComboBox, QFrame, QGridLayout, QPushButton, QSlider, QStackedLayout
+
+from fissure.engine.jobs import Step
+from fissure.engine.views import Inspection, MethodView
+from fissure.engine.worker import Task
+from fissure.gui.inspector.pictures import Pictures
+from fissure.gui.inspector.shares import Shares
+from fissure.gui.theme import GAP
+from fissure.gui.widgets import (
+    STRETCH,
+    Elided,
+    Text,
+    button,
+    column,
+    empty,
+    holder,
+    literal,
+    menu_button,
+    restyle,
+    row,
+    scrolled,
+    tip,
+)
+from fissure.gui.workbench import Workbench
+
+if TYPE_CHECKING:
+    from fissure.gui.workbench import Call
+
+_SLIDER_METHODS = ("pgd", "square")  # the first that the model allows
+_MARKS = {"": "Looks right", "mislabelled": "Mislabelled", "changed": "Changed in meaning"}
+
+
+class Inspector(QFrame):
+    def __init__(self, bench: Workbench) -> None:
+        super().__init__()
+        self.setObjectName("inspector")
+        self._bench = bench
+        self.shown: Inspection | None = None
+        self._task: Task | None = None
+        self._offered: list[MethodView] = []
+        self.title, self._origin = Elided(scale=1.15, bold=True), Elided(role="muted", scale=0.88)
+        self.answer = Text(bold=True, wrap=True)
+        self.pictures, self.probabilities, self.votes = Pictures(), Shares(4), Shares(3)
+        self.slider = QSlider(Qt.Orientation.Horizontal, accessibleName="Attack this image with ε")
+        self.slider.setToolTip(tip("ε is how far each pixel may change, in 255ths of its range."))
+        self.slider.valueChanged.connect(self._slide)
+        self._epsilon, self._busy = Text(), Text("", "muted", scale=0.88)
+        self._buttons = row()
+        self.buttons: dict[Step, QPushButton] = {}
+        self._values = QGridLayout()
+        self._values.setVerticalSpacing(1)
+        self._values.setColumnStretch(1, 1)
+        self.mark = QComboBox(accessibleName="Your review")
+        self.mark.addItems(list(_MARKS.values()))
+        self.mark.setToolTip(tip("Your mark is stored, and the audit then shows both counts."))
+        self.mark.activated.connect(self._set_mark)
+        self._review = holder(row(Text("Your review", "muted"), self.mark, STRETCH))
+        trying = column(
+            row(Text("Attack this image", bold=True), STRETCH, self._epsilon),
+            self.slider,
+            row(self._buttons, STRETCH, self._busy),
+            gap=GAP // 2,
+        )
+        parts = (self.pictures, self.answer, self.probabilities, trying, self.votes, self._values)
+        content = column(
+            column(self.title, self._origin, gap=0),
+            *parts,
+            self._review,
+            STRETCH,
+            margin=GAP * 3 // 2,
+        )
+        hint = Text(
+            "Click an image, a point or a cell to look at it here.\n\n"
+            "You can also drop a photo on the window.",
+            "muted",
+            wrap=True,
+        )
+        hint.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        hint.setMargin(3 * GAP)
+        self._pages = QStackedLayout(self)
+        self._pages.addWidget(hint)
+        self._pages.addWidget(scrolled(content))
+        bench.selection.current_changed.connect(self._follow_selection)
+        bench.photo_dropped.connect(self._show_photo)
+        bench.changed.connect(self._offer_methods)
+
+    def _ask(self, call: Call, *, fresh: bool) -> None:
+        def ended() -> None:
+            if self._task is task:
+                self._busy.clear()
+
+        self._busy.setText("Working…")
+        if fresh:  # until it arrives, there is nothing that the slider could attack
+            self.shown = None
+        failed = partial(self._bench.fail, partial(self._ask, call, fresh=fresh))
+        self._task = task = Task(call, partial(self._show, fresh=fresh), failed, ended=ended)
+        self._bench.engine.probe.submit(task, supersedes="inspect")
+
+    def _follow_selection(self) -> None:
+        view, id = self._bench.selection.view, self._bench.selection.current
+        if view and id is not None:
+            image = view.locate(id)
+            self._ask(lambda s: s.probe.stored(image), fresh=True)
+        else:
+            if self._task:
+                self._task.abandon()
+            self.shown = None
+            self._pages.setCurrentIndex(0)
+
+    def _show_photo(self, path: Path) -> None:
+        self._bench.selection.set_current(None)
+        self._ask(lambda s: s.probe.photo(path), fresh=True)
+
+    def _show(self, shown: Inspection, *, fresh: bool) -> None:
+        self.shown, names = shown, shown.class_names
+        self._pages.setCurrentIndex(1)
+        self.title.setText(shown.title)
+        self.title.setToolTip(tip(shown.title))
+        self._origin.setText(shown.origin)
+        self.pictures.show_images(shown.original, shown.result, keep_zoom=not fresh)
+        self._show_answer(shown)
+        self.votes.setVisible(shown.votes is not None)
+        if shown.votes is not None:
+            shares = np.bincount(shown.votes, minlength=len(names)) / len(shown.votes)
+            self.votes.show_shares(
+                names, [(f"Votes of {len(shown.votes)} dropout passes", "detected", shares)]
+            )
+        empty(self._values)
+        for line, (about, value) in enumerate(shown.values):
+            for place, text in enumerate((Text(about.label, "muted"), Elided(value))):
+                text.setToolTip(tip(about.help))
+                self._values.addWidget(text, line, place)
+        self._review.setVisible(shown.mark is not None)
+        self.mark.setCurrentText(_MARKS[shown.mark or ""])
+        if fresh:
+            self.slider.blockSignals(True)
+            self.slider.setRange(0, min(round(4 * shown.usual_epsilon * 255), 255))
+            self.slider.setPageStep(max(self.slider.maximum() // 8, 1))
+            self.slider.setValue(0)
+            self.slider.blockSignals(False)
+            self._epsilon.setText("drag to set ε")
+
+    def _show_answer(self, shown: Inspection) -> None:
+        names, known = shown.class_names, len(shown.after) > 0
+        self.probabilities.setVisible(known)
+        truth = "" if shown.label is None else f"It shows {names[shown.label]}. "
+        if not known:
+            self.answer.setText(f"{truth}The model is a program that has not been allowed to run.")
+            return restyle(self.answer, "role", "muted")
+        before, after = int(shown.before.argmax()), int(shown.after.argmax())
+        instead = f", no longer {names[before]}" if before not in (after, shown.label) else ""
+        self.answer.setText(f"{truth}The model says {names[after]}{instead}.")
+        right = after == (before if shown.label is None else shown.label)
+        restyle(self.answer, "role", "bad" if not right else "" if shown.label is None else "good")
+        series = [("Probability", "clean", shown.before)]
+        if not np.array_equal(shown.original, shown.result):
+            series = [("Before", "clean", shown.before), ("After", "adversarial", shown.after)]
+        self.probabilities.show_shares(names, series)
+
+    def _offer_methods(self) -> None:
+        catalogue, obstacles = self._bench.catalogue, self._bench.overview.obstacles
+        methods = (
+            [m for m in catalogue.methods if m.on_one_image and m.name not in obstacles]
+            if catalogue
+            else []
+        )
+        if methods == self._offered:
+            return
+        self._offered, self.buttons = methods, {}
+        empty(self._buttons)
+        for step in dict.fromkeys(method.step for method in methods):
+            own = [method for method in methods if method.step == step]
+            if len(own) == 1:
+                made = button(own[0].title, partial(self._apply, own[0]), help=own[0].about)
+            else:
+                made, menu = menu_button(step)
+                for method in own:
+                    action = menu.addAction(literal(method.title), partial(self._apply, method))
+                    action.setToolTip(tip(method.about))
+            self.buttons[step] = made
+            self._buttons.addWidget(made)
+
+    def _slide(self, levels: int) -> None:
+        self._epsilon.setText(f"ε = {levels}/255")
+        offered = {method.name: method for method in self._offered}
+        if name := next((name for name in _SLIDER_METHODS if name in offered), None):
+            self._run(name, {"epsilon": levels / 255})
+
+    def _apply(self, method: MethodView) -> None:
+        """An attack with a fixed budget takes the slider's, if that has been set."""
+        defaults = {field.key: field.default for field in method.fields}
+        slides = self.slider.value() and (defaults.get("mode"), defaults.get("norm")) == (
+            "fixed",
+            "linf",
+        )
+        self._run(method.name, {"epsilon": self.slider.value() / 255} if slides else {})
+
+    def _run(self, method: str, settings: dict[str, float]) -> None:
+        if self.shown:
+            focus = self.shown.focus
+            self._ask(lambda s: s.probe.apply(focus, method, settings), fresh=False)
+
+    def _set_mark(self) -> None:
+        bench, mark = self._bench, list(_MARKS)[self.mark.currentIndex()]
+        if self.shown and (run := bench.shown_run):
+            image = self.shown.focus.image
+            task = Task(
+                lambda s: s.browser.mark(run, image, mark or None), lambda _: bench.refresh()
+            )  # type: ignore[arg-type]
+            bench.engine.files.submit(task)

@@ -1,0 +1,121 @@
+"""The original, the amplified difference and the result, with one zoom for all three."""
+
+import math
+
+import numpy as np
+import pyqtgraph as pg
+from PySide6.QtCore import QPointF, QRectF, QSize, Qt
+from PySide6.QtGui import QImage, QMouseEvent, QPainter, QPaintEvent, QResizeEvent, QWheelEvent
+from PySide6.QtWidgets import QSizePolicy, QWidget
+
+from fissure.gui.theme import GAP, colours
+from fissure.gui.widgets import scaled_font, tip, to_image
+
+_MOST_ZOOM = 32
+
+
+def _bytes(pixels: np.ndarray) -> np.ndarray:
+    return np.rint(pixels.clip(0, 1) * 255).astype(np.uint8)
+
+
+def amplified(change: np.ndarray) -> tuple[np.ndarray, int]:
+    """A picture of a change, with no change as its middle value, and by how much it is enlarged."""
+    largest = float(np.abs(change).max())
+    factor = max(math.floor(0.5 / largest), 1) if largest else 1
+    centred = _bytes(0.5 + change * factor)
+    if change.shape[2] == 1:
+        return pg.colormap.get("CET-CBD1").getLookupTable(nPts=256, alpha=False)[
+            centred[..., 0]
+        ], factor
+    return centred, factor
+
+
+class Pictures(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self.setAccessibleName("Original, difference and result")
+        self.setToolTip(
+            tip("Scroll to zoom, drag to move, and double-click to see the whole again.")
+        )
+        self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
+        self.setFont(scaled_font(self, 0.85))
+        self.panes: list[tuple[str, QImage]] = []
+        self.part = QRectF(0, 0, 1, 1)  # of each picture that is in view
+        self._grabbed = QPointF()
+
+    def show_images(self, original: np.ndarray, result: np.ndarray, *, keep_zoom: bool) -> None:
+        difference, factor = amplified(result - original)
+        changed = not np.array_equal(original, result)
+        self.panes = [
+            ("Original", to_image(_bytes(original))),
+            (f"Change ×{factor}" if changed else "No change", to_image(difference)),
+            ("Result", to_image(_bytes(result))),
+        ]
+        if not keep_zoom:
+            self.part = QRectF(0, 0, 1, 1)
+        self.update()
+
+    @property
+    def _side(self) -> int:
+        return (self.width() - GAP) // 3
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self.setFixedHeight(self._side + self.fontMetrics().height() + 2)
+
+    def _box(self, pane: int) -> QRectF:
+        size = (
+            self.panes[pane][1]
+            .size()
+            .scaled(QSize(self._side, self._side), Qt.AspectRatioMode.KeepAspectRatio)
+        )
+        box = QRectF(QPointF(), size.toSizeF())
+        box.moveCenter(QPointF(pane * (self._side + GAP // 2) + self._side / 2, self._side / 2))
+        return box
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        with QPainter(self) as painter:
+            painter.setPen(colours().muted)
+            for pane, (title, image) in enumerate(self.panes):
+                part, width, height = self.part, image.width(), image.height()
+                source = QRectF(
+                    part.x() * width,
+                    part.y() * height,
+                    part.width() * width,
+                    part.height() * height,
+                )
+                painter.drawImage(self._box(pane), image, source)
+                line = QRectF(
+                    pane * (self._side + GAP // 2),
+                    self._side + 2,
+                    self._side,
+                    self.height() - self._side - 2,
+                )
+                painter.drawText(line, Qt.AlignmentFlag.AlignCenter, title)
+
+    def _view(self, corner: QPointF, span: float) -> None:
+        x, y = (min(max(value, 0), 1 - span) for value in (corner.x(), corner.y()))
+        self.part = QRectF(x, y, span, span)
+        self.update()
+
+    def wheelEvent(self, event: QWheelEvent) -> None:
+        if not self.panes:
+            return
+        box = self._box(min(int(event.position().x() * 3 / self.width()), 2))
+        offset = event.position() - box.topLeft()
+        anchor = QPointF(offset.x() / box.width(), offset.y() / box.height())
+        span = min(
+            max(self.part.width() * 0.8 ** (event.angleDelta().y() / 120), 1 / _MOST_ZOOM), 1
+        )
+        self._view(self.part.topLeft() + anchor * (self.part.width() - span), span)
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        self._grabbed = event.position()
+
+    def mouseMoveEvent(self, event: QMouseEvent) -> None:
+        moved, self._grabbed = event.position() - self._grabbed, event.position()
+        self._view(
+            self.part.topLeft() - moved * (self.part.width() / self._side), self.part.width()
+        )
+
+    def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
+        self._view(QPointF(), 1)

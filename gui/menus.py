@@ -1,0 +1,83 @@
+"""The menu bar."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from PySide6.QtGui import QAction, QActionGroup, QKeySequence
+from PySide6.QtWidgets import QMenu, QMessageBox
+
+from fissure.engine.version import VERSION
+from fissure.gui import dialogs
+from fissure.gui.widgets import literal
+
+if TYPE_CHECKING:
+    from fissure.gui.window import MainWindow
+
+Keys = QKeySequence.StandardKey
+
+
+def add_menus(window: MainWindow) -> None:
+    _file_menu(window, window.menuBar().addMenu("&File"))
+    _view_menu(window, window.menuBar().addMenu("&View"))
+    help = window.menuBar().addMenu("&Help")
+    help.addAction("Try the &demo", window.bench.try_demo)
+    about = (
+        f"Fissure {VERSION}\n\nFinds where an image classifier breaks.\n\n"
+        "The demo's images are from the MNIST database, by Yann LeCun, Corinna Cortes and "
+        "Christopher Burges (CC BY-SA 3.0)."
+    )
+    help.addAction("&About Fissure", lambda: QMessageBox.about(window, "About Fissure", about))
+
+
+def _file_menu(window: MainWindow, menu: QMenu) -> None:
+    bench = window.bench
+
+    def fill_recent() -> None:
+        recent.clear()
+        for path in window.preferences.recent():
+            recent.addAction(literal(str(path)), partial(bench.open, path))
+        if recent.isEmpty():
+            recent.addAction("None yet").setEnabled(False)
+
+    def save_as() -> None:
+        path = bench.overview.path
+        if path and (target := dialogs.file_to_write(window, "Save as", path, {".h5": "Project"})):
+            bench.save(target)
+
+    menu.addAction("&New project", QKeySequence(Keys.New), lambda: bench.close_project())
+    menu.addAction("&Open…", QKeySequence(Keys.Open), window.adder.project)
+    recent = menu.addMenu("Open &recent")
+    recent.aboutToShow.connect(fill_recent)
+    menu.addSeparator()
+    window.adder.fill_model_menu(menu.addMenu("Add a &model"))
+    window.adder.fill_images_menu(menu.addMenu("Add &images"), training=False)
+    window.adder.fill_images_menu(menu.addMenu("Add &training images"), training=True)
+    menu.addSeparator()
+    save = menu.addAction("&Save", QKeySequence(Keys.Save), lambda: bench.save())
+    copy = menu.addAction("Save &as…", QKeySequence("Ctrl+Shift+S"), save_as)
+    selected = window.workspace.sidebar.selected_runs
+    report = menu.addAction(
+        "Re&port on the selected runs…", lambda: window.exporter.report(selected())
+    )
+    menu.addSeparator()
+    menu.addAction("&Quit", QKeySequence("Ctrl+Q"), window.close).setMenuRole(
+        QAction.MenuRole.QuitRole
+    )
+
+    def enable() -> None:
+        for action in (save, copy):
+            action.setEnabled(bench.overview.path is not None)
+        report.setEnabled(bench.shown_run is not None)
+
+    bench.changed.connect(enable)
+    enable()
+
+
+def _view_menu(window: MainWindow, menu: QMenu) -> None:
+    group = QActionGroup(menu)
+    for choice, text in (("system", "&Follow the system"), ("light", "&Light"), ("dark", "&Dark")):
+        action = group.addAction(menu.addAction(text, partial(window.set_theme, choice)))
+        action.setCheckable(True)
+        action.setChecked(choice == window.preferences.theme)

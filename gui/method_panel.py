@@ -1,0 +1,229 @@
+"""Above the results: the current step's methods, their settings, and the button that runs one."""
+
+from PySide6.QtCore import QTimer
+from PySide6.QtWidgets import QComboBox, QFrame, QWidget
+
+from fissure.engine.errors import UserError
+from fissure.engine.jobs import Takes
+from fissure.engine.params import About, Field
+from fissure.engine.runs import Inputs, SetRef
+from fissure.engine.views import MethodView
+from fissure.engine.worker import Task
+from fissure.gui.activities import duration_text
+from fissure.gui.form import Form, labelled
+from fissure.gui.theme import GAP
+from fissure.gui.widgets import (
+    Elided,
+    Text,
+    button,
+    column,
+    literal,
+    menu_button,
+    restyle,
+    row,
+    tip,
+)
+from fissure.gui.workbench import Workbench
+
+_LIMIT = "limit"
+_SEED = Field(
+    "seed", "int", 0, About("Seed", "The same seed gives the same result.", 0, 2**53, True)
+)
+
+
+def _limit_field(method: MethodView) -> tuple[Field, ...]:
+    help = "How many images to use, from the first. Auto takes all, or what the method chooses."
+    if Takes.EVALUATION in method.takes:
+        return (Field(_LIMIT, "int", None, About("How many images", help, 1, advanced=True), True),)
+    takes_images = {Takes.SEEDS, Takes.SETS} & set(method.takes)
+    return (Field(_LIMIT, "int", 500, About("How many", help, 1), True),) if takes_images else ()
+
+
+class SetPicker(QWidget):
+    """The evaluation images, or image sets that earlier runs made."""
+
+    def __init__(self, several: bool, edited: QTimer) -> None:
+        super().__init__()
+        self._several, self._edited = several, edited
+        self._offered: dict[SetRef, str] = {}
+        self.chosen: list[SetRef] = []
+        self.button, self.menu = menu_button("")
+        self.menu.aboutToShow.connect(self._fill)
+        self.setLayout(row(self.button))
+
+    def offer(self, sets: dict[SetRef, str]) -> None:
+        self._offered = sets
+        self.chosen = [ref for ref in self.chosen if ref in sets]
+        names = [sets[ref].partition(":")[0] for ref in self.chosen]
+        text = (
+            f"{len(names)} sets" if len(names) > 1 else names[0] if names else "Evaluation images"
+        )
+        self.button.setText(literal(text))
+
+    def _fill(self) -> None:
+        self.menu.clear()
+        for ref, name in {None: "Evaluation images", **self._offered}.items():
+            action = self.menu.addAction(literal(name), lambda ref=ref: self._toggle(ref))
+            action.setCheckable(True)
+            action.setChecked(ref in self.chosen if ref else not self.chosen)
+
+    def _toggle(self, ref: SetRef | None) -> None:
+        others = [other for other in self.chosen if other != ref and self._several]
+        self.chosen = [] if ref is None else others if ref in self.chosen else [*others, ref]
+        self.offer(self._offered)
+        self._edited.start()
+
+
+class MethodPanel(QFrame):
+    def __init__(self, bench: Workbench) -> None:
+        super().__init__()
+        self.setObjectName("toolbar")
+        self._bench = bench
+        self._methods: list[MethodView] = []
+        self._forms: dict[str, tuple[Form, SetPicker | None]] = {}
+        self._last_used: dict[str, str] = {}
+        self._estimated: object = None
+        self.methods = QComboBox(accessibleName="Method", maxVisibleItems=20)
+        self.methods.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
+        self.methods.activated.connect(self._method_chosen)
+        self._title = Text(scale=1.15, bold=True)
+        self._about = Elided(role="muted")
+        self.more = button("More settings", self._update, "quiet")
+        self.more.setCheckable(True)
+        self.run_button = button("Run", self._run, "primary")
+        self.run_button.setMinimumWidth(96)
+        self.remark = Text("", "muted", scale=0.85)
+        self.complaint = Text("", "bad", wrap=True)
+        self._body = column()
+        self._settle = QTimer(self, singleShot=True, interval=400)
+        self._settle.timeout.connect(self._estimate)
+        top = row(self._title, self.methods, self._about, self.more)
+        top.setStretch(2, 1)
+        bottom = row(self._body, column(self.remark, self.run_button, None, gap=1))
+        bottom.setStretch(0, 1)
+        self.setLayout(column(top, bottom, self.complaint, gap=2, margin=GAP))
+        bench.changed.connect(self._update)
+
+    @property
+    def method(self) -> MethodView | None:
+        return self._methods[self.methods.currentIndex()] if self._methods else None
+
+    @property
+    def form(self) -> Form:
+        assert self.method
+        return self._forms[self.method.name][0]
+
+    @property
+    def picker(self) -> SetPicker | None:
+        return self._forms[self.method.name][1] if self.method else None
+
+    def _method_chosen(self) -> None:
+        if method := self.method:
+            self._last_used[method.step] = method.name
+        self._update()
+
+    def _update(self) -> None:
+        bench = self._bench
+        methods = (
+            [m for m in bench.catalogue.methods if m.step == bench.step] if bench.catalogue else []
+        )
+        if methods != self._methods:
+            self._methods = methods
+            self.methods.clear()
+            for method in methods:
+                self.methods.addItem(method.title, method.name)
+            self.methods.setCurrentIndex(
+                max(self.methods.findData(self._last_used.get(bench.step)), 0)
+            )
+        method = self.method
+        if method is None:
+            return
+        self.methods.setVisible(len(methods) > 1)
+        self._title.setVisible(len(methods) == 1)
+        self._title.setText(method.title)
+        self._about.setText(method.about)
+        self._about.setToolTip(tip(f"{method.about}\n\n{method.paper}".strip()))
+        self.run_button.setText(method.title if Takes.EVALUATION in method.takes else "Run")
+        if method.name not in self._forms:
+            self._add_form(method)
+        for name, (form, _) in self._forms.items():
+            form.setVisible(name == method.name)
+        self.form.unfold(self.more.isChecked())
+        self.more.setText("Fewer settings" if self.more.isChecked() else "More settings")
+        if self.picker:
+            runs = (
+                run
+                for run in bench.overview.runs
+                if run.info.complete and run.info.method != "accuracy"
+            )
+            self.picker.offer(
+                {ref: f"Run {r.info.id}: {name}" for r in runs for name, ref in r.sets.items()}
+            )
+        self._check()
+
+    def _add_form(self, method: MethodView) -> None:
+        picker, extra = None, []
+        if {Takes.SEEDS, Takes.SETS} & set(method.takes):
+            picker = SetPicker(Takes.SETS in method.takes, self._settle)
+            extra = [
+                labelled("Images", picker, "The images to work on: imported, or made by a run.")
+            ]
+        form = Form((*_limit_field(method), *method.fields, _SEED), extra)
+        form.edited.connect(self._check)
+        form.submitted.connect(self.run_button.click)
+        self._forms[method.name] = form, picker
+        self._body.addWidget(form)
+
+    def _request(self) -> tuple[dict[str, object], Inputs, int]:
+        settings = self.form.values()
+        limit, seed = settings.pop(_LIMIT, None), settings.pop(_SEED.key)
+        assert isinstance(seed, int) and (limit is None or isinstance(limit, int))
+        return (
+            settings,
+            Inputs(sets=tuple(self.picker.chosen if self.picker else ()), limit=limit),
+            seed,
+        )
+
+    def _check(self) -> None:
+        assert self.method
+        overview = self._bench.overview
+        self.form.show_automatic(overview.automatic.get(self.method.name, {}))
+        problem = overview.obstacles.get(self.method.name, "")
+        restyle(self.complaint, "role", "warning" if problem else "bad")
+        try:
+            self._request()
+        except UserError as error:
+            problem = problem or str(error)
+        self.complaint.setText(problem)
+        self.complaint.setVisible(bool(problem))
+        self.run_button.setEnabled(not problem)
+        self.run_button.setToolTip(tip(problem))
+        if problem or self._question() != self._estimated:
+            self._estimated = None
+            self.remark.setText(" ")
+            self._settle.start()
+
+    def _question(self) -> object:
+        return self.method, self._request(), self._bench.overview.chosen, self._bench.overview.path
+
+    def _estimate(self) -> None:
+        """Only while nothing else is computed, or the trial would be slowed and mislead."""
+        if (
+            not (self.method and self.isVisible() and self.run_button.isEnabled())
+            or self._bench.activities.all
+        ):
+            return
+        name, (settings, given, _), question = self.method.name, self._request(), self._question()
+
+        def show(seconds: float | None) -> None:
+            if question == self._estimated and seconds is not None:
+                self.remark.setText(f"about {duration_text(seconds)}")
+
+        self._estimated = question
+        # A failure here is left for the run itself to report.
+        task = Task(lambda s: s.session.estimate(name, settings, given), show, lambda _: None)
+        self._bench.engine.jobs.submit(task, supersedes="estimate")
+
+    def _run(self) -> None:
+        assert self.method
+        self._bench.start(self.method.name, *self._request())

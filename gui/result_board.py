@@ -1,0 +1,102 @@
+"""Lays out the blocks of a result. Cards are kept between live updates, so nothing flickers."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from PySide6.QtGui import QResizeEvent
+from PySide6.QtWidgets import QBoxLayout, QWidget
+
+from fissure.engine.results import Block, Chart, Finding, Headline, Note, Table, Verdict
+from fissure.gui.charts.cards import AnyCard, card_for
+from fissure.gui.selection import Selection
+from fissure.gui.theme import GAP
+from fissure.gui.thumbnails import Thumbnails
+from fissure.gui.widgets import column, row, scrolled
+
+_CHART_WIDTH, _HEADLINE_WIDTH = 340, 260
+
+
+def _lines(blocks: tuple[Block, ...], width: int) -> list[list[int]]:
+    """Positions of blocks, line by line: what matters most stands where no scrolling is needed."""
+
+    def of(wanted: Callable[[Block], bool], across: int = 1) -> list[list[int]]:
+        places = [place for place, block in enumerate(blocks) if wanted(block)]
+        return [places[start : start + across] for start in range(0, len(places), across)]
+
+    pair = min(max(width // _CHART_WIDTH, 1), 2)
+    plots = of(lambda b: isinstance(b, Chart) and not isinstance(b, Table), pair)
+    return [
+        *of(lambda b: isinstance(b, Verdict)),
+        *of(lambda b: isinstance(b, Headline), max(width // _HEADLINE_WIDTH, 1)),
+        *of(lambda b: isinstance(b, Note) and b.tone in ("warning", "bad")),
+        *plots[:1],
+        *of(lambda b: isinstance(b, Finding), pair),
+        *of(lambda b: isinstance(b, Table)),
+        *plots[1:],
+        *of(lambda b: isinstance(b, Note) and b.tone not in ("warning", "bad")),
+    ]
+
+
+class ResultBoard(QWidget):
+    def __init__(
+        self, selection: Selection, thumbnails: Thumbnails, export: Callable[[Chart], None]
+    ) -> None:
+        super().__init__()
+        self._selection, self._thumbnails, self._export = selection, thumbnails, export
+        self.cards: dict[tuple[object, ...], AnyCard] = {}
+        self._run: str | None = None
+        self._arranged: list[list[AnyCard]] = []
+        self._lines = column()
+        self.area = scrolled(column(self._lines, None, gap=0))
+        self.area.widget().setContentsMargins(GAP, 0, GAP, GAP)  # type: ignore[union-attr]
+        self.setLayout(column(self.area))
+        selection.view_changed.connect(self._show)
+
+    def rebuild(self) -> None:
+        """Plots take their colours when they are made."""
+        self._run = None
+        self._show()
+
+    def _show(self) -> None:
+        view = self._selection.view
+        run = view.entry.info.id if view else None
+        old, self.cards = self.cards, {}
+        seen: Counter[tuple[object, ...]] = Counter()
+        for block in view.result.blocks if view else ():
+            kind = (type(block), *(getattr(block, name, "") for name in ("title", "x_label")))
+            seen[kind] += 1
+            key = (*kind, seen[kind])
+            card: Any = old.pop(key, None) if run == self._run else None
+            self.cards[key] = card = card or card_for(
+                block, self._selection, self._thumbnails, self._export
+            )
+            card.show_block(block)
+        for card in old.values():
+            card.hide()
+            card.deleteLater()
+        if run != self._run:
+            self.area.verticalScrollBar().setValue(0)
+        self._run = run
+        self._arrange()
+
+    def _arrange(self) -> None:
+        view, cards = self._selection.view, list(self.cards.values())
+        lines = _lines(view.result.blocks if view else (), self.width())
+        arranged = [[cards[place] for place in line] for line in lines]
+        if arranged == self._arranged:
+            return
+        self._arranged = arranged
+        while item := self._lines.takeAt(0):
+            old = item.layout()
+            assert isinstance(old, QBoxLayout)
+            while old.takeAt(0):
+                pass
+        for line in arranged:
+            layout = row()
+            self._lines.addLayout(layout)
+            for card in line:
+                layout.addWidget(card, 1)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self._arrange()

@@ -1,0 +1,66 @@
+"""Says which run is shown and how it stands, and offers what can be done with it."""
+
+from PySide6.QtWidgets import QWidget
+
+from fissure.gui.activities import duration_text
+from fissure.gui.exporting import Exporter
+from fissure.gui.theme import GAP
+from fissure.gui.widgets import Elided, Text, button, menu_button, restyle, row, tip
+from fissure.gui.workbench import Workbench
+
+_STATES = {
+    "running": ("Running…", "muted"),
+    "waiting": ("Waiting for its turn", "muted"),
+    "stopped": ("Stopped before its end: the figures cover only what was done.", "warning"),
+}
+
+
+class RunBar(QWidget):
+    def __init__(self, bench: Workbench, exporter: Exporter) -> None:
+        super().__init__()
+        self._bench = bench
+        self._title, self.state = Text(bold=True), Elided()
+        self.resume = button("Resume", self._resume, help="Go on from where it stopped")
+        self.use_model = button("Work with this model", self._use_model)
+        self.report = button("Report…", exporter.report, "quiet", "One HTML or PDF file to hand on")
+        self.export, menu = menu_button("Export", "quiet")
+        menu.addAction("Shown images as PNG files…", exporter.shown_images)
+        menu.addAction("Shown images' table as CSV…", exporter.shown_table)
+        menu.addAction("Whole run as NumPy arrays…", exporter.arrays)
+        layout = row(self._title, self.state, self.resume, self.use_model, self.report, self.export)
+        layout.setStretch(1, 1)
+        layout.setContentsMargins(GAP + 2, 2, GAP, 2)
+        self.setLayout(layout)
+        bench.changed.connect(self._update)
+        bench.selection.rows_changed.connect(self._update)
+
+    def _update(self) -> None:
+        bench = self._bench
+        run = bench.overview.run(bench.shown_run)
+        self.setVisible(run is not None)
+        if run is None:
+            return
+        info, state = run.info, bench.state_of(run)
+        self._title.setText(f"Run {info.id} · {run.title}")
+        text, role = _STATES.get(state, (f"Failed: {info.error}", "bad"))
+        if state == "complete":
+            text, role = f"{duration_text(info.seconds)} on {info.device}", "muted"
+        self.state.setText(text)
+        restyle(self.state, "role", role)
+        settings = (f"{key} = {value}" for key, value in info.params.items() if value is not None)
+        self.state.setToolTip(tip("\n".join([text, *settings, f"seed = {info.seed}"])))
+        self.resume.setVisible(state in ("stopped", "failed"))
+        self.use_model.setVisible(run.model_made not in (None, bench.overview.chosen.model))
+        self.export.setVisible(len(bench.selection.rows) > 0)
+        self.report.setVisible(state not in ("running", "waiting"))
+
+    def _resume(self) -> None:
+        overview = self._bench.overview
+        if run := overview.run(self._bench.shown_run):
+            whole = overview.run(run.info.parent) or run
+            self._bench.resume(whole.info.id, whole.info.method)
+
+    def _use_model(self) -> None:
+        run = self._bench.overview.run(self._bench.shown_run)
+        if run and run.model_made:
+            self._bench.choose(model=run.model_made)

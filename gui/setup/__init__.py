@@ -1,0 +1,1 @@
+"""The first step: what was understood of the model and the images."""

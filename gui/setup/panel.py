@@ -1,0 +1,161 @@
+"""Cards for the model, the evaluation images and the training images."""
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QGridLayout, QPushButton, QWidget
+
+from fissure.engine.jobs import Step
+from fissure.engine.models.info import ModelOptions, shape_text
+from fissure.engine.views import Overview
+from fissure.gui.adding import Adder
+from fissure.gui.setup.settings_dialog import SettingsDialog
+from fissure.gui.theme import GAP
+from fissure.gui.widgets import (
+    STRETCH,
+    Card,
+    Elided,
+    Strip,
+    Text,
+    button,
+    column,
+    empty,
+    restyle,
+    row,
+    scrolled,
+    tip,
+    to_image,
+)
+from fissure.gui.workbench import Workbench
+
+
+class _ImagesCard(Card):
+    def __init__(self, title: str, invitation: str, add: QPushButton) -> None:
+        super().__init__()
+        self._title, self._invitation, self._add = title, invitation, add
+        self.heading, self.text = Elided(bold=True), Text(role="muted", wrap=True)
+        self._strip = Strip(34)
+        top = row(self.heading, add)
+        top.setStretch(0, 1)
+        self.setLayout(column(top, self._strip, self.text, gap=GAP // 2, margin=GAP))
+
+    def show_data(self, overview: Overview, id: str | None) -> None:
+        data = overview.data.get(id or "")
+        self.heading.setText(f"{self._title}: {data.name}" if data else self._title)
+        self._add.setText("Change" if data else "Add")
+        self._strip.setVisible(data is not None)
+        self._strip.show_images([to_image(image) for image in overview.samples.get(id or "", ())])
+        if data is None:
+            self.text.setText(self._invitation)
+        else:
+            size = shape_text(data.shape) if data.shape else "Mixed sizes"
+            classes = f"{len(data.class_names):,} classes" if data.labelled else "no labels"
+            self.text.setText(f"{size}, {classes}. {data.split_text()}")
+
+
+class SetupPanel(QWidget):
+    def __init__(self, bench: Workbench, adder: Adder) -> None:
+        super().__init__()
+        self._bench = bench
+        self._shown: object = None
+        self.heading, self.invitation = Elided(bold=True), Text(role="muted", wrap=True)
+        self.edit = button(
+            "Edit…", self._edit, "quiet", "Change the preprocessing, size or classes"
+        )
+        self._add_model = adder.model_button("Add", "quiet")
+        self._facts = QGridLayout()
+        self._facts.setVerticalSpacing(2)
+        self._facts.setColumnStretch(1, 1)
+        self.facts: dict[str, Text] = {}
+        top = row(self.heading, self.edit, self._add_model, gap=0)
+        top.setStretch(0, 1)
+        model = Card()
+        model.setLayout(column(top, self.invitation, self._facts, gap=GAP // 2, margin=GAP))
+        self.images = _ImagesCard(
+            "Images",
+            "Drop labelled images anywhere on this window: a folder for each class, for instance.",
+            adder.images_button("Add", "quiet"),
+        )
+        self.training = _ImagesCard(
+            "Training images",
+            "Needed only to train a model. Drop them on this card.",
+            adder.images_button("Add", "quiet", training=True),
+        )
+        self._warnings, self._assumptions = column(), column()
+        self.confirm: QPushButton | None = None
+        self.next = button("Go on to the audit", lambda: bench.go_to(Step.AUDIT), "primary")
+        cards = column(
+            self._warnings, model, self.images, self._assumptions, self.training, STRETCH
+        )
+        cards.setContentsMargins(GAP, GAP, 0, 0)
+        footer = row(self.next, STRETCH)
+        footer.setContentsMargins(GAP, 0, 0, GAP)
+        self.setLayout(column(scrolled(cards), footer))
+        bench.changed.connect(self._update)
+
+    def _update(self) -> None:
+        overview = self._bench.overview
+        state = (overview.path, overview.chosen, overview.waiting_model, overview.facts)
+        if state == self._shown:
+            return
+        self._shown, model = state, overview.model
+        name = model.name if model else overview.waiting_model
+        self.heading.setText(f"Model: {name}" if name else "Model")
+        self.heading.setToolTip(tip(name or ""))
+        self.invitation.setVisible(model is None)
+        self.invitation.setText(
+            "The file has been read. Add images, and Fissure will work out the rest."
+            if name
+            else "Drop a model file anywhere on this window, or train one under Harden."
+        )
+        self.edit.setVisible(model is not None)
+        self._add_model.setText("Change" if name else "Add")
+        self.next.setVisible(model is not None and "audit" not in overview.obstacles)
+        self.images.show_data(overview, overview.chosen.data)
+        self.training.show_data(overview, overview.chosen.train_data)
+        self._show_facts(overview)
+        self._show_doubts(overview)
+
+    def _show_facts(self, overview: Overview) -> None:
+        empty(self._facts)
+        self.facts = {}
+        for line, (label, value) in enumerate(overview.facts[1:]):
+            self.facts[label] = Text(
+                value, "warning" if value.endswith("(assumed)") else "", wrap=True
+            )
+            self._facts.addWidget(Text(label, "muted"), line, 0, Qt.AlignmentFlag.AlignTop)
+            self._facts.addWidget(self.facts[label], line, 1)
+
+    def _show_doubts(self, overview: Overview) -> None:
+        empty(self._warnings)
+        empty(self._assumptions)
+        for text in overview.warnings:
+            card = Card()
+            restyle(card, "tone", "warning")
+            card.setLayout(column(Text(text, wrap=True), margin=GAP))
+            self._warnings.addWidget(card)
+        self.confirm = None
+        if overview.assumptions:
+            texts = [Text(text, wrap=True) for text in overview.assumptions]
+            layout = column(
+                Text("What Fissure assumed", bold=True), *texts, gap=GAP // 2, margin=GAP
+            )
+            if overview.model and "architecture" in overview.model.assumed:
+                help = "Do this only if you know it to be right. Until then, an audit cannot pass."
+                self.confirm = button("Confirm the architecture", self._confirm, help=help)
+                layout.addLayout(row(self.confirm, STRETCH))
+            card = Card()
+            card.setLayout(layout)
+            self._assumptions.addWidget(card)
+
+    def _apply(self, options: ModelOptions) -> None:
+        self._bench.change_set_up(
+            "Applying the settings", lambda s: s.importer.change_settings(options)
+        )
+
+    def _confirm(self) -> None:
+        if model := self._bench.overview.model:
+            self._apply(ModelOptions(arch=model.architecture))
+
+    def _edit(self) -> None:
+        dialog = SettingsDialog(self._bench, self)
+        dialog.chosen.connect(self._apply)
+        dialog.open()

@@ -1,0 +1,219 @@
+"""Lets the user correct what was detected about a model."""
+
+from collections import Counter
+from typing import Any, get_args, get_type_hints
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import (
+    QComboBox,
+    QDialog,
+    QDialogButtonBox,
+    QFormLayout,
+    QHeaderView,
+    QLineEdit,
+    QTableWidget,
+    QTableWidgetItem,
+    QWidget,
+)
+
+from fissure.engine.errors import UserError
+from fissure.engine.models.info import Channels, Fit, ModelOptions, Output, number_list
+from fissure.engine.params import parse_number
+from fissure.engine.worker import Task
+from fissure.gui import dialogs
+from fissure.gui.theme import GAP
+from fissure.gui.widgets import STRETCH, Text, button, column, row, tip
+from fissure.gui.workbench import Workbench
+
+_NAME, _DATA_CLASSES = 0, 1
+_BETWEEN = " | "
+
+
+def _choice(options: tuple[str, ...], current: str) -> QComboBox:
+    box = QComboBox()
+    box.addItems(list(dict.fromkeys([*options, current])))
+    box.setCurrentText(current)
+    return box
+
+
+def _numbers(label: str, text: str) -> tuple[float, ...]:
+    """Separated by commas, or by semicolons for those who write decimal commas."""
+    numbers = [
+        parse_number(part) for part in text.strip("[]() ").split(";" if ";" in text else ",")
+    ]
+    if None in numbers:
+        raise UserError(
+            f"{label} cannot be read.", "Give one number, or one for each channel: 0.5, 0.5, 0.5."
+        )
+    return tuple(number for number in numbers if number is not None)
+
+
+class SettingsDialog(QDialog):
+    chosen = Signal(object)  # ModelOptions, with only what the user changed
+
+    def __init__(self, bench: Workbench, parent: QWidget) -> None:
+        super().__init__(parent)
+        self.setWindowTitle("Model settings")
+        self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        assert bench.overview.model and bench.catalogue
+        self._bench = bench
+        self._model = model = bench.overview.model
+        steps, kinds = model.preprocessing, get_type_hints(Fit)
+        self.architecture = _choice(bench.catalogue.architectures, model.architecture)
+        self.architecture.setEditable(True)
+        self.scale = _choice(("0..1", "0..255"), f"0..{steps.scale:g}")
+        self.mean, self.std = QLineEdit(number_list(steps.mean)), QLineEdit(number_list(steps.std))
+        self.channels = _choice(get_args(Channels), steps.channels)
+        self.output = _choice(get_args(Output), model.output)
+        self.resize_mode = _choice(get_args(kinds["mode"]), model.fit.mode)
+        self.crop = QLineEdit(f"{model.fit.crop_fraction:g}")
+        self.interpolation = _choice(get_args(kinds["interpolation"]), model.fit.interpolation)
+        form = QFormLayout()
+        for label, editor, help in (
+            (
+                "Architecture",
+                self.architecture,
+                "For bare weights: a name from the list, torchvision or timm, or file.py:Class.",
+            ),
+            ("Pixel range", self.scale, "The range that pixels are brought to first."),
+            ("Mean", self.mean, "Then subtracted: one number, or one for each channel."),
+            ("Std", self.std, "Then divided by: one number, or one for each channel."),
+            ("Channel order", self.channels, "Models trained with OpenCV or Caffe often want bgr."),
+            ("Output", self.output, "What the model's last layer gives."),
+            (
+                "Other sizes",
+                self.resize_mode,
+                "stretch keeps the whole image; crop keeps its proportions.",
+            ),
+            (
+                "Share kept by crop",
+                self.crop,
+                "Of the shorter side. ImageNet models often keep 0.875.",
+            ),
+            (
+                "Interpolation",
+                self.interpolation,
+                "How pixels are blended when an image is resized.",
+            ),
+        ):
+            editor.setToolTip(tip(help))
+            editor.setMinimumWidth(190)
+            form.addRow(label, editor)
+        self.classes = self._class_table()
+        self.complaint = Text("", "bad", wrap=True)
+        buttons = QDialogButtonBox()
+        self.apply = button("Apply", self._apply, "primary")
+        buttons.addButton(self.apply, QDialogButtonBox.ButtonRole.ApplyRole)
+        buttons.addButton(button("Cancel", self.reject), QDialogButtonBox.ButtonRole.RejectRole)
+        self.apply.setDefault(True)
+        names = button("Names from a file…", self._read_names, "quiet")
+        names.setAutoDefault(False)
+        explanation = Text(
+            "Each line is one of the model's outputs. Double-click a cell to change it.",
+            "muted",
+            wrap=True,
+        )
+        right = column(row(Text("Classes", bold=True), STRETCH, names), self.classes, explanation)
+        sides = row(column(Text("Input", bold=True), form, STRETCH), right, gap=3 * GAP)
+        self.setLayout(column(sides, self.complaint, buttons, margin=2 * GAP))
+        self.resize(800, 460)
+
+    def _class_table(self) -> QTableWidget:
+        model, table = self._model, QTableWidget(self._model.classes, 2, accessibleName="Classes")
+        table.setHorizontalHeaderLabels(["Name shown", "Label in the images"])
+        table.setVerticalHeaderLabels([str(output) for output in range(model.classes)])
+        table.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
+        labels: dict[int, list[str]] = {}
+        for label, output in model.label_map.items():
+            labels.setdefault(output, []).append(label)
+        for output, name in enumerate(model.class_names):
+            table.setItem(output, _NAME, QTableWidgetItem(name))
+            table.setItem(
+                output, _DATA_CLASSES, QTableWidgetItem(_BETWEEN.join(labels.get(output, ())))
+            )
+        return table
+
+    def _column(self, place: int) -> list[str]:
+        items = (self.classes.item(line, place) for line in range(self.classes.rowCount()))
+        return [item.text() if item else "" for item in items]
+
+    def _read_names(self) -> None:
+        def fill(names: tuple[str, ...]) -> None:
+            if len(names) != self._model.classes:
+                counts = (
+                    f"The file has {len(names)} names, and the model {self._model.classes} outputs."
+                )
+                return self.complaint.setText(f"{counts} Choose another file.")
+            for output, name in enumerate(names):
+                self.classes.setItem(output, _NAME, QTableWidgetItem(name))
+
+        if paths := dialogs.files_to_open(self, "Choose a list of class names"):
+            task = Task(
+                lambda s: s.importer.class_names(paths[0]),
+                fill,
+                lambda error: self.complaint.setText(str(error)),
+            )
+            self.finished.connect(lambda _: task.abandon())
+            self._bench.engine.files.submit(task)
+
+    def _label_map(self) -> dict[str, int]:
+        known = self._model.label_map
+        pairs = [
+            (label if label in known else label.strip(), output)
+            for output, cell in enumerate(self._column(_DATA_CLASSES))
+            for label in ([cell] if cell in known else cell.split(_BETWEEN.strip()))
+            if label.strip()
+        ]
+        counts = Counter(label for label, _ in pairs)
+        for label in {*counts, *known}:
+            if label not in known:
+                raise UserError(f"The images have no label {label!r}.", "Check its spelling.")
+            if counts[label] != 1:
+                raise UserError(
+                    f"The label {label!r} stands on {counts[label]} lines.",
+                    "Put it on exactly one.",
+                )
+        return dict(pairs)
+
+    def _options(self) -> ModelOptions:
+        model, steps = self._model, self._model.preprocessing
+        share = parse_number(self.crop.text())
+        if share is None or not 0.1 <= share <= 1:
+            raise UserError(
+                "The share kept by a crop cannot be that.", "Give a number from 0.1 to 1."
+            )
+        fit: Any = (self.resize_mode.currentText(), share, self.interpolation.currentText())
+        scale = float(self.scale.currentText().removeprefix("0.."))
+        preprocessing = (
+            scale,
+            _numbers("Mean", self.mean.text()),
+            _numbers("Std", self.std.text()),
+            self.channels.currentText(),
+        )
+        untouched = not (self.mean.isModified() or self.std.isModified()) and preprocessing[
+            ::3
+        ] == (steps.scale, steps.channels)
+        given: dict[str, Any] = (
+            {}
+            if untouched
+            else dict(zip(("scale", "mean", "std", "channels"), preprocessing, strict=True))
+        )
+        for key, value, before in (
+            ("arch", self.architecture.currentText().strip(), model.architecture),
+            ("output", self.output.currentText(), model.output),
+            ("fit", Fit(*fit), model.fit),
+            ("class_names", tuple(self._column(_NAME)), model.class_names),
+            ("label_map", self._label_map(), model.label_map),
+        ):
+            if value != before:
+                given[key] = value
+        return ModelOptions(**given)
+
+    def _apply(self) -> None:
+        try:
+            options = self._options()
+        except UserError as error:
+            return self.complaint.setText(str(error))
+        if options != ModelOptions():
+            self.chosen.emit(options)
+        self.accept()

@@ -1,0 +1,76 @@
+"""What a new user sees first."""
+
+from functools import partial
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QIcon, QShowEvent
+from PySide6.QtWidgets import QLabel, QPushButton, QWidget
+
+from fissure import resources
+from fissure.gui.adding import Adder
+from fissure.gui.preferences import Preferences
+from fissure.gui.theme import GAP
+from fissure.gui.widgets import STRETCH, Elided, Text, button, column, empty, holder, row
+from fissure.gui.workbench import Workbench
+
+_WIDTH, _RECENT_SHOWN = 620, 5
+
+
+class StartPage(QWidget):
+    def __init__(self, bench: Workbench, adder: Adder, preferences: Preferences) -> None:
+        super().__init__()
+        self._bench, self._preferences = bench, preferences
+        logo = QLabel()
+        logo.setPixmap(QIcon(str(resources.ICON)).pixmap(56, 56))
+        slogan = Text("Find where an image classifier breaks, see why, and mend it.", "muted")
+        heading = row(
+            logo, column(Text("Fissure", scale=2.2, bold=True), slogan, gap=0), STRETCH, gap=2 * GAP
+        )
+        invitation = Text("Drop a model and labelled images here", scale=1.35, bold=True)
+        kinds = Text(
+            "Models: ONNX, Keras, PyTorch or safetensors files\n"
+            "Images: a folder for each class, a table of labels, a zip file or arrays",
+            "muted",
+        )
+        for text in (invitation, kinds):
+            text.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        choosing = row(
+            STRETCH,
+            adder.model_button("Choose a model"),
+            adder.images_button("Choose images"),
+            STRETCH,
+        )
+        self.target = holder(
+            column(STRETCH, invitation, kinds, choosing, STRETCH, gap=2 * GAP, margin=3 * GAP),
+            "drop",
+        )
+        self.target.setMinimumHeight(220)
+        self.demo = button(
+            "Try the demo", bench.try_demo, "primary", "A small model that reads digits"
+        )
+        self.open = button("Open a project…", adder.project)
+        self.recent: list[QPushButton] = []
+        self._recent = column(gap=0)
+        body = holder(
+            column(
+                heading, self.target, row(self.demo, self.open, STRETCH), self._recent, gap=2 * GAP
+            )
+        )
+        body.setFixedWidth(_WIDTH)
+        self.setLayout(
+            column(STRETCH, row(STRETCH, body, STRETCH), STRETCH, STRETCH, margin=2 * GAP)
+        )
+
+    def showEvent(self, event: QShowEvent) -> None:
+        empty(self._recent)
+        paths = self._preferences.recent()[:_RECENT_SHOWN]
+        self._recent.addWidget(Text("Recent projects", bold=True))
+        if not paths:
+            self._recent.addWidget(Text("None yet. Projects are saved as you work.", "muted"))
+        self.recent = [
+            button(p.stem[:40], partial(self._bench.open, p), "quiet", str(p)) for p in paths
+        ]
+        for link, path in zip(self.recent, paths, strict=True):
+            line = row(link, Elided(str(path.parent), "muted", scale=0.85))
+            line.setStretch(1, 1)
+            self._recent.addLayout(line)

@@ -1,0 +1,65 @@
+"""Progress, time left, Stop, the queue and the device, always in the same place."""
+
+from PySide6.QtWidgets import QProgressBar, QStatusBar
+
+from fissure.gui.activities import duration_text
+from fissure.gui.theme import GAP
+from fissure.gui.widgets import Elided, Text, button, holder, literal, menu_button, row
+from fissure.gui.workbench import Workbench
+
+
+class StatusBar(QStatusBar):
+    def __init__(self, bench: Workbench) -> None:
+        super().__init__()
+        self._bench = bench
+        self.setSizeGripEnabled(False)
+        self.text = Elided()
+        self._bar = QProgressBar(maximum=1000, textVisible=False, accessibleName="Progress")
+        self._bar.setFixedWidth(200)
+        self._left, self._device = Text("", "muted"), Text("", "muted")
+        self._left.setMinimumWidth(self.fontMetrics().horizontalAdvance("about 00 min left"))
+        self.stop = button(
+            "Stop", bench.activities.stop_current, help="Stop, and keep what is done"
+        )
+        self.queue, self._waiting = menu_button("", "quiet")
+        self._waiting.aboutToShow.connect(self._list_waiting)
+        layout = row(self.text, self.queue, self._bar, self._left, self.stop, self._device)
+        layout.setStretch(0, 1)
+        layout.setContentsMargins(GAP, 0, GAP, 0)
+        content = holder(layout)
+        content.setMinimumHeight(self.stop.sizeHint().height() + 2)
+        self.addWidget(content, 1)
+        bench.changed.connect(self._update)
+        bench.activities.progressed.connect(self._update)
+        self._update()
+
+    def _update(self) -> None:
+        catalogue, activities = self._bench.catalogue, self._bench.activities.all
+        self._device.setText(
+            f"Computing on: {catalogue.device}" if catalogue else "Starting the engine…"
+        )
+        for widget in (self._bar, self._left, self.stop):
+            widget.setVisible(bool(activities))
+        self.queue.setVisible(len(activities) > 1)
+        self.queue.setText(f"{len(activities) - 1} waiting")
+        if not activities:
+            path = self._bench.overview.path
+            self.text.setText(f"Your work is kept in {path}" if path else "")
+            return
+        current = activities[0]
+        note = current.progress.note if current.progress else ""
+        stopping = current.task.stop_requested.is_set()
+        self.text.setText(
+            current.title + (": stopping…" if stopping else f": {note}" if note else "…")
+        )
+        self._bar.setValue(round(1000 * current.progress.fraction) if current.progress else 0)
+        left = current.seconds_left
+        self._left.setText("" if left is None else f"about {duration_text(left)} left")
+
+    def _list_waiting(self) -> None:
+        self._waiting.clear()
+        for activity in self._bench.activities.all[1:]:
+            action = self._waiting.addAction(
+                literal(f"Do not start {activity.title}"), activity.task.stop
+            )
+            action.setEnabled(not activity.task.stop_requested.is_set())

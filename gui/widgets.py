@@ -1,0 +1,229 @@
+"""Small parts that every panel uses. All of them show users' text as text, never as markup."""
+
+import html
+from collections.abc import Callable
+
+import numpy as np
+from PySide6.QtCore import QRect, Qt, Signal
+from PySide6.QtGui import QFont, QImage, QKeyEvent, QMouseEvent, QPainter, QPaintEvent
+from PySide6.QtWidgets import (
+    QBoxLayout,
+    QFrame,
+    QLabel,
+    QLayout,
+    QMenu,
+    QPushButton,
+    QScrollArea,
+    QSizePolicy,
+    QWidget,
+)
+
+from fissure.gui.theme import GAP
+
+STRETCH = None  # in a row or a column: takes up the spare room
+
+
+def tip(text: str) -> str:
+    """Tooltips guess whether their text is HTML, and wrap only if it is."""
+    return f"<p>{html.escape(text)}</p>".replace("\n", "<br>") if text else ""
+
+
+def literal(text: str) -> str:
+    """For buttons and menus, where & would mark a shortcut."""
+    return text.replace("&", "&&")
+
+
+def scaled_font(widget: QWidget, scale: float, *, bold: bool = False) -> QFont:
+    font = QFont(widget.font())
+    font.setPointSizeF(font.pointSizeF() * scale)
+    font.setWeight(QFont.Weight.DemiBold if bold else QFont.Weight.Normal)
+    return font
+
+
+def restyle(widget: QWidget, name: str, value: object) -> None:
+    """Set a property that the style sheet looks at."""
+    if widget.property(name) != value:
+        widget.setProperty(name, value)
+        widget.style().unpolish(widget)
+        widget.style().polish(widget)
+
+
+class Text(QLabel):
+    def __init__(
+        self,
+        text: str = "",
+        role: str = "",
+        *,
+        scale: float = 1,
+        bold: bool = False,
+        wrap: bool = False,
+    ) -> None:
+        super().__init__()
+        self.setTextFormat(Qt.TextFormat.PlainText)
+        self.setText(text)
+        self.setProperty("role", role)
+        self.setFont(scaled_font(self, scale, bold=bold))
+        self.setWordWrap(wrap)
+        if wrap:  # one long file name must not widen the window
+            self.setMinimumWidth(1)
+
+
+class Elided(Text):
+    """One line that gives up its end rather than widen its panel."""
+
+    def __init__(
+        self, text: str = "", role: str = "", *, scale: float = 1, bold: bool = False
+    ) -> None:
+        super().__init__(text, role, scale=scale, bold=bold)
+        self.setMinimumWidth(1)
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        text = self.fontMetrics().elidedText(self.text(), Qt.TextElideMode.ElideRight, self.width())
+        with QPainter(self) as painter:
+            painter.drawText(self.rect(), self.alignment(), text)
+
+
+def button(text: str, action: Callable[[], object], role: str = "", help: str = "") -> QPushButton:
+    made = QPushButton(literal(text))
+    made.setProperty("role", role)
+    made.setToolTip(tip(help))
+    made.setCursor(Qt.CursorShape.PointingHandCursor)
+    made.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+    made.clicked.connect(lambda: action())
+    return made
+
+
+def menu_button(text: str, role: str = "") -> tuple[QPushButton, QMenu]:
+    made = button(text, lambda: None, role)
+    made.setProperty("menu", True)
+    menu = QMenu(made)
+    menu.setToolTipsVisible(True)
+    made.setMenu(menu)
+    return made, menu
+
+
+def _box(
+    direction: QBoxLayout.Direction,
+    items: tuple[QWidget | QLayout | None, ...],
+    gap: int,
+    margin: int,
+) -> QBoxLayout:
+    box = QBoxLayout(direction)
+    box.setSpacing(gap)
+    box.setContentsMargins(margin, margin, margin, margin)
+    for item in items:
+        if item is STRETCH:
+            box.addStretch()
+        elif isinstance(item, QLayout):
+            box.addLayout(item)
+        else:
+            box.addWidget(item)
+    return box
+
+
+def row(*items: QWidget | QLayout | None, gap: int = GAP, margin: int = 0) -> QBoxLayout:
+    return _box(QBoxLayout.Direction.LeftToRight, items, gap, margin)
+
+
+def column(*items: QWidget | QLayout | None, gap: int = GAP, margin: int = 0) -> QBoxLayout:
+    return _box(QBoxLayout.Direction.TopToBottom, items, gap, margin)
+
+
+def holder(layout: QLayout, name: str = "") -> QFrame:
+    frame = QFrame()
+    frame.setObjectName(name)
+    frame.setLayout(layout)
+    return frame
+
+
+def scrolled(layout: QLayout) -> QScrollArea:
+    area = QScrollArea()
+    area.setWidgetResizable(True)
+    area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+    area.setWidget(holder(layout, "scrolled"))
+    return area
+
+
+def empty(layout: QLayout) -> None:
+    while (item := layout.takeAt(0)) is not None:
+        if widget := item.widget():
+            widget.hide()
+            widget.deleteLater()
+        elif inner := item.layout():
+            empty(inner)
+
+
+class Card(QFrame):
+    clicked = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.setObjectName("card")
+
+    def set_clickable(self, clickable: bool) -> None:
+        restyle(self, "clickable", clickable)
+        self.setCursor(
+            Qt.CursorShape.PointingHandCursor if clickable else Qt.CursorShape.ArrowCursor
+        )
+        self.setFocusPolicy(Qt.FocusPolicy.TabFocus if clickable else Qt.FocusPolicy.NoFocus)
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        if event.button() == Qt.MouseButton.LeftButton:
+            self.clicked.emit()
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() in (Qt.Key.Key_Space, Qt.Key.Key_Return):
+            self.clicked.emit()
+        else:
+            super().keyPressEvent(event)
+
+
+def to_image(pixels: np.ndarray) -> QImage:
+    """From HWC bytes."""
+    height, width, channels = pixels.shape
+    kind = QImage.Format.Format_Grayscale8 if channels == 1 else QImage.Format.Format_RGB888
+    return QImage(pixels.tobytes(), width, height, width * channels, kind).copy()
+
+
+def draw_image(painter: QPainter, box: QRect, image: QImage) -> None:
+    """Centred, in proportion. Enlarged without smoothing, so that each pixel shows as it is."""
+    target = QRect(
+        box.topLeft(), image.size().scaled(box.size(), Qt.AspectRatioMode.KeepAspectRatio)
+    )
+    target.moveCenter(box.center())
+    painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform, target.width() < image.width())
+    painter.drawImage(target, image)
+
+
+class Strip(QWidget):
+    """As many of its pictures as fit in one line."""
+
+    picked = Signal(int)
+
+    def __init__(self, side: int) -> None:
+        super().__init__()
+        self._side = side
+        self._images: list[QImage | None] = []
+        self.setFixedHeight(side)
+        self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
+
+    def show_images(self, images: list[QImage | None]) -> None:
+        self._images = images
+        self.update()
+
+    def _boxes(self) -> list[QRect]:
+        stride = self._side + GAP // 2
+        count = min(len(self._images), (self.width() + GAP // 2) // stride)
+        return [QRect(place * stride, 0, self._side, self._side) for place in range(count)]
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        with QPainter(self) as painter:
+            for box, image in zip(self._boxes(), self._images, strict=False):
+                if image is not None:
+                    draw_image(painter, box, image)
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        for place, box in enumerate(self._boxes()):
+            if box.contains(event.position().toPoint()):
+                return self.picked.emit(place)
+        event.ignore()

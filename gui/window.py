@@ -1,0 +1,136 @@
+"""The main window. It assembles the panels, takes drops, and closes in good order."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from PySide6.QtCore import QSize, Qt, QTimer
+from PySide6.QtGui import (
+    QCloseEvent,
+    QDragEnterEvent,
+    QDragLeaveEvent,
+    QDropEvent,
+    QGuiApplication,
+    QIcon,
+)
+from PySide6.QtWidgets import QMainWindow, QStackedWidget
+
+from fissure import resources
+from fissure.engine.errors import ConsentNeeded, UserError
+from fissure.engine.views import Dropped
+from fissure.engine.worker import Task
+from fissure.gui import dialogs, theme
+from fissure.gui.adding import Adder
+from fissure.gui.banner import Banner
+from fissure.gui.exporting import Exporter
+from fissure.gui.menus import add_menus
+from fissure.gui.preferences import Preferences
+from fissure.gui.start_page import StartPage
+from fissure.gui.status_bar import StatusBar
+from fissure.gui.widgets import column, holder, restyle
+from fissure.gui.workbench import Workbench
+from fissure.gui.workspace import Workspace
+
+
+class MainWindow(QMainWindow):
+    def __init__(self) -> None:
+        super().__init__(acceptDrops=True, windowIcon=QIcon(str(resources.ICON)))
+        self.preferences = Preferences()
+        theme.apply(self.preferences.theme)
+        self.bench = bench = Workbench(self)
+        self.adder, self.exporter = Adder(bench, self), Exporter(bench, self)
+        self.banner, self.status = Banner(), StatusBar(bench)
+        self.start_page = StartPage(bench, self.adder, self.preferences)
+        self.workspace = Workspace(bench, self.adder, self.exporter)
+        self._pages = QStackedWidget()
+        self._pages.addWidget(self.start_page)
+        self._pages.addWidget(self.workspace)
+        layout = column(self.banner, self._pages, gap=0)
+        layout.setStretch(1, 1)
+        self.setCentralWidget(holder(layout))
+        self.setStatusBar(self.status)
+        add_menus(self)
+        self._path: Path | None = None
+        self._closing = self._closed = self._save_failed = False
+        bench.changed.connect(self._follow_project)
+        bench.failed.connect(self.banner.show_error)
+        bench.told.connect(self.banner.tell)
+        bench.consent_needed.connect(self._ask_consent)
+        QGuiApplication.styleHints().colorSchemeChanged.connect(self._restyle)
+        self.setWindowTitle("Fissure")
+        if not self.restoreGeometry(self.preferences.geometry):
+            self.resize(self.screen().availableSize().boundedTo(QSize(1500, 940)))
+
+    def set_theme(self, choice: str) -> None:
+        self.preferences.theme = choice
+        self._restyle()
+
+    def _restyle(self) -> None:
+        theme.apply(self.preferences.theme)
+        self.workspace.restyle()
+
+    def _follow_project(self) -> None:
+        overview = self.bench.overview
+        begun = overview.path or overview.waiting_model
+        self._pages.setCurrentWidget(self.workspace if begun else self.start_page)
+        if overview.path != self._path:
+            self._path = overview.path
+            self.setWindowTitle(f"{overview.path.stem} – Fissure" if overview.path else "Fissure")
+            if overview.path:
+                self.preferences.remember(overview.path)
+
+    def _ask_consent(self, request: ConsentNeeded, again: Callable[[], None]) -> None:
+        task = Task(lambda s: s.importer.grant(request.sha256), lambda _: again())
+        dialogs.ask_consent(self, request, lambda: self.bench.engine.files.submit(task))
+
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        if any(url.isLocalFile() for url in event.mimeData().urls()):
+            event.acceptProposedAction()
+            restyle(self.start_page.target, "active", True)
+
+    def dragLeaveEvent(self, event: QDragLeaveEvent) -> None:
+        restyle(self.start_page.target, "active", False)
+
+    def dropEvent(self, event: QDropEvent) -> None:
+        restyle(self.start_page.target, "active", False)
+        paths = [Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()]
+        event.setDropAction(Qt.DropAction.CopyAction)  # after a move, the source would delete them
+        event.accept()
+        card = self.workspace.setup.training
+        if card.visibleRegion().contains(card.mapFrom(self, event.position().toPoint())):
+            self.bench.bring(Dropped(train_data=paths[0]))
+        else:
+            self.bench.drop(paths)
+
+    def closeEvent(self, event: QCloseEvent) -> None:
+        """Stop what runs, save with progress on show, and only then really close."""
+        if self._closed or self._save_failed or not (self._path or self.bench.activities.all):
+            self.preferences.geometry = self.saveGeometry()
+            self.bench.engine.shut_down()
+            return event.accept()
+        event.ignore()
+        if not self._closing:
+            self._closing = True
+            self.bench.engine.when_stopped(self._save_and_close)
+
+    def _save_and_close(self) -> None:
+        def close() -> None:
+            self._closing = False
+            if not self._save_failed:
+                self._closed = True
+                self.close()
+
+        def failed(error: Exception) -> None:
+            self._save_failed = True
+            cause = (
+                error.cause if isinstance(error, UserError) else "The project could not be saved."
+            )
+            fix = "Your work is safe in a folder beside the project. Use Save as, or close again."
+            self.banner.show_error(UserError(cause, fix))
+
+        # Stop skips the saving, which is safe; so the window closes however the task ends.
+        task = Task(
+            lambda s: s.session.save(),
+            failed=failed,
+            ended=lambda: QTimer.singleShot(0, self, close),
+        )
+        self.bench.activities.add(self.bench.engine.files, "Saving", task)

@@ -1,0 +1,218 @@
+"""The state that all panels share, and the user's actions on it. Panels never call each other."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from PySide6.QtCore import QObject, Signal
+
+from fissure.engine.errors import ConsentNeeded
+from fissure.engine.jobs import Step
+from fissure.engine.progress import Progress
+from fissure.engine.runs import Inputs
+from fissure.engine.views import Catalogue, Dropped, Overview, RunEntry, RunView
+from fissure.engine.worker import Engine, Lane, Task
+from fissure.gui.activities import Activities
+from fissure.gui.selection import Selection
+from fissure.gui.thumbnails import Thumbnails
+
+if TYPE_CHECKING:
+    from fissure.engine.services import Services
+
+    Call = Callable[[Services], Any]
+
+
+class Workbench(QObject):
+    changed = Signal()  # the catalogue, the overview, the step or the shown run
+    failed = Signal(object)  # an exception
+    told = Signal(str)  # good news; an empty text takes the last message away
+    consent_needed = Signal(object, object)  # the error, and what to do again once it is given
+    photo_dropped = Signal(object)
+
+    def __init__(self, parent: QObject) -> None:
+        super().__init__(parent)
+        self.engine = Engine(self)
+        self.activities = Activities(self)
+        self.selection = Selection(self)
+        self.thumbnails = Thumbnails(self.engine.files, self)
+        self.catalogue: Catalogue | None = None
+        self.overview = Overview()
+        self.step = Step.SET_UP
+        self.shown_run: str | None = None
+        self.activities.changed.connect(self.changed)
+        for lane in self.engine.lanes:
+            lane.unhandled.connect(self.failed)
+        self.engine.files.submit(Task(lambda s: s.browser.catalogue(), self._loaded))
+
+    def _loaded(self, catalogue: Catalogue) -> None:
+        self.catalogue = catalogue
+        self.changed.emit()
+
+    def step_of(self, run: RunEntry) -> Step:
+        method = self.catalogue.method(run.info.method) if self.catalogue else None
+        return method.step if method else Step.SET_UP
+
+    def state_of(self, run: RunEntry) -> str:
+        """One of complete, running, waiting, stopped and failed."""
+        if run.info.complete:
+            return "complete"
+        activity = self.activities.of_run(run.info.id) or self.activities.of_run(run.info.parent)
+        if activity:
+            return "running" if activity is self.activities.all[0] else "waiting"
+        return "failed" if run.info.state == "failed" else "stopped"
+
+    def refresh(self, then: Callable[[], None] = lambda: None) -> None:
+        def show(overview: Overview) -> None:
+            self.overview = overview
+            then()
+            self.changed.emit()
+
+        self.engine.files.submit(Task(lambda s: s.browser.overview(), show))
+        self._load_view()
+
+    def _load_view(self) -> None:
+        def show(view: RunView) -> None:
+            if view.entry.info.id == self.shown_run:
+                self.selection.show(view)
+
+        if run := self.shown_run:
+            self.engine.files.submit(Task(lambda s: s.browser.run_view(run), show))
+
+    def go_to(self, step: Step) -> None:
+        """Show a step with its latest run on the chosen model."""
+        overview = self.overview
+        runs = [
+            run.info.id
+            for run in overview.runs
+            if self.step_of(run) == step
+            and not run.info.parent
+            and run.info.inputs.model in (None, overview.chosen.model)
+        ]
+        self._show(step, overview.clean_run if step == Step.SET_UP else runs[-1] if runs else None)
+
+    def show_run(self, id: str) -> None:
+        if run := self.overview.run(id):
+            self._show(self.step_of(run), id)
+
+    def _show(self, step: Step, run: str | None) -> None:
+        if run != self.shown_run:
+            self.shown_run = run
+            self.selection.show(None)
+            self._load_view()
+        self.step = step
+        self.changed.emit()
+
+    def perform(
+        self, lane: Lane, title: str, call: Call, done: Callable[[Any], None] | None = None
+    ) -> None:
+        """A task that shows in the status bar, and is tried again if it needed consent."""
+        self.told.emit("")
+        again = partial(self.perform, lane, title, call, done)
+        self.activities.add(lane, title, Task(call, done, partial(self.fail, again)))
+
+    def fail(self, again: Callable[[], None], error: Exception) -> None:
+        if isinstance(error, ConsentNeeded):
+            self.consent_needed.emit(error, again)
+        else:
+            self.failed.emit(error)
+
+    def start(
+        self, method: str, settings: Mapping[str, object], given: Inputs, seed: int = 0
+    ) -> None:
+        def started(run: str) -> None:
+            self.resume(run, method)
+            self.refresh(partial(self.show_run, run))
+
+        self.told.emit("")
+        self.engine.files.submit(
+            Task(lambda s: s.session.start(method, settings, given, seed), started)
+        )
+
+    def resume(self, run: str, method: str) -> None:
+        def progressed(progress: Progress) -> None:
+            # Not while the last refresh is still on its way, or they would pile up.
+            if progress.refreshed and len(self.engine.files.tasks) < 2:
+                self.refresh()
+
+        if self.activities.of_run(run):
+            return
+        known = self.catalogue.method(method) if self.catalogue else None
+        failed = partial(self.fail, partial(self.resume, run, method))
+        task = Task(lambda s: s.session.execute(run), None, failed, progressed, self.refresh)
+        self.activities.add(self.engine.jobs, known.title if known else method, task, run)
+
+    def score(self) -> None:
+        """Show the clean accuracy of the chosen model, and measure it if that has not been done."""
+        self.go_to(Step.SET_UP)
+        if self.overview.clean_run is None and "accuracy" not in self.overview.obstacles:
+            self.start("accuracy", {}, Inputs())
+
+    def change_set_up(self, title: str, call: Call) -> None:
+        self.perform(self.engine.jobs, title, call, lambda _: self.refresh(self.score))
+
+    def choose(self, **ids: str) -> None:
+        task = Task(lambda s: s.session.choose(**ids), lambda _: self.refresh(self.score))
+        self.engine.files.submit(task)
+
+    def drop(self, paths: Sequence[Path]) -> None:
+        self.perform(
+            self.engine.files, "Looking at the files", lambda s: s.sort_dropped(paths), self.bring
+        )
+
+    def bring(self, dropped: Dropped) -> None:
+        if dropped.project:
+            self.open(dropped.project, partial(self.bring, replace(dropped, project=None)))
+        elif self.overview.model and dropped == Dropped(pictures=dropped.pictures[:1]) != Dropped():
+            self.photo_dropped.emit(dropped.pictures[0])
+        elif dropped != Dropped():
+            self.change_set_up("Setting up", lambda s: s.importer.bring(dropped))
+
+    def try_demo(self) -> None:
+        self.close_project(
+            partial(self.change_set_up, "Setting up the demo", lambda s: s.importer.demo())
+        )
+
+    def open(self, path: Path, then: Callable[[], None] = lambda: None) -> None:
+        self._swap(f"Opening {path.name}", lambda s: s.open_project(path), then)
+
+    def close_project(self, then: Callable[[], None] = lambda: None) -> None:
+        self._swap("Saving", lambda s: s.close_project(), then)
+
+    def _swap(self, title: str, call: Call, then: Callable[[], None]) -> None:
+        def arrived() -> None:
+            latest = [run for run in self.overview.runs if not run.info.parent][-1:]
+            self.go_to(Step.SET_UP)
+            for run in latest:
+                self.show_run(run.info.id)
+            then()
+
+        def swap() -> None:
+            shown = self.step, self.shown_run
+            self._show(self.step, None)  # nothing may ask the next project for this one's images
+            self.thumbnails.clear()
+
+            def refused(error: Exception) -> None:
+                self._show(*shown)
+                self.failed.emit(error)
+
+            self.told.emit("")
+            task = Task(call, lambda _: self.refresh(arrived), refused)
+            self.activities.add(self.engine.files, title, task)
+
+        self.engine.when_stopped(swap)
+
+    def save(self, path: Path | None = None) -> None:
+        def saved(_: None) -> None:
+            self.refresh(lambda: self.told.emit(f"Saved as {self.overview.path}."))
+
+        action = partial(
+            self.perform, self.engine.files, "Saving", lambda s: s.session.save(path), saved
+        )
+        if path:  # a run must not write to the old file while the new one is being made
+            self.engine.when_stopped(action)
+        else:
+            action()

@@ -1,0 +1,75 @@
+"""Rates, areas, and numbers as people type them."""
+
+import numpy as np
+import pytest
+from scipy.stats import binomtest
+
+from fissure.engine.attacks.iterative import IterativeParams
+from fissure.engine.catalogue import registered
+from fissure.engine.errors import UserError
+from fissure.engine.params import build
+from fissure.engine.stats import Rate, auroc, percent
+
+
+@pytest.mark.parametrize(("hits", "total"), [(0, 1), (0, 500), (3, 7), (412, 500), (500, 500)])
+def test_intervals_are_exact(hits, total):
+    expected = binomtest(hits, total).proportion_ci(0.95, "exact")
+    assert Rate.of(np.arange(total) < hits).bounds() == pytest.approx(tuple(expected), abs=1e-8)
+
+
+def test_copies_of_an_image_do_not_narrow_the_interval():
+    outcomes, source = np.arange(20) < 5, np.arange(20)
+    copied = Rate.of(outcomes.repeat(10), source.repeat(10))
+    assert copied.bounds() == pytest.approx(Rate.of(outcomes, source).bounds())
+
+
+def test_auroc_of_the_worked_example():
+    assert auroc(np.array([0.5, 0.1, 0]), np.array([0, 0, 0.1, 0.2])) == 0.625
+
+
+def test_nearly_all_is_not_shown_as_all():
+    assert [percent(v) for v in (0, 1e-6, 0.9173, 0.5, 0.999999, 1)] == [
+        *("0%", "<0.01%", "91.73%", "50%", ">99.99%", "100%")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("typed", "value"),
+    [
+        ("8/255", 8 / 255),
+        (" 8 / 255 ", 8 / 255),
+        ("0,03", 0.03),
+        ("3%", 0.03),
+        ("3e-2", 0.03),
+        ("auto", None),
+        (np.float64(0.3), 0.3),
+    ],
+)
+def test_numbers_as_people_type_them(typed, value):
+    assert build(IterativeParams, {"epsilon": typed}).epsilon == value
+
+
+@pytest.mark.parametrize(
+    ("key", "typed", "remedy"),
+    [
+        ("epsilon", "nan", "a number"),
+        ("epsilon", "1/0", "a number"),
+        ("epsilon", "-0.1", "0 or more"),
+        ("epsilon", "8", "8/255"),
+        ("steps", "1,000", "whole number"),
+        ("steps", "2.5", "whole number"),
+        ("steps", True, "whole number"),
+        ("norm", "l1", "linf, l2"),
+        ("quantize", "maybe", "true, false"),
+        ("epsilom", "0.1", "Did you mean epsilon"),
+    ],
+)
+def test_what_cannot_be_read_is_refused_with_its_remedy(key, typed, remedy):
+    with pytest.raises(UserError, match=remedy):
+        build(IterativeParams, {key: typed})
+
+
+@pytest.mark.parametrize("method", registered(), ids=lambda method: method.name)
+def test_every_default_reads_back_as_it_is_shown(method):
+    shown = {field.key: field.show(field.default) for field in method.fields}
+    assert build(method.params, shown) == method.params()

@@ -1,0 +1,181 @@
+"""The project file: never written in place, readable by plain h5py, and wary of strangers."""
+
+import errno
+import json
+import os
+import shutil
+
+import h5py
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fissure.engine.errors import UserError
+from fissure.engine.progress import finish
+from fissure.engine.project.store import FileRecords
+from fissure.engine.records import MemoryRecords, Record, read_record
+
+
+def content(records):
+    found = {key: read_record(records, key) for branch in "ab" for key in records.under(branch)}
+    return {k: (r.meta, {n: a.tolist() for n, a in r.arrays.items()}) for k, r in found.items()}
+
+
+@pytest.fixture
+def path(tmp_path):
+    records = FileRecords(tmp_path / "p.h5")
+    records.commit({"a/1": Record({"n": 1}, {"x": np.arange(3), "names": np.array(["é", "图"])})})
+    finish(records.fold())
+    records.close()
+    return tmp_path / "p.h5"
+
+
+KEYS = st.sampled_from(["a/1", "a/2", "a/10", "b/1/x", "b/1/y", "b/2/x"])
+ACTIONS = st.one_of(
+    st.tuples(st.just("put"), st.lists(KEYS, min_size=1, max_size=3), st.integers(0, 99)),
+    st.tuples(st.just("delete"), st.sampled_from(["a", "a/1", "b/1"])),
+    st.tuples(st.sampled_from(["fold", "half a fold", "write during a fold", "reopen"])),
+)
+
+
+@settings(max_examples=40, derandomize=True, deadline=None, database=None)
+@given(st.lists(ACTIONS, max_size=12))
+def test_a_file_holds_what_memory_would_whatever_is_done_to_it(tmp_path_factory, actions):
+    path = tmp_path_factory.mktemp("store") / "p.h5"
+    stored, expected = FileRecords(path), MemoryRecords()
+
+    def commit(*change):
+        stored.commit(*change)
+        expected.commit(*change)
+
+    for action, *arguments in [*actions, ("reopen",)]:
+        if action == "put":
+            keys, value = arguments
+            commit({key: Record(value, {"x": np.full(2, value)}) for key in keys})
+        elif action == "delete":
+            commit({}, arguments)
+        elif action == "reopen":
+            stored.close()
+            stored = FileRecords(path)
+        else:
+            folding = stored.fold()
+            next(folding, None)
+            if action == "write during a fold":
+                commit({"a/1": Record("late")}, ["b/2"])
+            folding.close() if action == "half a fold" else finish(folding)
+        assert content(stored) == content(expected)
+    stored.close()
+
+
+def test_plain_h5py_reads_it_and_nothing_lies_beside_it(path):
+    with h5py.File(path) as file:
+        assert json.loads(file["a/1"].attrs["json"]) == {"n": 1}
+        assert file["a/1/x"][:].tolist() == [0, 1, 2]
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_committing_leaves_the_project_file_untouched(path):
+    before, records = path.read_bytes(), FileRecords(path)
+    records.commit({"a/2": Record(2)})
+    records.close()
+    assert path.read_bytes() == before
+    assert "a/2" in FileRecords(path, read_only=True)
+
+
+def test_a_full_disk_loses_nothing(path, monkeypatch):
+    records = FileRecords(path)
+    records.commit({"a/2": Record(2)})
+    before = content(records)
+
+    def full(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patched:
+        patched.setattr(os, "fsync", full)
+        with pytest.raises(UserError, match="No space left"):
+            records.commit({"a/3": Record(3)})
+        with pytest.raises(UserError, match="No space left"):
+            finish(records.fold())
+    assert content(records) == before
+    records.close()
+    assert content(FileRecords(path, read_only=True)) == before
+
+
+def test_a_second_writer_is_refused_even_after_a_save(path):
+    records = FileRecords(path)
+    records.commit({"a/2": Record(2)})
+    finish(records.fold())
+    with pytest.raises(UserError, match="open in another"):
+        FileRecords(path)
+    records.close()
+    FileRecords(path).close()
+
+
+def test_pieces_of_a_deleted_project_stay_out_of_its_namesake(path):
+    records = FileRecords(path)
+    records.commit({"a/2": Record(2)})
+    records.close()
+    path.unlink()
+    assert content(FileRecords(path)) == {}
+
+
+def test_save_as_leaves_both_whole(path, tmp_path):
+    records = FileRecords(path)
+    records.commit({"a/2": Record(2)})
+    before = content(records)
+    finish(records.save_as(tmp_path / "copy.h5"))
+    records.commit({"a/3": Record(3)})
+    assert content(FileRecords(path)) == before
+    records.close()
+    assert set(content(FileRecords(tmp_path / "copy.h5"))) == {"a/1", "a/2", "a/3"}
+
+
+def link_outside(file, other):
+    file["a/link"] = h5py.ExternalLink(str(other), "a")
+
+
+def store_outside(file, other):
+    file.create_dataset("a/1/y", (4,), "u1", external=[(str(other), 0, 4)])
+
+
+def virtual(file, other):
+    layout = h5py.VirtualLayout((3,), "i8")
+    layout[:] = h5py.VirtualSource(str(other), "a/1/x", (3,))
+    file.create_virtual_dataset("a/1/y", layout)
+
+
+def from_the_future(file, _):
+    file.attrs["fissure_format"] = 999
+
+
+def someone_elses(file, _):
+    file.attrs.clear()
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (link_outside, "outside itself"),
+        (store_outside, "outside itself"),
+        (virtual, "outside itself"),
+        (from_the_future, "newer version"),
+        (someone_elses, "not a Fissure project"),
+    ],
+)
+def test_files_that_must_not_be_opened(path, tmp_path, spoil, message):
+    other = shutil.copy(path, tmp_path / "other.h5")
+    with h5py.File(path, "a") as file:
+        spoil(file, other)
+    before = path.read_bytes()
+    with pytest.raises(UserError, match=message):
+        FileRecords(path)
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("kept", [0, 4, 600, 2000])
+def test_a_truncated_project_is_refused_and_left_alone(path, kept):
+    path.write_bytes(path.read_bytes()[:kept])
+    with pytest.raises(UserError, match=r"p\.h5"):
+        FileRecords(path)
+    assert path.stat().st_size == kept

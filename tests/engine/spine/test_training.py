@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+import torch
+
+import fissure
+from fissure.engine import running
+from fissure.engine.data.arrays import from_arrays
+from fissure.engine.models.architectures import ARCHITECTURES
+from fissure.engine.progress import finish
+from fissure.engine.training.augment import augmented
+from tests.support import CPU, demo_project
+
+
+def weights(project, run):
+    return project.load_model(project.model_of_run(run)).state_dict()
+
+
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+def test_every_architecture_learns_to_tell_red_from_blue(arch):
+    random = np.random.default_rng(0)
+    labels = np.arange(16) % 2
+    images = random.integers(0, 100, (16, 16, 16, 3), dtype=np.uint8)
+    images[labels == 0, ..., 0] += 150
+    images[labels == 1, ..., 2] += 150
+    settings = {"epochs": 6, "batch_size": 16, "augment": "none", "optimiser": "adam"}
+    data = fissure.load_data(images, labels)
+    run = fissure.run("train", train_data=data, arch=arch, learning_rate=3e-4, **settings)
+    losses = run._project.result(run.id).blocks[0].series[0].y
+    assert losses[-1] < 0.8 * losses[0]
+
+
+@pytest.mark.parametrize("arch", ["lenet5", "resnet20"])
+def test_training_stopped_again_and_again_ends_with_the_same_weights(arch, digits, digits_file):
+    small = digits[0][:49, ::2, ::2] if arch == "resnet20" else digits[0][:49]
+    training = from_arrays("few", small, digits[1][:49], "training")
+    project, inputs = demo_project(digits_file, train_data=training, limit=4)
+    settings = {"arch": arch, "epochs": 2, "batch_size": 16}
+    unbroken, broken = (running.start(project, "train", settings, inputs) for _ in range(2))
+    expected = finish(running.execute(project, unbroken, CPU))
+    for stops in range(1, 30):
+        work = running.execute(project, broken, CPU)
+        for _ in range(stops):
+            next(work, None)
+        work.close()
+    assert project.run_info(broken).complete
+    torch.testing.assert_close(weights(project, broken), weights(project, unbroken), rtol=0, atol=0)
+    assert project.result(broken).blocks[:2] == expected.blocks[:2]
+
+
+def test_divergence_is_a_message(digits):
+    with pytest.raises(fissure.UserError, match="lower learning rate"):
+        data = fissure.load_data(*digits)
+        fissure.run("train", train_data=data, optimiser="momentum", learning_rate=100, batch_size=2)
+
+
+def test_a_shift_moves_whole_pixels_and_a_flip_mirrors():
+    images = torch.zeros(200, 1, 16, 24)
+    images[:, 0, 8, 5] = 1
+    for kind, columns in (
+        ("shift", {*range(2, 9)}),
+        ("flip-shift", {*range(2, 9), *range(15, 22)}),
+    ):
+        moved = augmented(images, kind, torch.Generator().manual_seed(0))
+        assert moved.amax((1, 2, 3)).min() > 0.999
+        assert set(moved.sum((1, 2)).argmax(1).tolist()) == columns

@@ -1,0 +1,211 @@
+"""What a new user does, from the start page to reopening the project."""
+
+import numpy as np
+import pytest
+import torch
+from PySide6.QtCore import QPoint, Qt
+
+from fissure import resources
+from fissure.engine.jobs import Step
+from fissure.gui.charts.cards import HeadlineCard, VerdictCard
+from tests.support import demo_network
+
+
+def predictions(images):
+    with torch.no_grad():
+        return demo_network()(torch.tensor(images)[:, None] / 255).argmax(1).numpy()
+
+
+@pytest.fixture
+def ready(user, digits_file):
+    user.set_up(resources.DEMO_MODEL, digits_file)
+    return user
+
+
+def test_the_demo_is_one_click_away_and_fits_a_laptop(user):
+    user.click(user.window.start_page.demo)
+    user.settle()
+    assert user.view.result.summary["images"] == 5000
+    assert user.view.result.summary["accuracy"] > 0.985
+    assert not user.bench.overview.assumptions
+    assert not user.bench.overview.obstacles
+    for step in (Step.SET_UP, Step.AUDIT, Step.ATTACK, Step.UNCERTAINTY, Step.HARDEN):
+        user.go_to(step)
+        user.settle()
+        assert user.window.size().toTuple() == (1366, 768)
+
+
+@pytest.mark.parametrize("order", ["together", "model first", "images first"])
+def test_set_up_shows_what_was_understood(user, digits, digits_file, order):
+    drops = [[resources.DEMO_MODEL], [digits_file]]
+    for paths in {"together": [drops[0] + drops[1]], "model first": drops}.get(order, drops[::-1]):
+        user.set_up(*paths)
+        assert user.space.setup.isVisible()
+    facts = {label: text.text() for label, text in user.space.setup.facts.items()}
+    assert "LeNet-5" in facts["Architecture"] and "assumed" in facts["Architecture"]
+    assert facts["Input"].startswith("28×28 grey")
+    assert facts["Preprocessing"].startswith("pixels 0..1")
+    right = int((predictions(digits[0]) == digits[1]).sum())
+    assert user.cards(HeadlineCard)[0].value.text() == f"{right / 4:g}%"
+    assert user.gallery.count() == 400
+
+
+def test_a_confusion_cell_leads_to_its_images(ready, digits):
+    matrix = ready.chart("Confusion matrix")
+    ready.click(matrix, matrix.box(7, 7).center().toPoint())
+    ready.settle()
+    expected = np.flatnonzero((digits[1] == 7) & (predictions(digits[0]) == 7))
+    assert ready.shown("source").tolist() == expected.tolist()
+    assert np.array_equal(
+        np.rint(ready.inspector.shown.original[..., 0] * 255), digits[0][expected[0]]
+    )
+    ready.click(ready.gallery.bar.chips()[0])
+    assert ready.gallery.count() == 400
+
+
+def test_an_audit_fills_in_live_stops_and_resumes(ready):
+    ready.start("Audit", preset="quick", epsilon="0.3")
+    ready.wait(
+        lambda: ready.chart("Accuracy against") and len(ready.chart("Accuracy against").points)
+    )
+    assert ready.bench.activities.all, "the curve appeared only after the audit had ended"
+    ready.click(ready.window.status.stop)
+    ready.settle()
+    assert not ready.view.entry.info.complete
+    assert "Stopped" in ready.space.run_bar.state.text()
+    kept = ready.view.ids.copy()
+    assert len(kept) > 0
+
+    ready.click(ready.space.run_bar.resume)
+    ready.settle()
+    assert ready.view.entry.info.complete
+    assert np.isin(kept, ready.view.ids).all()
+    assert ready.cards(VerdictCard)[0].outcome.text() == "Fail"
+    assert len(ready.chart("PCS–VRO map").points) > 100
+
+
+def test_points_lassos_sorting_and_filtering(ready):
+    ready.run("Uncertainty", limit=300, passes=20)
+    plot, columns = ready.chart("PCS–VRO map"), ready.view.columns
+    loneliest = int(np.argmin(plot.points[:, 0]))
+    ready.click_point(plot, loneliest)
+    ready.settle()
+    assert ready.inspector.shown.title == f"Image {columns['source'][columns['pcs'].argmin()]}"
+    assert len(ready.inspector.shown.votes) == 20
+
+    corners = np.array([(-0.02, 0.425), (1.03, 0.425), (1.03, 1.02), (-0.02, 1.02)])
+    ready.drag(plot.canvas.viewport(), plot.on_screen(corners))
+    unstable = columns["vro"] > 0.425
+    assert 0 < unstable.sum() < 300
+    assert ready.shown("source").tolist() == columns["source"][unstable].tolist()
+
+    bar = ready.gallery.bar
+    ready.choose(bar.order, "PCS")
+    ready.click(bar.direction)
+    assert ready.shown("pcs").tolist() == sorted(columns["pcs"][unstable], reverse=True)
+    ready.click(bar.filter_button)
+    ready.choose(bar.column, "True class")
+    ready.choose(bar.operator, "≠")
+    ready.type(bar.value.lineEdit(), "9")
+    ready.click(bar.apply)
+    assert set(ready.shown("source")) == set(columns["source"][unstable & (columns["label"] != 9)])
+
+
+def test_the_slider_attacks_one_image_while_a_long_job_runs(ready, digits):
+    ready.start("Uncertainty", passes=10_000, rate=0.3)
+    ready.wait(
+        lambda: ready.bench.activities.all and ready.bench.step == Step.UNCERTAINTY and ready.view
+    )
+    ready.go_to(Step.SET_UP)
+    ready.wait(lambda: ready.gallery.count() == 400)
+    ready.click_thumbnail(3)
+    inspector = ready.inspector
+    assert inspector.shown.after.argmax() == digits[1][3]
+
+    slider = inspector.slider
+    ready.drag(slider, [(6, slider.height() / 2), (slider.width() * 0.8, slider.height() / 2)])
+    ready.wait(lambda: not ready.bench.engine.probe.tasks)
+    shown = inspector.shown
+    assert 0 < np.abs(shown.result - shown.original).max() * 255 <= slider.value() + 1e-3
+    answer = predictions(np.rint(shown.result[None, ..., 0] * 255).astype(np.uint8))[0]
+    assert answer != digits[1][3]
+    assert f"The model says {answer}" in inspector.answer.text()
+    assert ready.bench.activities.all, "the long job was meant to be still running"
+    assert len(ready.bench.overview.runs) == 2, "trying an image must not add runs"
+
+
+def test_the_inspector_runs_methods_and_follows_the_keyboard(ready):
+    ready.click_thumbnail(0)
+    ready.qtbot.keyClick(ready.gallery.images, Qt.Key.Key_Right)
+    ready.settle()
+    inspector = ready.inspector
+    assert inspector.shown.title == "Image 1"
+    next(
+        a for a in inspector.buttons[Step.ATTACK].menu().actions() if a.text() == "DeepFool"
+    ).trigger()
+    ready.settle()
+    attacked = inspector.shown.result
+    assert inspector.shown.after.argmax() != inspector.shown.label
+    ready.click(inspector.buttons[Step.UNCERTAINTY])
+    ready.settle()
+    assert np.array_equal(inspector.shown.result, attacked)
+    assert inspector.votes.isVisible() and len(inspector.shown.votes) == 50
+
+    pictures = inspector.pictures
+    ready.wheel(pictures, QPoint(20, 20), 3)
+    assert pictures.part.width() == pytest.approx(0.8**3)
+
+
+def test_everything_is_there_after_closing_and_reopening(ready, open_window):
+    ready.run("Attack", "FGSM", limit=100)
+    before, path = ready.view, ready.bench.overview.path
+    ready.click_thumbnail(5)
+    picture = ready.inspector.shown.result
+    ready.close()
+    assert [file.name for file in path.parent.iterdir()] == [path.name]
+
+    again = open_window()
+    again.click(again.window.start_page.recent[0])
+    again.settle()
+    assert again.bench.step == Step.ATTACK
+    assert again.view.result == before.result
+    assert all(np.array_equal(again.view.columns[k], v) for k, v in before.columns.items())
+    again.click_thumbnail(5)
+    assert np.array_equal(again.inspector.shown.result, picture)
+    again.go_to(Step.SET_UP)
+    again.settle()
+    assert again.gallery.count() == 400
+
+
+def test_closing_in_the_middle_of_a_job_keeps_it_for_later(ready, open_window):
+    ready.start("Uncertainty", passes=10_000, rate=0.3)
+    ready.wait(lambda: ready.bench.activities.all and ready.bench.activities.all[0].progress)
+    path = ready.bench.overview.path
+    ready.close()
+    again = open_window()
+    again.set_up(path)
+    assert again.space.run_bar.resume.isVisible()
+
+
+def test_a_model_is_trained_and_then_worked_with(user, digits_file):
+    user.set_up(digits_file)
+    user.go_to(Step.HARDEN)
+    assert "needs training images" in user.panel.complaint.text()
+    assert not user.panel.run_button.isEnabled()
+    user.go_to(Step.SET_UP)
+    user.drop(resources.DEMO_TRAIN, on=user.space.setup.training)
+    user.settle()
+    user.run("Harden", epochs=1)
+    assert len(user.chart("Training loss").points) > 50
+    user.go_to(Step.SET_UP)
+    user.settle()
+    assert user.view.result.summary["accuracy"] > 0.9
+    assert "trained on" in user.space.setup.heading.text()
+
+
+def test_resnet20_from_the_window(user, real_data):
+    user.set_up(real_data / "models/resnet20-12fca82f.th", real_data / "cifar10/test.npz")
+    assert user.cards(HeadlineCard)[0].value.text() == "91.73%"
+    user.run("Attack", "PGD", limit=500, epsilon="8/255")
+    assert user.view.result.summary["images"] == 500
+    assert user.view.result.summary["robust_accuracy"] < 0.01

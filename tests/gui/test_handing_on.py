@@ -1,0 +1,56 @@
+"""Marks, reports and exports from the window."""
+
+import csv
+
+import numpy as np
+from PIL import Image
+
+from fissure import resources
+from fissure.gui import dialogs
+from fissure.gui.charts.cards import ChartCard, FindingCard, HeadlineCard
+
+
+def test_marks_reports_and_exports(user, digits_file, tmp_path, monkeypatch):
+    out = tmp_path / "out"
+    out.mkdir()
+    monkeypatch.setattr(dialogs, "folder_to_open", lambda *_: out)
+    monkeypatch.setattr(
+        dialogs, "file_to_write", lambda _p, _t, _s, kinds: out / f"file{next(iter(kinds))}"
+    )
+    user.set_up(resources.DEMO_MODEL, digits_file)
+    user.start("Audit", preset="quick", epsilon="0.3", limit=60)
+    user.settle()
+
+    user.click(user.cards(FindingCard)[0])
+    user.settle()
+    assert 0 < user.gallery.count() < len(user.view.ids)
+    before, marked = user.view.result, user.selection.current
+    user.choose(user.inspector.mark, "Mislabelled")
+    user.settle()
+    assert user.view.columns["mark"][user.selection.row_of(marked)] == "mislabelled"
+    assert user.view.result != before
+
+    user.click(user.space.run_bar.report)
+    user.window.exporter.chart(user.cards(ChartCard)[0]._block)
+    user.settle()
+    assert "digits.npz" in (out / "file.html").read_text(encoding="utf-8")
+    assert Image.open(out / "file.png").width > 300
+
+    user.run("Attack", "FGSM", limit=50, epsilon="0.2")
+    user.click(next(card for card in user.cards(HeadlineCard) if "Fooled" in card.accessibleName()))
+    for action in user.space.run_bar.export.menu().actions():
+        action.trigger()
+        user.settle()
+    with (out / "file.csv").open(encoding="utf-8-sig") as file:
+        assert [int(row["source"]) for row in csv.DictReader(file)] == user.shown("source").tolist()
+    assert len(list(out.glob("Images*/*/*.png"))) == user.gallery.count() < 50
+    assert len(np.load(out / "file.npz")["images"]) == 50
+
+
+def test_save_as_goes_on_in_the_copy(user, digits_file, tmp_path):
+    user.set_up(resources.DEMO_MODEL, digits_file)
+    user.bench.save(tmp_path / "copy.h5")
+    user.settle()
+    user.run("Attack", "FGSM", limit=20)
+    assert user.window.windowTitle().startswith("copy")
+    assert user.bench.overview.path == (tmp_path / "copy.h5").resolve()

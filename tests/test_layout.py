@@ -1,0 +1,56 @@
+"""The package as it is installed and imported."""
+
+import subprocess
+import sys
+import tomllib
+from fnmatch import fnmatch
+from pathlib import Path
+
+import pytest
+
+import fissure
+from fissure import resources
+
+ROOT = Path(__file__).parents[1]
+
+
+def loaded_by(statement):
+    probe = f"import sys; {statement}; print(*sys.modules)"
+    return set(subprocess.check_output([sys.executable, "-c", probe], cwd=ROOT, text=True).split())
+
+
+def test_the_wheel_leaves_nothing_out():
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["tool"]["setuptools"]
+    folders = {"fissure", "fissure.cli"}
+    for top in ("engine", "gui", "resources"):
+        for path in (ROOT / top).rglob("*.py"):
+            folders.add(".".join(("fissure", *path.parent.relative_to(ROOT).parts)))
+    assert set(settings["packages"]) == folders
+    patterns = settings["package-data"]["fissure.resources"]
+    for path in resources.FOLDER.rglob("*"):
+        name = path.relative_to(resources.FOLDER).as_posix()
+        if path.is_file() and "__pycache__" not in name:
+            assert any(fnmatch(name, p) and name.count("/") == p.count("/") for p in patterns), name
+
+
+def test_the_engine_and_the_command_line_need_no_qt():
+    assert "PySide6" not in loaded_by(
+        "import fissure.api, fissure.cli.commands, fissure.engine.services"
+    )
+
+
+def test_the_window_does_not_wait_for_torch():
+    pytest.importorskip("PySide6")
+    assert not {"torch", "engine", "gui"} & loaded_by("import fissure.cli, fissure.gui.launch")
+
+
+def test_the_public_names():
+    public = {"load_model", "load_data", "run", "open_project", "UserError", "__version__"}
+    assert set(fissure.__all__) == public
+    assert all(getattr(fissure, name) for name in public)
+
+
+def test_the_demo_is_small_and_its_model_is_good(command, real_data):
+    assert sum(path.stat().st_size for path in resources.DEMO_MODEL.parent.iterdir()) < 5_000_000
+    found = command.json("check", "--model", resources.DEMO_MODEL, "--data", real_data / "mnist")
+    assert found["images"] == 10_000 and found["accuracy"] >= 0.988
