@@ -3,8 +3,9 @@
 import numpy as np
 
 from fissure.engine.attacks.budget import LEVELS
-from fissure.engine.audit.criteria import AuditParams, class_minima
+from fissure.engine.audit.criteria import AuditParams, Preset, class_minima
 from fissure.engine.audit.evidence import ATTACKED, UNCHANGED, Evidence
+from fissure.engine.audit.figures import CLEAN_NAME, ROBUST_NAME
 from fissure.engine.audit.plan import ATTACK, Plan, usual_sample
 from fissure.engine.audit.verdict import TAIL, Criterion
 from fissure.engine.job import Job
@@ -23,8 +24,8 @@ def criteria_of(evidence: Evidence, params: AuditParams, plan: Plan) -> list[Cri
     unattacked = evidence.attacked is None or len(evidence.attacked.images) < plan.sample
     assert params.min_clean_accuracy is not None and params.min_robust_accuracy is not None
     measures = (
-        ("clean_accuracy", "Accuracy on unchanged images", images["correct"], UNCHANGED),
-        ("robust_accuracy", "Accuracy under attack", evidence.standing, ATTACKED),
+        ("clean_accuracy", CLEAN_NAME, images["correct"], UNCHANGED),
+        ("robust_accuracy", ROBUST_NAME, evidence.standing, ATTACKED),
     )
     minima = (
         (params.min_clean_accuracy, params.min_class_clean_accuracy),
@@ -105,8 +106,8 @@ def more_images(job: Job, params: AuditParams, plan: Plan) -> str:
         return f"{used} A longer time budget allows more."
     if job.inputs.limit or params.preset == "thorough":
         return f"{used} Raise the number of images (--limit on the command line)."
-    larger = "standard" if params.preset == "quick" else "thorough"
-    count = min(usual_sample(job, larger), available)  # type: ignore[arg-type]
+    larger: Preset = "standard" if params.preset == "quick" else "thorough"
+    count = min(usual_sample(job, larger), available)
     return f"{used} A {larger.capitalize()} audit uses {count:,}."
 
 

@@ -118,6 +118,9 @@ def describe(job: Job, params: AuditParams) -> Result:
         verdict = decide(criteria, list(doubts.values()), more_images(job, params, plan))
         summary |= {"verdict": verdict.outcome, "doubts": list(doubts)}
         summary["criteria"] = [criterion.summary() for criterion in criteria]
+        if verdict.outcome == "fail":  # these two may mean that the set-up is what failed
+            caveats = (doubts[key] for key in ("near_chance", "architecture") if key in doubts)
+            verdict = replace(verdict, reasons=(*verdict.reasons, *caveats))
         blocks.append(replace(verdict, scope=_scope(job, params, plan)))
     if evidence is None:
         return Result(summary, tuple(blocks))

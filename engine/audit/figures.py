@@ -7,7 +7,6 @@ import msgspec
 import numpy as np
 
 from fissure.engine.accuracy import accuracy_by_class
-from fissure.engine.attacks import outcome
 from fissure.engine.attacks.budget import LEVELS, Budget, epsilon_text, norm_symbol
 from fissure.engine.audit.evidence import ATTACKED, SMALLEST, UNCHANGED, Evidence, within_budget
 from fissure.engine.audit.plan import MAP, MAP_ATTACKED
@@ -35,6 +34,9 @@ from fissure.engine.uncertainty.comparison import uncertainty_map
 from fissure.engine.uncertainty.sampling import Dropouts
 from fissure.engine.uncertainty.uncertainty import measured
 
+CLEAN_NAME, ROBUST_NAME = "Accuracy on unchanged images", "Accuracy under attack"
+_CLEAN_HELP = "Also called clean accuracy: how often the model is right when nobody interferes."
+_ROBUST_HELP = "Also called robust accuracy. A cleverer attack could lower it, but never raise it."
 _CURVE_POINTS = 60
 
 
@@ -57,7 +59,7 @@ def headlines(evidence: Evidence) -> tuple[dict[str, Any], list[Block]]:
     clean = Rate.of(right)
     summary = {"images": len(right), **clean.summary("clean_accuracy")}
     blocks: list[Block] = [
-        clean.headline("Clean accuracy", outcome.CLEAN_HELP, where(set=UNCHANGED, correct=True))
+        clean.headline(CLEAN_NAME, _CLEAN_HELP, where(set=UNCHANGED, correct=True))
     ]
     if not count:
         return summary, blocks
@@ -65,19 +67,18 @@ def headlines(evidence: Evidence) -> tuple[dict[str, Any], list[Block]]:
     robust = Rate.of(standing)
     summary |= robust.summary("robust_accuracy") | {"images_attacked": count}
     unbroken = where(set=ATTACKED, robust=True) if evidence.attacked else None
-    label = f"Robust accuracy at {evidence.budget}"
-    blocks.append(robust.headline(label, outcome.ROBUST_HELP, unbroken))
+    blocks.append(robust.headline(ROBUST_NAME, _ROBUST_HELP, unbroken))
     mislabelled, changed = evidence.mislabelled, evidence.changed & ~evidence.mislabelled
     summary["marked"] = {"mislabelled": int(mislabelled.sum()), "changed": int(changed.sum())}
     if (marked := mislabelled | changed).any():
-        twins = {
-            "Clean": Rate.of(right[~mislabelled]),
-            "Robust": Rate.of(standing[~marked[:count]]),
-        }
-        for name, rate in twins.items():
-            summary |= rate.summary(f"unmarked_{name.lower()}_accuracy")
+        twins = (
+            ("clean", CLEAN_NAME, Rate.of(right[~mislabelled])),
+            ("robust", ROBUST_NAME, Rate.of(standing[~marked[:count]])),
+        )
+        for key, name, rate in twins:
+            summary |= rate.summary(f"unmarked_{key}_accuracy")
             help = "The same figure, leaving out the cases that a reviewer has marked."
-            blocks.append(rate.headline(f"{name} accuracy without marked cases", help))
+            blocks.append(rate.headline(f"{name}, without marked cases", help))
         text = (
             f"A reviewer has marked {mislabelled.sum():,} of the images as mislabelled and "
             f"{changed.sum():,} as changed in meaning. The verdict counts them all the same."
@@ -115,9 +116,9 @@ def accuracy_curve(evidence: Evidence, required: float) -> Curves:
     )
     return Curves(
         "Accuracy against ε",
-        f"How accuracy on {len(falls_at):,} images falls as an attacker may change them more. The "
-        "line must pass above the point where the dashed lines cross. The band is the 95% "
-        "interval.",
+        f"How accuracy on {len(falls_at):,} images falls as an attacker may change them more. To "
+        "meet the criterion, the line must pass above the point where the dashed lines cross. The "
+        "band is the 95% interval.",
         f"Allowed change ε ({norm_symbol(budget.norm)}, pixels from 0 to 1)",
         "Accuracy (%)",
         (series,),
@@ -145,9 +146,10 @@ def map_of(job: Job) -> tuple[list[Block], list[ShownSet]]:
     sets = [renamed(images, name=f"{name} (map)") for name, images, _ in named]
     plot = uncertainty_map(sets[0], sets[1:])
     groups = [Group(g.name.removesuffix(" (map)"), g.images, g.shade) for g in plot.groups]
-    caption = f"{plot.caption} {first.kept_as('dropouts', Dropouts)}"
+    caption = f"Each dot is one image, whose answer was put to the test many times. {plot.caption}"
+    how = Note(f"How the PCS–VRO map was measured. {first.kept_as('dropouts', Dropouts)}")
     return (
-        [msgspec.structs.replace(plot, groups=tuple(groups), caption=caption)],
+        [msgspec.structs.replace(plot, groups=tuple(groups), caption=caption), how],
         [ShownSet(f"{name} (map)", one.key, reference=True) for name, _, one in named],
     )
 

@@ -45,9 +45,11 @@ def _weakest_class(evidence: Evidence) -> Finding | None:
         text = f"The attack leaves {Rate.of(standing).counts()} images with the right answer."
         return Finding(text, fooled)
     weakest, *others = ranked
+    kept, total = rates[weakest].hits, rates[weakest].total
     text = (
         f"The weakest class is {_name(evidence, weakest)}: under attack, "
-        f"{rates[weakest].counts()} of its images keep the right answer."
+        f"{format(kept, ',') if kept else 'none'} of its {total:,} images "
+        f"{'keeps' if kept < 2 else 'keep'} the right answer."
     )
     if following := [f"{_name(evidence, n)} ({rates[n].counts()})" for n in others[:-1][:2]]:
         text += f" Next {'come' if len(following) > 1 else 'comes'} {' and '.join(following)}."
@@ -56,8 +58,8 @@ def _weakest_class(evidence: Evidence) -> Finding | None:
 
 def _size(size: float, budget: Budget) -> str:
     if budget.norm == "l2":
-        return f"a change of length {size:.3g} or less"
-    return f"changing no pixel by more than {size * LEVELS:.3g} of its 255 levels"
+        return f"a change of length {size:.3g}"
+    return f"a change of {size * LEVELS:.3g} in 255 to each pixel"
 
 
 def _most_fragile(evidence: Evidence) -> Finding | None:
@@ -69,12 +71,12 @@ def _most_fragile(evidence: Evidence) -> Finding | None:
         return None
     limit = float(sizes[int(_FRAGILE_SHARE * len(sizes))])
     count = int((sizes <= limit).sum())
-    subject = f"The {count:,} most fragile images are" if count > 1 else "The most fragile image is"
-    text = f"{subject} turned from right to wrong by {_size(limit, evidence.budget)}."
+    subject = f"the {count:,} most fragile images" if count > 1 else "the most fragile image"
+    text = f"For {subject}, {_size(limit, evidence.budget)} is enough to fool the model."
     known = np.sort(evidence.falls_at[: len(images)])
     known = known[known > 0]
     if len(known) and np.isfinite(median := known[(len(known) - 1) // 2]):
-        text += f" Half of all the right answers are lost by {_size(median, evidence.budget)}."
+        text += f" Half of all its right answers are lost to {_size(median, evidence.budget)}."
     among = (Condition("distance", ">", 0), Condition("distance", "≤", limit))
     return Finding(text, (*where(set=SMALLEST, success=True), *among), "distance")
 

@@ -9,6 +9,7 @@ from typing import get_args
 
 from msgspec import Struct
 
+from fissure.engine.attacks.ensemble.plan import survivor_cost
 from fissure.engine.audit.criteria import AuditParams, Preset
 from fissure.engine.audit.trial import Trial
 from fissure.engine.corruptions.corruptions import CELLS
@@ -24,8 +25,8 @@ _SAMPLE_OF_LARGE_IMAGES = {"quick": 32, "standard": 250, "thorough": 1000}
 _LARGE_SIDE = 64
 _CURVE_STEPS = {"quick": 40, "standard": 100, "thorough": 200}
 _PASSES = {"quick": 20, "standard": 50, "thorough": 100}
-# The gradients that the attack spends on an image that it cannot break, and on one that it can.
-_ATTACK_STEPS = {"quick": (30, 5), "standard": (300, 5), "thorough": (3300, 5)}
+_STEPS_TO_BREAK = 15  # that the attack spends on an image that is easily broken, with its checks
+_FIRST_STEPS = 10  # that the search for the smallest change spends on choosing where to start
 _HEADROOM = 0.7  # the share of a time budget that is planned for, since the estimate is rough
 _WORTH_EXTRAS = 100  # a budget that allows fewer images is spent on the verdict alone
 _SMALLEST_SAMPLE = 10
@@ -60,8 +61,13 @@ def _no_dropout(job: Job) -> str | None:
 
 
 def _attack_seconds(trial: Trial, preset: Preset, count: int) -> float:
-    standing, broken = _ATTACK_STEPS[preset]
-    return count * trial.gradient * (trial.standing * standing + trial.correct * broken)
+    standing = trial.standing * survivor_cost(preset, trial.gradients)
+    return count * trial.step * (standing + trial.correct * _STEPS_TO_BREAK)
+
+
+def _curve_seconds(trial: Trial, preset: Preset, count: int) -> float:
+    steps = _CURVE_STEPS[preset] + _FIRST_STEPS
+    return count * trial.correct * steps * (trial.step + trial.forward / 2)
 
 
 def _map_seconds(trial: Trial, preset: Preset, count: int) -> float:
@@ -86,9 +92,7 @@ PARTS = (
         method="fmn",
         title="The smallest change that fools the model",
         doing="Seeking the smallest changes",
-        seconds=lambda trial, preset, count: (
-            count * trial.correct * _CURVE_STEPS[preset] * (trial.gradient + trial.forward)
-        ),
+        seconds=_curve_seconds,
         settings=lambda p: {
             "norm": p.norm,
             "quantize": p.quantize,

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fissure.engine.attacks.budget import Budget
+from fissure.engine.attacks.ensemble.campaign import QUERY_COST
 from fissure.engine.job import Job
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.progress import Progress, Work
@@ -20,10 +21,11 @@ _NOTE = "Estimating the time"
 @dataclass(frozen=True)
 class Trial:
     forward: float  # seconds for one image
-    gradient: float
+    step: float  # one step of an attack: a gradient, and making the result lawful
     correct: float  # the share of images that are right unchanged
     standing: float  # the share that a brief attack does not break
     batch_size: int
+    gradients: bool
 
 
 def run_trial(job: Job, budget: Budget) -> Work[Trial]:
@@ -43,7 +45,7 @@ def run_trial(job: Job, budget: Budget) -> Work[Trial]:
         began = time.perf_counter()
         gradient, predictions = _gradient(model, images, labels)
         stride = budget.epsilon * 0.5 ** (1 + step / 4)
-        images = budget.project(images + stride * budget.steepest(gradient), clean)
+        images = budget.admit(images + stride * budget.steepest(gradient), clean)
         standing = standing & (predictions == labels).cpu()
         gradients.append(time.perf_counter() - began)
         yield Progress(0, _NOTE)
@@ -54,10 +56,11 @@ def run_trial(job: Job, budget: Budget) -> Work[Trial]:
     # because a small trial that leaves none standing does not show that none will.
     return Trial(
         _middle(forwards[1:]) / count,
-        _middle(gradients[1:] or forwards[1:]) / count,
+        (_middle(gradients[1:]) if gradients else _middle(forwards[1:]) / QUERY_COST) / count,
         (int(right.sum()) + 0.5) / (count + 0.5),
         (int(standing.sum()) + 0.5) / (count + 0.5),
         model.batch_size,
+        bool(gradients),
     )
 
 

@@ -75,14 +75,12 @@ def _jpeg(images: Tensor, quality: float, _: torch.Generator) -> Tensor:
 
 
 def _pixelation(images: Tensor, block: float, _: torch.Generator) -> Tensor:
-    size = images.shape[2:]
-    # On the CPU, because Apple's GPU averages only over blocks that divide the image.
-    coarse = F.adaptive_avg_pool2d(images.cpu(), (_coarse(size[0], block), _coarse(size[1], block)))
-    return F.interpolate(coarse, size, mode="nearest-exact").to(images.device)
+    def averaging(side: int) -> Tensor:
+        blocks = (torch.arange(side, device=images.device) / block).floor()
+        together = (blocks[:, None] == blocks).to(images.dtype)
+        return together / together.sum(1, keepdim=True)
 
-
-def _coarse(side: int, block: float) -> int:
-    return max(round(side / block), 1)
+    return averaging(images.shape[2]) @ images @ averaging(images.shape[3])
 
 
 def _rotation(images: Tensor, degrees: float, random: torch.Generator) -> Tensor:

@@ -13,19 +13,20 @@ from fissure.engine.records import read_meta
 from fissure.engine.runs import RunInfo, run_key
 
 STORED = "project:"  # before an id, names a model or images that the project holds
+CONTINUATION = "`" if sys.platform == "win32" else "\\"
 
 
-def repeat_command(project: Project, run_id: str) -> tuple[str, str]:
-    """The command, which is empty if none can do it, and a sentence to go with it."""
+def repeat_command(project: Project, run_id: str) -> tuple[list[str], str]:
+    """The command as quoted pieces, or none if it cannot be done, and a sentence to go with it."""
     run = project.run_info(run_id)
     if run.parent:
         command, note = repeat_command(project, run.parent)
         return command, f"This run was a part of run {run.parent}, and is repeated with it. {note}"
     if project.file is None:
-        return "", "The run is in no project file, so no command can repeat it."
+        return [], "The run is in no project file, so no command can repeat it."
     earlier = _earlier_runs(project, run)
     if earlier is None:
-        return "", "The run took a hand-picked selection of images, so no command can repeat it."
+        return [], "The run took a hand-picked selection of images, so no command can repeat it."
     method = method_named(run.method)
     settings, limit = dict(run.params), run.inputs.limit
     if (plan := run_key(run.id, "kept", PLAN)) in project.records and run.method == "audit":
@@ -42,7 +43,11 @@ def repeat_command(project: Project, run_id: str) -> tuple[str, str]:
         "The project file holds the model and the images. On the same kind of device, with the "
         "same versions, this command gives the same figures."
     )
-    return " ".join(map(quoted, words)), note
+    pieces: list[str] = []
+    for word in words:
+        joins = pieces and not word.startswith("--")
+        pieces.append(f"{pieces.pop()} {quoted(word)}" if joins else word)
+    return pieces, note
 
 
 def _subject(project: Project, run: RunInfo) -> list[str]:

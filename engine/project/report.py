@@ -14,7 +14,7 @@ from fissure.engine.project import facts
 from fissure.engine.project.examples import ShownImages
 from fissure.engine.project.export import check_target
 from fissure.engine.project.project import Project
-from fissure.engine.project.repeat import repeat_command
+from fissure.engine.project.repeat import CONTINUATION, repeat_command
 from fissure.engine.report.document import Facts, Illustrated, Plot, Report, Section
 from fissure.engine.results import Finding, Headline, Note, Table, Verdict
 from fissure.engine.runs import RunInfo
@@ -97,6 +97,7 @@ def _section(project: Project, run: RunInfo) -> Section:
         notes=[note for note in blocks(Note) if note.text not in (*warnings, *assumptions)],
         facts=[one for one in _facts(project, run) if one.rows],
         command=command,
+        continuation=CONTINUATION,
         command_note=command_note,
     )
 

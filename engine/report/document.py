@@ -66,7 +66,8 @@ class Section:
     assumptions: list[str]
     notes: list[Note]
     facts: list[Facts]
-    command: str
+    command: list[str]  # in pieces, between which a line may break
+    continuation: str  # what the shell needs at the end of a broken line
     command_note: str
 
 
@@ -78,6 +79,6 @@ class Report:
 
 
 PICTURE_NOTE = (
-    "Images are shown as the model sees them, without smoothing. The change between them is "
-    "magnified by the factor given, so that it can be seen."
+    "Images are shown as the model sees them, without smoothing. Each change is magnified by the "
+    "factor under it. For grey images, yellow is where they became brighter and blue darker."
 )

@@ -27,6 +27,7 @@ from fissure.engine.results import Headline, Table, Verdict
 _MARGIN, _GAP = 18, 6  # millimetres
 _LEADING = 0.5  # millimetres of line for each point of type
 _PICTURE = 17.5
+_COMMAND_WIDTH = 94  # characters
 
 
 class _Pages(FPDF):
@@ -186,7 +187,18 @@ def _section(pages: _Pages, section: Section) -> Iterator[None]:
     if section.command:
         pages.ln(1.5)
         pages.set_fill_color(COLOURS["wash"])
-        pages.say(section.command, 8, font="code", fill=True, padding=2.5)
+        pages.say(_broken(section), 8, font="code", fill=True, padding=2.5)
+
+
+def _broken(section: Section) -> str:
+    """The command in lines that still run when they are copied from the page."""
+    lines = section.command[:1]
+    for piece in section.command[1:]:
+        if len(lines[-1]) + len(piece) < _COMMAND_WIDTH:
+            lines[-1] += f" {piece}"
+        else:
+            lines.append(piece)
+    return f" {section.continuation}\n".join(lines)
 
 
 def _bullets(pages: _Pages, texts: Sequence[str], indent: float = 0) -> None:

@@ -26,7 +26,7 @@ def picture(image: np.ndarray, caption: str, detail: str = "") -> Picture:
 def change_picture(original: np.ndarray, changed: np.ndarray) -> Picture:
     change = changed - original
     # A whole number, so that the factor that is printed is the one that was used.
-    factor = max(int(1 / float(np.abs(change).max()) + 1e-3), 1)
+    factor = max(int(1.001 / float(np.abs(change).max())), 1)
     magnified = (factor * change).clip(-1, 1)
     if len(change) == 3:
         shown = (1 + magnified) / 2
