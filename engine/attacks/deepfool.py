@@ -14,7 +14,9 @@ from fissure.engine.attacks.judge import Judge
 from fissure.engine.params import About
 from fissure.engine.progress import Steps
 
-_NUDGE = 1e-4  # added to each step, so that it ends beyond the boundary and not on it
+# Added to each later step, so that they do not creep up on the boundary for ever. The first step
+# goes without: for an image that lies very near, the nudge would be most of the change.
+_NUDGE = 1e-4
 _FIRST_PUSH, _PUSH_GROWTH = 0.02, 1.5
 _USUAL_STEPS = 4
 
@@ -66,12 +68,14 @@ def deepfool(judge: Judge, params: DeepFoolParams, random: torch.Generator) -> S
         if not crossed.all():
             short = ~crossed
             total[short] += yield from boundary_step(
-                judge, rows[short], images[short], params.candidates
+                judge, rows[short], images[short], params.candidates, _NUDGE if step else 0
             )
         yield effort.after(len(rows), len(rows) * min(_USUAL_STEPS, params.steps - step))
 
 
-def boundary_step(judge: Judge, rows: Tensor, images: Tensor, candidates: int) -> Steps[Tensor]:
+def boundary_step(
+    judge: Judge, rows: Tensor, images: Tensor, candidates: int, nudge: float = 0
+) -> Steps[Tensor]:
     """The shortest step across a linearised boundary between the likeliest classes.
 
     One gradient at a time is held, however many classes there are.
@@ -91,6 +95,6 @@ def boundary_step(judge: Judge, rows: Tensor, images: Tensor, candidates: int) -
         length = gap.detach().abs() / (gradient * direction).sum((1, 2, 3))
         nearer = length < shortest
         shortest = torch.where(nearer, length, shortest)
-        best = torch.where(nearer.view(-1, 1, 1, 1), direction * per_image(length + _NUDGE), best)
+        best = torch.where(nearer.view(-1, 1, 1, 1), direction * per_image(length + nudge), best)
         yield None
     return best

@@ -43,7 +43,7 @@ def fmn(judge: Judge, params: FmnParams, random: torch.Generator) -> Steps[None]
     rows, budget = judge.seeds, judge.budget
     clean, widest = judge.clean[rows], budget.widest(judge.clean)
     start = yield from boundary_step(judge, rows, clean, _FIRST_CANDIDATES)
-    radius = budget.length(start).clamp(1e-6, min(widest, _FIRST_REACH * _diameter(budget, clean)))
+    radius = _first_radius(start, budget)
     images = budget.project(clean + start, clean, radius)
     heading = torch.zeros_like(clean)
     effort = Effort()
@@ -85,8 +85,11 @@ def fmn(judge: Judge, params: FmnParams, random: torch.Generator) -> Steps[None]
     judge.submit(rows, images)
 
 
-def _diameter(budget: Budget, like: Tensor) -> float:
-    return Budget(budget.norm, None).widest(like)
+def _first_radius(start: Tensor, budget: Budget) -> Tensor:
+    length = budget.length(start)
+    radius = torch.where(length > 0, length, 1 / LEVELS)  # there is no step without a gradient
+    reach = _FIRST_REACH * Budget(budget.norm, None).widest(start)
+    return radius.clamp(0.5 / LEVELS if budget.quantize else 0, reach).clamp_max(budget.epsilon)
 
 
 def _annealed(first: float, last: float, progress: float) -> float:

@@ -68,7 +68,7 @@ class Imitator(nn.Module):
             window = [math.ceil(side / self.side) for side in images.shape[2:]]
             images = F.avg_pool2d(images, window, ceil_mode=True)
             images = F.interpolate(images, self.side, mode="bilinear")
-        return self.layers(images - images.mean((1, 2, 3), keepdim=True))
+        return self.layers(images)
 
 
 def schooling(job: Job) -> Schooling:

@@ -130,10 +130,12 @@ def _smallest(judge: Judge, steps: int, random: torch.Generator | None) -> Steps
     epsilon = judge.clean.new_full((len(rows),), min(_FIRST_EPSILON, widest))
     failed, bisections = torch.zeros_like(epsilon), torch.zeros_like(epsilon)
     worked = torch.full_like(epsilon, torch.inf)
+    # The steps of one try add up to so many ε. From a random start they must cross the whole ball.
+    stride = (10 / 6 if random is None else 2.5) / min(steps, 10)
     for attempt in range(_MOST_GROWTHS + _BISECTIONS + 1):
         if whole_levels:
             epsilon = (epsilon * LEVELS + 0.01).floor().clamp_min(1) / LEVELS
-        descent = descend(judge, rows, epsilon, epsilon * 10 / (6 * min(steps, 10)), steps, random)
+        descent = descend(judge, rows, epsilon, epsilon * stride, steps, random)
         broken = yield from holding_at(attempt / (8 if whole_levels else _BISECTIONS), descent)
         bisections += worked.isfinite()
         failed, worked = torch.where(broken, failed, epsilon), torch.where(broken, epsilon, worked)
