@@ -8,6 +8,8 @@ from fissure.engine.models.onnx_import.calls import Call, rule
 from fissure.engine.models.onnx_import.shape_rules import reshaped, transposed
 from fissure.engine.models.onnx_import.values import Flow, Known, Operand, Unsupported, lead
 
+_SWAP = (0, 2, 1, 3)  # heads and tokens
+
 
 @rule("MatMul")
 def _matmul(call: Call) -> Operand:
@@ -74,6 +76,29 @@ def _product_shape(left: Operand, right: Operand, full: tuple[int, ...]) -> tupl
     return full[:-2] + rows + columns
 
 
+@rule("Einsum")
+def _einsum(call: Call) -> Operand:
+    """Of two operands, as one product of matrices."""
+    terms, _, result = call.get("equation").replace(" ", "").partition("->")
+    if len(call.inputs) != 2 or "." in terms or not result:
+        raise Unsupported("that is not a plain product of two tensors")
+    (left, right), (first, second) = call.inputs, terms.split(",")
+    sizes = dict(zip(first + second, left.shape + right.shape, strict=True))
+    shared = [letter for letter in first if letter in second]
+    stack, summed = [c for c in shared if c in result], [c for c in shared if c not in result]
+    rows, columns = ([c for c in term if c not in shared] for term in (first, second))
+
+    def matrices(x: Operand, term: str, *groups: list[str]) -> Operand:
+        order = [term.index(letter) for group in (stack, *groups) for letter in group]
+        shape = [*map(sizes.__getitem__, stack), *(math.prod(sizes[c] for c in g) for g in groups)]
+        return reshaped(call, transposed(call, x, order), shape)
+
+    a, b = matrices(left, first, rows, summed), matrices(right, second, summed, columns)
+    made = stack + rows + columns
+    product = reshaped(call, _product(call, a, b), [sizes[letter] for letter in made])
+    return transposed(call, product, [made.index(letter) for letter in result])
+
+
 @rule("Attention")
 def _attention(call: Call) -> Operand:
     if call.get("is_causal") or call.get("softcap") or any(call.inputs[4:]):
@@ -99,9 +124,6 @@ def _attention(call: Call) -> Operand:
         return result
     batch, heads, tokens, width = result.shape
     return reshaped(call, transposed(call, result, _SWAP), (batch, tokens, heads * width))
-
-
-_SWAP = (0, 2, 1, 3)  # heads and tokens
 
 
 def _by_channel(call: Call) -> Flow:

@@ -1,5 +1,7 @@
 """ONNX Runtime on the CPU, with its memory and time bounded."""
 
+import re
+import textwrap
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -7,6 +9,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+import onnx.parser
 import onnxruntime as ort
 import torch
 
@@ -80,6 +83,18 @@ class Session:
 
 
 @cache
+def runs_opset(opset: int) -> bool:
+    """The runtime's releases lag behind the format's."""
+    header = f'<ir_version: 8, opset_import: ["": {opset}]>'
+    model = onnx.parser.parse_model(header + "g (float[1] x) => (float[1] y) { y = Relu(x) }")
+    try:
+        Session(model.SerializeToString())
+    except Refusal:
+        return False
+    return True
+
+
+@cache
 def _register_bounded_memory() -> None:
     """Only sessions that ask for it use this arena, so other code in the process is unaffected."""
     place = ort.OrtMemoryInfo(
@@ -93,10 +108,15 @@ def _refusals() -> Iterator[None]:
     try:
         yield
     except Exception as error:  # the runtime's exceptions have no base class of their own
-        text = " ".join(str(error).split())
-        if "Available memory of" in text:
-            text = f"it needs more than the limit of {limits.RUNTIME_BYTES >> 30} GB of memory"
-        # The reason comes last, after the error's code and its place in the runtime's source.
-        for lead_in in (" : ", "Status Message: ", " was false. ", ") const "):
-            text = text.rpartition(lead_in)[2] or text
-        raise Refusal(text[-200:].rstrip(". ")) from error
+        raise Refusal(_reason(" ".join(str(error)[:4000].split()))) from error
+
+
+def _reason(message: str) -> str:
+    """Without the error's code and its place in the runtime's source."""
+    if "Available memory of" in message:
+        return f"it needs more than the limit of {limits.RUNTIME_BYTES >> 30} GB of memory"
+    message = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", message)
+    for lead_in in ("Status Message: ", " was false. "):
+        message = message.rpartition(lead_in)[2] or message
+    message = re.sub(r"\S+\.(cc|h):\d+ [^()]*(\(.*?\)( const)? )?", "", message)
+    return textwrap.shorten(message, 200, placeholder="…").rstrip(".")

@@ -13,6 +13,7 @@ from fissure.engine.models.onnx_import.calls import Call, rule
 from fissure.engine.models.onnx_import.values import Dims, Flow, Known, Operand, Unsupported, lead
 
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "edge": "replicate", "wrap": "circular"}
+_INTEGER = 8  # one of Python's integers takes the memory of this many floats
 
 
 def reshaped(call: Call, x: Operand, shape: Sequence[int]) -> Operand:
@@ -68,8 +69,9 @@ def _for_one_image(shape: list[int], source: Dims, batch: int) -> list[int]:
     def without(axis: int) -> list[int]:
         return [size // batch if i == axis else size for i, size in enumerate(shape)]
 
-    def merit(axis: int) -> tuple[int, bool]:
-        return sum(end in borders for end in accumulate(without(axis), mul)), shape[axis] == batch
+    def merit(axis: int) -> tuple[int, int, bool]:
+        ends = set(accumulate(without(axis), mul))
+        return len(ends & borders), -len(ends - borders), shape[axis] == batch
 
     return without(max((i for i, size in enumerate(shape) if size % batch == 0), key=merit))
 
@@ -133,7 +135,7 @@ def taken(call: Call, x: Operand, axis: int, positions: Sequence[int]) -> Operan
     if isinstance(positions, range) and positions.step > 0:
         index = [*[[None]] * dim, [positions[0], positions[-1] + 1, positions.step]]
         return Flow(call.layers.add("Slice", source, shape[skip:], index=index), shape)
-    call.reserve((len(positions),))
+    call.reserve((_INTEGER * len(positions),))
     made = call.layers.add("Gather", source, shape[skip:], dim=dim, positions=list(positions))
     return Flow(made, shape)
 
@@ -151,14 +153,17 @@ def _slice(call: Call) -> Operand:
 @rule("Gather")
 def _gather(call: Call) -> Operand:
     x, indices, axis = call.inputs[0], call.known(1).array, call.axis(0)
+    spans_batch = indices.shape[:1] == (call.batch,) and indices.max() >= x.shape[axis]
+    if spans_batch and isinstance(x, Flow):  # torch's as_strided, on the flattened batch
+        indices = indices[:1]
     shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
     if isinstance(x, Known):
         call.reserve(shape)
         return Known(np.asarray(x.array.take(indices, axis)), x.origin)
-    positions: Sequence[int] = [range(x.shape[axis])[i] for i in call.numbers(1, "indices")]
-    if len(positions) == 1:
-        positions = range(positions[0], positions[0] + 1)
-    return reshaped(call, taken(call, x, axis, positions), shape)
+    call.reserve((_INTEGER * indices.size,))
+    positions = [range(x.shape[axis])[index] for index in indices.ravel().tolist()]
+    run = range(positions[0], positions[0] + len(positions))
+    return reshaped(call, taken(call, x, axis, run if positions == [*run] else positions), shape)
 
 
 @rule("Split", "SplitToSequence")
@@ -225,7 +230,7 @@ def _tile(call: Call) -> Operand:
 def _repeated(call: Call, x: Operand, shape: Dims) -> Operand:
     for axis, (old, new) in enumerate(zip(x.shape, shape, strict=True)):
         if old != new:
-            call.reserve((8 * new,))  # Python's integers are large
+            call.reserve((_INTEGER * new,))
             x = taken(call, x, axis, [position % old for position in range(new)])
     return x
 
@@ -245,7 +250,7 @@ def _pad(call: Call) -> Operand:
         return padded(call, x, pads, _PAD_MODES[mode], value)
     for axis, pair in enumerate(pads):  # torch can mirror only the last dimensions
         if any(pair):
-            call.reserve((8 * (x.shape[axis] + sum(pair)),))
+            call.reserve((_INTEGER * (x.shape[axis] + sum(pair)),))
             x = taken(call, x, axis, np.pad(np.arange(x.shape[axis]), pair, mode).tolist())
     return x
 

@@ -6,9 +6,18 @@ from collections.abc import Iterator
 
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, numpy_helper
+from onnx.defs import onnx_opset_version
 
-from fissure.engine.models.onnx_import.protos import all_nodes, messages, subgraphs, tensors
+from fissure.engine.models.onnx_import.protos import (
+    STANDARD,
+    all_nodes,
+    messages,
+    subgraphs,
+    tensors,
+)
+from fissure.engine.models.onnx_import.session import runs_opset
 
+_SETTLED_IR_VERSION, _SETTLED_OPSET = 10, 21  # every supported runtime knows these
 _OTHER_FLOATS: dict[int, str] = {
     TensorProto.FLOAT16: "float16",
     TensorProto.BFLOAT16: "bfloat16",
@@ -20,10 +29,23 @@ def tidy(model: ModelProto) -> Iterator[str]:
     """Changes `model` in place, and says what a user should know of that."""
     del model.graph.value_info[:]  # hints, which hand-edited files leave stale
     _sort(model.graph)
+    yield from _restamp(model)
     if kinds := _to_float32(model):
         yield f"The file computes in {' and '.join(sorted(kinds))}; Fissure uses float32."
     if _leave_training_mode(model):
         yield "The file was exported in training mode. It is run in evaluation mode."
+
+
+def _restamp(model: ModelProto) -> Iterator[str]:
+    """The runtime refuses a version that it does not know, even if nothing new is used."""
+    model.ir_version = min(model.ir_version, _SETTLED_IR_VERSION)
+    for entry in model.opset_import:
+        if entry.domain in STANDARD and entry.version > _SETTLED_OPSET:
+            known = range(min(entry.version, onnx_opset_version()), _SETTLED_OPSET, -1)
+            newest = next(filter(runs_opset, known), _SETTLED_OPSET)
+            if newest < entry.version:
+                yield f"Opset {entry.version} is newer than ONNX Runtime's. It is read as {newest}."
+                entry.version = newest
 
 
 def _sort(graph: GraphProto) -> None:
