@@ -116,7 +116,7 @@ def _facts(project: Project, run: RunInfo) -> list[Facts]:
             data = project.data_info(data_id)
             rows = [("Source", data.name), ("Use", data.split_text()), ("SHA-256", data.sha256)]
             rows += [("Labels", "The model's own answers")] * (not data.labelled)
-            found.append(Facts(heading, [*rows, *(("Note", note) for note in data.notes)]))
+            found.append(Facts(heading, rows))
     settings = [
         (field.about.label, "none" if value is None else field.show(value))
         for field in method.fields

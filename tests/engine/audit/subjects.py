@@ -1,0 +1,46 @@
+"""A two-class linear problem, whose robust accuracy is known exactly."""
+
+import numpy as np
+import torch
+from torch import nn
+
+import fissure
+
+SIDE = 4
+PATTERN = np.where(np.arange(SIDE * SIDE) % 2, 1, -1).reshape(SIDE, SIDE)
+
+
+def problem(count=220):
+    """Images that lie `gap + 0.5` levels from the boundary in L∞; on the wrong side if negative."""
+    labels = np.arange(count) % 2
+    gaps = np.arange(count) // 2 % 50
+    gaps[7::40] = -6
+    toward = (2 * labels - 1)[:, None, None] * PATTERN
+    images = 128 + toward * gaps[:, None, None] + toward * (np.arange(SIDE) < 2)[:, None]
+    return images.astype(np.uint8), labels, gaps
+
+
+def network(hidden=False):
+    score = nn.Linear(SIDE * SIDE, 2)
+    with torch.no_grad():
+        score.weight.copy_(torch.tensor(np.stack([-PATTERN.ravel(), PATTERN.ravel()])))
+        score.bias.zero_()
+    if not hidden:
+        return nn.Sequential(nn.Flatten(), score)
+    last = nn.Linear(2, 2, bias=False)
+    nn.init.eye_(last.weight)
+    return nn.Sequential(nn.Flatten(), score, nn.ReLU(), last)
+
+
+def model(hidden=False):
+    return fissure.load_model(network(hidden), scale=1, mean=0, std=1)
+
+
+def audit(hidden=False, **settings):
+    images, labels, _ = problem()
+    settings = {"epsilon": "5/255", "min_clean_accuracy": 0.9} | settings
+    return fissure.run("audit", model(hidden), fissure.load_data(images, labels), **settings)
+
+
+def blocks(run, kind):
+    return [block for block in run._project.result(run.id).blocks if isinstance(block, kind)]

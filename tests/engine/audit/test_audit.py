@@ -1,0 +1,263 @@
+import dataclasses
+from contextlib import closing
+
+import numpy as np
+import pytest
+import torch
+from msgspec.structs import replace
+
+import fissure
+from fissure import resources
+from fissure.engine import jobs, running
+from fissure.engine.audit import audit as audit_module
+from fissure.engine.audit.trial import Trial
+from fissure.engine.marks import marks_of, set_mark
+from fissure.engine.models.classifier import Classifier
+from fissure.engine.progress import Progress, finish
+from fissure.engine.project.examples import columns_of
+from fissure.engine.results import Curves, Finding, Headline, Note, Scatter, Verdict, matching
+from fissure.engine.runs import SetRef
+from tests.engine.audit import subjects
+
+CPU = torch.device("cpu")
+GAPS = subjects.problem()[2][:198]  # the last tenth is set aside
+
+
+@pytest.fixture(scope="module")
+def passed():
+    return subjects.audit(hidden=True)
+
+
+def again(run, settings=None, **inputs):
+    """Starts the audit afresh in a scratch project."""
+    project, info = run._project.scratch(), run._project.run_info(run.id)
+    settings = info.params | (settings or {})
+    return project, running.start(project, "audit", settings, replace(info.inputs, **inputs))
+
+
+def swap_method(monkeypatch, name, **changes):
+    swapped = dataclasses.replace(jobs.method_named(name), **changes)
+    monkeypatch.setitem(jobs._METHODS, name, swapped)
+
+
+def fake_trial(monkeypatch, seconds):
+    def trial(job, budget):
+        yield Progress(0)
+        return Trial(seconds, seconds, 1, 1, 256, True)
+
+    monkeypatch.setattr(audit_module, "run_trial", trial)
+
+
+def test_figures_and_curve_equal_the_exact_answer(passed):
+    assert passed.summary["verdict"] == "pass"
+    assert passed.summary["images"] == 198
+    assert passed.summary["clean_accuracy"] == (GAPS >= 0).mean()
+    assert passed.summary["robust_accuracy"] == (GAPS >= 5).mean()
+    (line,) = subjects.blocks(passed, Curves)[0].series
+    assert line.y == pytest.approx([100 * (round(255 * x) <= GAPS).mean() for x in line.x])
+    assert 5 / 255 in line.x
+
+
+def test_every_figure_and_finding_leads_to_its_images(passed):
+    columns = columns_of(passed._project, passed._project.result(passed.id))
+    for headline in subjects.blocks(passed, Headline):
+        assert headline.detail.startswith(f"{matching(headline.images, columns).sum():,} of")
+    findings = subjects.blocks(passed, Finding)
+    assert len(findings) >= 5
+    for finding in findings:
+        rows = matching(finding.images, columns)
+        assert rows.any(), finding.text
+        assert (columns["prediction"] != columns["label"])[rows].all(), finding.text
+    assert all(
+        matching(g.images, columns).any() for g in subjects.blocks(passed, Scatter)[0].groups
+    )
+
+
+@pytest.mark.parametrize(
+    ("settings", "verdict", "said"),
+    [
+        ({"min_robust_accuracy": 0.95}, "fail", "below the required 95%"),
+        ({"min_robust_accuracy": 0.85}, "inconclusive", "more must be collected"),
+        ({"preset": "quick"}, "inconclusive", "Run a Standard audit"),
+        ({"preset": "quick", "epsilon": 0.3}, "fail", "below the required 50%"),
+        ({"epsilon": 0.003}, "inconclusive", "too small"),
+        ({"epsilon": 0.003, "norm": "l2"}, "inconclusive", "too small"),
+        ({"min_class_robust_accuracy": "0.5; 1=0.99"}, "fail", "for “1”"),
+        ({"limit": 1}, "inconclusive", "Raise the number of images"),
+    ],
+)
+def test_verdicts(settings, verdict, said):
+    run = subjects.audit(**settings)
+    assert run.summary["verdict"] == verdict
+    assert said in " ".join(subjects.blocks(run, Verdict)[0].reasons)
+
+
+@pytest.mark.parametrize(
+    ("change", "doubt"),
+    [
+        ({"assumed": {"architecture": "Guessed."}}, "architecture"),
+        ({"capabilities": ()}, "no_gradients"),
+        ({"label_map": {"0": 1, "1": 0}}, "near_chance"),
+    ],
+)
+def test_a_doubtful_model_cannot_pass_even_the_lowest_criteria(passed, change, doubt):
+    project, info = passed._project.scratch(), passed._project.run_info(passed.id)
+    model = project.load_model(info.inputs.model)
+    other = project.add_model(Classifier(model.network, replace(model.info, **change)))
+    settings = {"epsilon": "5/255", "min_clean_accuracy": 0, "min_robust_accuracy": 0}
+    run = running.start(project, "audit", settings, replace(info.inputs, model=other, limit=30))
+    summary = finish(running.execute(project, run, CPU)).summary
+    assert (summary["verdict"], summary["doubts"]) == ("inconclusive", [doubt])
+    assert bool(summary["skipped"]) == (doubt == "no_gradients")
+
+
+def test_self_labelled_images_cannot_pass(passed, monkeypatch):
+    data = passed._project.data_info("1")
+    monkeypatch.setattr(passed._project, "data_info", lambda _: replace(data, labelled=False))
+    summary = running.as_it_stands(passed._project, passed.id).summary
+    assert (summary["verdict"], summary["doubts"]) == ("inconclusive", ["self_labelled"])
+
+
+def test_unresolved_masking_cannot_pass(monkeypatch):
+    describe = jobs.method_named("worst-case").describe
+
+    def misled(job, params):
+        result = describe(job, params)
+        return replace(result, summary=result.summary | {"unresolved": ["It misleads."]})
+
+    swap_method(monkeypatch, "worst-case", describe=misled)
+    summary = subjects.audit().summary
+    assert (summary["verdict"], summary["doubts"]) == ("inconclusive", ["masked_gradients"])
+
+
+def test_what_only_the_curve_found_still_counts_and_is_exported(monkeypatch):
+    work = jobs.method_named("worst-case").work
+
+    def feeble(job, params):
+        return work(job, dataclasses.replace(params, epsilon=1 / 255, effort="quick"))
+
+    swap_method(monkeypatch, "worst-case", work=feeble)
+    run = subjects.audit()
+    assert run.summary["robust_accuracy"] == (GAPS >= 5).mean()
+    answers = subjects.network()(torch.from_numpy(run.images)).argmax(1).numpy()
+    assert np.array_equal(answers == run.columns["label"], GAPS >= 5)
+    assert np.array_equal(run.columns["success"], GAPS < 5)
+    assert np.abs(run.images[:, 0] * 255 - subjects.problem()[0][:198]).max() < 5.001
+
+
+def test_a_part_that_the_model_cannot_do_is_skipped_with_its_reason():
+    run = subjects.audit(preset="quick")
+    assert not subjects.blocks(run, Scatter)
+    assert any("no hidden layer" in note.text for note in subjects.blocks(run, Note))
+
+
+@pytest.mark.parametrize("preset", ["quick", "standard", "thorough"])
+def test_the_curve_and_the_map_fill_in_before_the_long_attack(passed, preset):
+    project, run = again(passed, {"preset": preset})
+    attacked, mapped, stored = set(), False, None
+    with closing(running.execute(project, run, CPU)) as work:
+        for progress in work:
+            if progress.note == "Attacking":
+                break
+            if stored != (stored := len(project.records.under("runs"))):
+                result = running.as_it_stands(project, run)
+                kinds = set(map(type, result.blocks))
+                assert Verdict not in kinds
+                attacked |= {result.summary["images_attacked"]} if Curves in kinds else set()
+                mapped |= Scatter in kinds and max(attacked) < 198
+    assert mapped and len(attacked) >= 3
+
+
+def test_an_audit_that_is_stopped_and_resumed_equals_an_unbroken_one(passed):
+    project, run = again(passed)
+    for note in ("Seeking", "Measuring uncertainty", "Attacking", "Degrading"):
+        with closing(running.execute(project, run, CPU)) as work:
+            next(progress for progress in work if progress.note.startswith(note))
+        assert project.result(run).summary["verdict"] == "inconclusive"
+    assert finish(running.execute(project, run, CPU)).summary == passed.summary
+
+
+def test_a_time_budget_buys_fewer_images_and_the_same_attack(passed, monkeypatch):
+    fake_trial(monkeypatch, 0.1)
+    project, run = again(passed, {"time_budget": 3000})
+    summary = finish(running.execute(project, run, CPU)).summary
+    assert 10 < summary["sample"] == summary["images"] < 100
+    assert summary["robust_accuracy"] == (GAPS[: summary["sample"]] >= 5).mean()
+    assert "The time budget is too short." in summary["skipped"].values()
+    parts = {part.method: part for part in project.runs() if part.parent == run}
+    assert parts["worst-case"].params["effort"] == "standard"
+
+
+@pytest.mark.parametrize("when", ["Scoring", "Seeking", "Attacking", "Degrading"])
+def test_an_audit_that_runs_out_of_time_cannot_pass(passed, monkeypatch, when):
+    fake_trial(monkeypatch, 1e-9)
+    step = running._timed_step
+
+    def slow(job, work):
+        progress = step(job, work)
+        if progress and progress.note.startswith(when) and job.run.parent is None:
+            job.run = replace(job.run, seconds=2000)
+        return progress
+
+    monkeypatch.setattr(running, "_timed_step", slow)
+    project, run = again(passed, {"time_budget": 1000, "min_robust_accuracy": 0})
+    summary = finish(running.execute(project, run, CPU)).summary
+    assert (summary["verdict"], summary["doubts"]) == ("inconclusive", ["cut_short"])
+    assert summary["sample"] == 198
+
+
+def test_the_estimate_grows_with_the_preset_and_stores_nothing(passed, monkeypatch):
+    project, inputs = passed._project, passed._project.run_info(passed.id).inputs
+    before = project.records.under("runs"), project.records.under("shared")
+    assert running.estimate(project, "audit", {}, inputs, CPU) > 0
+    assert running.estimate(project, "accuracy", {}, inputs, CPU) is None
+    fake_trial(monkeypatch, 0.001)
+    presets = ("quick", "standard", "thorough")
+    seconds = [running.estimate(project, "audit", {"preset": p}, inputs, CPU) for p in presets]
+    assert seconds[0] < seconds[1] < seconds[2]
+    assert before == (project.records.under("runs"), project.records.under("shared"))
+
+
+def test_marks_show_both_counts_and_never_earn_a_pass(tmp_path):
+    images, labels, _ = subjects.problem()
+    settings = {"epsilon": "5/255", "min_robust_accuracy": 0.95}
+    with fissure.open_project(tmp_path / "p.h5") as opened:
+        data = fissure.load_data(images, labels)
+        run = fissure.run("audit", subjects.model(), data, project=opened, **settings)
+        project = run._project
+        key = project.result(run.id).sets[0].key
+        attacked = project.stage_images(SetRef(key))
+        for row in np.flatnonzero(GAPS < 5):
+            set_mark(project, key, row, attacked, "mislabelled" if GAPS[row] < 0 else "changed")
+        running.refresh(project, run.id)
+    with fissure.open_project(tmp_path / "p.h5") as opened:
+        summary = opened.runs[0].summary
+    assert summary["marked"] == {"mislabelled": 5, "changed": (GAPS < 5).sum() - 5}
+    assert summary["unmarked_clean_accuracy"] == summary["unmarked_robust_accuracy"] == 1
+    assert (summary["verdict"], summary["robust_accuracy"]) == ("fail", (GAPS >= 5).mean())
+
+
+def test_a_wrong_label_follows_the_source_and_a_change_follows_the_pixels(passed):
+    project = passed._project.scratch()
+    keys = {shown.name: shown.key for shown in project.result(passed.id).sets}
+    sets = {name: project.stage_images(SetRef(key)) for name, key in keys.items()}
+
+    def marked(name):
+        marks = marks_of(project, keys[name], sets[name])
+        return {int(sets[name].source[row]): marks[row] for row in np.flatnonzero(marks != "")}
+
+    chosen = sets["Attacked"].take(np.array([9, 4]))
+    set_mark(project, keys["Attacked"], 0, chosen, "mislabelled")
+    set_mark(project, keys["Attacked"], 1, chosen, "changed")
+    assert marked("Attacked") == marked("Attacked (map)") == {4: "changed", 9: "mislabelled"}
+    assert marked("Smallest change") == marked("Corrupted") == {9: "mislabelled"}
+    set_mark(project, keys["Unchanged"], 9, sets["Unchanged"], None)
+    assert marked("Attacked") == {4: "changed"}
+
+
+def test_the_demo_model_fails_at_a_large_budget(command, digits_file, tmp_path):
+    subject = ("--model", resources.DEMO_MODEL, "--data", digits_file, "--limit", 16)
+    outcome = command("audit", "--project", tmp_path / "p.h5", *subject, "--set", "epsilon=0.3")
+    assert outcome.status == 1
+    assert "FAIL" in outcome.out and "No class withstands the attack" in outcome.out
+    assert "This should take" in outcome.err
