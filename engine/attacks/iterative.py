@@ -39,10 +39,27 @@ class IterativeParams(AttackParams):
             advanced=True,
         ),
     ] = None
+    retire: Annotated[
+        bool,
+        About(
+            "Stop at first success",
+            "Turn off to take every step. It is slower and breaks the same images, but the model "
+            "is then wrong with confidence, which is the harder test of a detector.",
+        ),
+    ] = True
+
+    @property
+    def allowance(self) -> str:
+        return str(self.budget) + ("" if self.retire else ", every step")
 
     def settled(self, model: ModelInfo) -> Self:
         params = super().settled(model)
         if self.mode == "smallest":
+            if not self.retire:
+                raise UserError(
+                    "When the smallest change is sought, each try stops at its first success.",
+                    "Leave retire out, or set mode to fixed.",
+                )
             if self.step_size is not None:
                 raise UserError(
                     "When the smallest change is sought, the step size follows each ε tried.",
@@ -88,7 +105,9 @@ def _search(judge: Judge, params: IterativeParams, random: torch.Generator | Non
     else:
         epsilon = judge.clean.new_full((len(judge.seeds),), judge.budget.epsilon)
         stride = torch.full_like(epsilon, params.step_size or 0)
-        yield from descend(judge, judge.seeds, epsilon, stride, params.steps, random)
+        yield from descend(
+            judge, judge.seeds, epsilon, stride, params.steps, random, retire=params.retire
+        )
 
 
 def descend(
@@ -98,8 +117,10 @@ def descend(
     stride: Tensor,
     steps: int,
     random: torch.Generator | None,
+    *,
+    retire: bool = True,
 ) -> Steps[Tensor]:
-    """Which of `rows` were broken. An image retires as soon as the judge accepts an iterate."""
+    """Which of `rows` were broken. An image may retire as soon as the judge accepts an iterate."""
     budget = judge.budget
     broken = torch.ones_like(rows, dtype=torch.bool)
     left = torch.arange(len(rows), device=rows.device)
@@ -109,7 +130,12 @@ def descend(
     effort = Effort()
     for step in range(steps):
         logits, gradient = loss_gradient(judge, rows, images)
-        firm = judge.submit_promising(rows, images, logits, epsilon)
+        firm = torch.zeros_like(rows, dtype=torch.bool)
+        if retire:
+            firm = judge.submit_promising(rows, images, logits, epsilon)
+        else:  # a first success is kept in case the last iterate fails
+            new = judge.nearest(rows).isinf()
+            judge.submit_promising(rows[new], images[new], logits[new], epsilon[new])
         images = budget.project(
             images + per_image(stride) * budget.steepest(gradient), clean, epsilon
         )
@@ -119,8 +145,8 @@ def descend(
         yield effort.after(len(firm), len(left) * (steps - step - 1))
         if not len(left):
             break
-    broken[left] = judge.submit(rows, images, epsilon)
-    return broken
+    broken[left] = judge.submit(rows, images, epsilon, last_word=not retire)
+    return broken if retire else judge.nearest(rows).isfinite()
 
 
 def _smallest(judge: Judge, steps: int, random: torch.Generator | None) -> Steps[None]:

@@ -94,10 +94,18 @@ class Judge:
         own, others = self.split(logits, rows)
         return others.amax(1) - own if self.target is None else own - others.amax(1)
 
-    def submit(self, rows: Tensor, proposed: Tensor, epsilon: Tensor | None = None) -> Tensor:
+    def submit(
+        self,
+        rows: Tensor,
+        proposed: Tensor,
+        epsilon: Tensor | None = None,
+        *,
+        last_word: bool = False,
+    ) -> Tensor:
         """Which of the proposals, once made lawful, firmly meet the goal.
 
-        A success replaces a further one; a failure replaces only a failure.
+        A success replaces a further one; a failure replaces only a failure. With `last_word`,
+        a success replaces a nearer one too.
         """
         if not len(rows):
             return torch.zeros_like(rows, dtype=torch.bool)
@@ -114,7 +122,7 @@ class Judge:
         )
         # Under randomness a narrow win is half luck, and the nearest of them is the luckiest.
         latest = grade <= (_NARROW if self.is_random else _FAILED)
-        better = (grade > held) | ((grade == held) & (latest | nearer))
+        better = (grade > held) | ((grade == held) & (latest | nearer | last_word))
         better &= ~logits.isnan().any(1)
         kept = rows[better]
         self.images[kept], self.logits[kept] = images[better], logits[better]

@@ -8,6 +8,7 @@ from torch import nn
 from fissure.engine.attacks.budget import Budget
 from fissure.engine.attacks.deepfool import boundary_step
 from fissure.engine.attacks.judge import Judge
+from fissure.engine.errors import UserError
 from fissure.engine.progress import finish
 from fissure.engine.results import Curves
 from tests.engine.attacks.harness import (
@@ -143,6 +144,16 @@ def test_as_strong_as_foolbox(lenet, name, norm, peer, epsilon):
     outcome = lenet.run(name, norm=norm, epsilon=epsilon, quantize=False, **ours)
     assert 10 < fooled.sum() < 54
     assert outcome["success"].sum() >= fooled.sum() - int(name == "pgd")  # its start is random
+
+
+@pytest.mark.parametrize("name", ["bim", "pgd"])
+def test_taking_every_step_breaks_the_same_images_with_confidence(lenet, name):
+    first, last = (lenet.run(name, epsilon=0.1, steps=20, retire=r) for r in (True, False))
+    assert torch.equal(first["success"], last["success"])
+    first_confidence, last_confidence = (o["confidence"][o["success"]] for o in (first, last))
+    assert first_confidence.median() < 0.8 < 0.95 < last_confidence.median()
+    with pytest.raises(UserError, match="first success"):
+        lenet.start(name, mode="smallest", retire=False)
 
 
 @pytest.mark.parametrize(("norm", "epsilon"), [("linf", 18 / 255), ("l2", 1.1)])
