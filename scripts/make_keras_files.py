@@ -26,6 +26,9 @@ def save(model, *names, channels_first=False):
         low, high = (0.5, 1.5) if is_positive else (-0.3, 0.3)
         if value.dtype.kind == "f":
             keras.backend.set_value(weight, RANDOM.uniform(low, high, value.shape).astype("f"))
+    for layer in model.layers:
+        if type(layer).__name__ == "Normalization":
+            layer.finalize_state()  # it works from a copy of its weights
     scores = model.predict(IMAGES if channels_first else IMAGES.transpose(0, 2, 3, 1))
     for name in names:
         if name.endswith("weights.h5"):

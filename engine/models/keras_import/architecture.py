@@ -68,6 +68,8 @@ def describes_layers(config: Any) -> bool:
 
 def read_architecture(config: Any) -> Architecture:
     model = _layer(plain(config), 0)
+    if _call_count(model) > limits.MOST_CALLS:
+        raise limits.past_limit(f"it has more than {limits.MOST_CALLS:,} layers")
     tracer = _Tracer()
     outputs = tracer.through(model, None)
     return Architecture(model, tracer.calls, outputs)
@@ -90,6 +92,13 @@ def _layer(entry: Settings, depth: int) -> Layer:
     return Layer(kind, name, settings, entry, members)
 
 
+def _call_count(layer: Layer) -> int:
+    return 1 + sum(
+        max(len(member.entry.get("inbound_nodes", ())), 1) * _call_count(member)
+        for member in layer.members
+    )
+
+
 def _declared_shape(layer: Layer) -> list[int | None] | None:
     """Where the releases of Keras have kept a model's input shape, the batch first."""
     places = (
@@ -105,7 +114,6 @@ def _declared_shape(layer: Layer) -> list[int | None] | None:
 class _Tracer:
     def __init__(self) -> None:
         self.calls: list[Call] = []
-        self._visits = 0
 
     def through(self, model: Layer, inputs: Sequence[Any] | None) -> dict[str, Result]:
         """The outermost model has no `inputs`, and makes its own."""
@@ -123,9 +131,6 @@ class _Tracer:
         return self._call(Call(source, []))[0]
 
     def _call(self, call: Call) -> list[Result]:
-        self._visits += 1
-        if self._visits > limits.MOST_CALLS:
-            raise limits.past_limit(f"it has more than {limits.MOST_CALLS:,} layers")
         if call.layer.members:
             return list(self.through(call.layer, call.operands).values())
         self.calls.append(call)

@@ -146,8 +146,9 @@ def _network_order(layers: Sequence[StoredLayer], parts: dict[str, list[_Part]])
     chained = all(_follows(parts[a][-1], parts[b][0]) for a, b in pairwise(weighted))
     if not (in_number_order and chained):
         return _chained(list(queues.values()), parts)
-    is_alphabetical = written == sorted(written) and len(queues) > 1
-    return weighted if is_alphabetical else written
+    # A copy is in alphabetical order, and so are the attributes of a model written as a class.
+    is_listed = all(key.startswith("layers/") for key in written) and written != sorted(written)
+    return written if is_listed else weighted
 
 
 def _follows(before: _Part, part: _Part) -> bool:

@@ -19,6 +19,7 @@ from fissure.engine.models.keras_import.hdf5 import SIGNATURE, Contents, read_co
 
 _CONFIG, _WEIGHTS, _METADATA = "config.json", "model.weights.h5", "metadata.json"
 _ROOT_LABELS = {"model_config", "layer_names", "layer_names0", "nb_layers"}
+_ROOT_GROUPS = {"model_weights", "vars", "layers"}
 # What versions of Keras have called a model's list of layers.
 _LAYER_LISTS = re.compile(
     r"(?<![^/])(_functional/)?"
@@ -53,7 +54,7 @@ def holds_keras(path: Path) -> bool:
     if first_bytes(path, len(SIGNATURE)) == SIGNATURE:
         with h5py.File(path, "r", locking=False) as file:
             names = {name.split("\\")[0] for name in file}
-            return bool(_ROOT_LABELS & set(file.attrs) or names & {"vars", "model_weights"})
+            return bool(_ROOT_LABELS & set(file.attrs) or _ROOT_GROUPS & names)
     with zipfile.ZipFile(path) as archive:
         return _model_folder(archive) is not None
 
@@ -122,7 +123,8 @@ def _described(saved: Saved, config: Any, metadata: Any) -> Saved:
 
 
 def _from_contents(contents: Contents) -> Saved:
-    if "vars" in contents.labels and not contents.texts("", "layer_names"):
+    is_listed = "model_weights" in contents.labels or contents.texts("", "layer_names")
+    if not is_listed and any(group.endswith("/vars") for group in contents.labels):
         return Saved(None, _filed_by_class(contents), filed_by_class=True)
     root = "model_weights" if "model_weights" in contents.labels else ""
     layers = _listed(contents, root) or _numbered(contents)
@@ -159,11 +161,11 @@ def _numbered(contents: Contents) -> list[StoredLayer]:
 def _filed_by_class(contents: Contents) -> list[StoredLayer]:
     layers = []
     for group in contents.labels:
-        owner, _, last = group.rpartition("/")
-        if owner and last == "vars":
-            weights = _series(contents, f"{group}/")
-            address = max(contents.addresses.get(p, 0) for p in (owner, group, *dict(weights)))
-            layers.append(StoredLayer(_LAYER_LISTS.sub("layers/", owner), weights, address))
+        key, own = _LAYER_LISTS.sub("layers/", group), f"{group}/vars"
+        if own in contents.labels or key.split("/")[-2:-1] == ["layers"]:
+            weights = _series(contents, f"{own}/")
+            address = max(contents.addresses.get(path, 0) for path in (group, own, *dict(weights)))
+            layers.append(StoredLayer(key, weights, address))
     return layers
 
 

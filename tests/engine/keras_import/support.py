@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -15,9 +16,10 @@ os.environ["KERAS_BACKEND"] = "torch"
 os.environ["KERAS_TORCH_DEVICE"] = "cpu"
 os.environ["KERAS_HOME"] = tempfile.gettempdir()
 
-import keras
+import keras  # noqa: F401  (the tests take it from here, after the backend is chosen)
 
 IMAGE = (3, 11, 10)
+RELEASES = Path(__file__).with_name("releases")
 
 
 def sample_of(shape=IMAGE, classes=5):

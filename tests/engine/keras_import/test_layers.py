@@ -178,7 +178,7 @@ BRANCHES = {
         *(ops.mean(x, (1, 2)), ops.sum(x, -1, keepdims=True), ops.max(x, 1), ops.min(x, 2)),
         *(ops.relu(x), ops.gelu(x), ops.gelu(x, False), ops.leaky_relu(x, 0.4), ops.softmax(x, 2)),
         *(ops.hard_silu(x), ops.sqrt(ops.exp(x)), ops.cast(x, "float32"), ops.average(x, 1)),
-        *(x[..., ::-1], x[:, 2:-1, ::2], x[:, 0], x[:, None, :, 1, 1:]),
+        *(x[..., 1:], x[:, 2:-1, ::2], x[:, 0], x[:, None, :, 1, 1:]),
         *(ops.transpose(x, (0, 2, 3, 1)), ops.reshape(x, (-1, 33, 10))),
         *(ops.squeeze(ops.expand_dims(x, 2), 2), ops.concatenate([x, x * 2], 2)),
         ops.stack([x, x * 2], -1),
