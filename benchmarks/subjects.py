@@ -102,6 +102,8 @@ class Subject:
     images: Callable[[int], tuple[Tensor, Tensor]]
     model_path: Path
     data_path: Path
+    mean: tuple[float, ...] = (0.0,)  # of the pixels, from 0 to 1, that the model's file takes
+    std: tuple[float, ...] = (1.0,)
 
 
 SUBJECTS = {
@@ -112,6 +114,11 @@ SUBJECTS = {
         advertorch_lenet, mnist, DATA / "wild-models/mnist_lenet5_advtrained.pt", DATA / "mnist"
     ),
     "resnet20": Subject(
-        resnet20, cifar10, DATA / "models/resnet20-12fca82f.th", DATA / "cifar10/test.npz"
+        resnet20,
+        cifar10,
+        DATA / "models/resnet20-12fca82f.th",
+        DATA / "cifar10/test.npz",
+        IMAGENET_MEAN,
+        IMAGENET_STD,
     ),
 }

@@ -76,6 +76,8 @@ def _walk(
             left = judge.nearest(rows).isinf()
             rows, images, clean = rows[left], images[left], clean[left]
         yield step / steps
+    unbroken = judge.nearest(rows).isinf()
+    judge.submit(rows[unbroken], images[unbroken])
 
 
 def _record(campaign: Campaign, rows: Tensor, images: Tensor, logits: Tensor) -> Steps[None]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from typing import Any
 
@@ -9,8 +10,8 @@ import numpy as np
 import torch
 
 from fissure.engine.attacks import attack
-from fissure.engine.attacks.effort import trial_seconds
-from fissure.engine.attacks.ensemble.campaign import Campaign, between
+from fissure.engine.attacks.effort import Effort, trial_seconds
+from fissure.engine.attacks.ensemble.campaign import Campaign
 from fissure.engine.attacks.judge import Judge
 from fissure.engine.columns import declare_column
 from fissure.engine.data.imageset import ImageSet
@@ -35,18 +36,23 @@ class Turns:
     def __init__(self, campaign: Campaign, planned: float) -> None:
         self.campaign = campaign
         self._to_come = planned
-        self._spent = 0.0
+        self._effort = Effort()
 
     def take(self, name: str, cost: float, work: Steps[None], planned: bool = True) -> Steps[None]:
         campaign, judge = self.campaign, self.campaign.judge
         rows = campaign.standing()
         if not len(rows):
             return
-        before, self._spent = self._spent, self._spent + len(rows) * cost
         self._to_come = max(self._to_come - cost * planned, 0)
-        total = self._spent + len(rows) * self._to_come
-        had_crossed = judge.goal_met(judge.logits[rows], rows)
-        yield from between(before / total, self._spent / total, work)
+        had_crossed, done = judge.goal_met(judge.logits[rows], rows), 0.0
+        with closing(work):
+            for fraction in work:
+                if fraction is None:
+                    yield None
+                    continue
+                left, to_come = len(campaign.standing()), self._to_come + cost * (1 - fraction)
+                yield self._effort.after(left * cost * (fraction - done), left * to_come)
+                done = fraction
         crossed = judge.goal_met(judge.logits[rows], rows) & ~had_crossed
         campaign.broken_by[rows[crossed].cpu().numpy()] = name
 

@@ -169,7 +169,8 @@ class Watch:
     @property
     def square_gains(self) -> bool:
         """Whether Square has gone half of the way that the gradient attacks left on any image."""
-        return bool((self.campaign.closest[self._survivors] > self._margins / 2).any())
+        gained = self.campaign.closest[self._survivors] > self._margins / 2
+        return bool((gained & (self._margins < 0)).any())
 
     def check_black_box(self) -> None:
         survivors = self._survivors

@@ -106,6 +106,10 @@ class Round:
     wider: Stages  # when gradients mislead, or there are none
     deeper: Stages = ()  # then too, and when Square gains on the gradient attacks
 
+    def planned(self, gradients: bool) -> Stages:
+        """What is run when no check raises an alarm."""
+        return self.gradients + self.squares if gradients else self.wider + self.deeper
+
 
 _QUICK = Round(
     gradients=(Climb(10), Aim(10, 0.5), Aim(10, 0.3), Aim(30, 0.15)),
@@ -140,12 +144,6 @@ ROUNDS: dict[Effort, tuple[Round, ...]] = {
 }
 
 
-def planned_stages(effort: Effort, gradients: bool) -> Stages:
-    """What is run when no check raises an alarm."""
-    plans = (r.gradients + r.squares if gradients else r.wider + r.deeper for r in ROUNDS[effort])
-    return tuple(stage for plan in plans for stage in plan)
-
-
 def survivor_cost(effort: Effort, gradients: bool = True) -> float:
     """In passes with a gradient, for the average image that is never broken."""
-    return sum(stage.cost for stage in planned_stages(effort, gradients))
+    return sum(stage.cost for this in ROUNDS[effort] for stage in this.planned(gradients))

@@ -62,7 +62,8 @@ class L2Moves(_Moves):
         side = min(max(side | 1, _SMALLEST_L2_SIDE), *clean.shape[2:])
         taker, giver = self._window(clean, side), self._window(clean, side)
         change = images - clean
-        shape = _unit(self._bumps(clean, side) + _unit(change[taker]))
+        # The bumps weigh a little more, so that they never cancel what is there exactly.
+        shape = _unit(1.001 * self._bumps(clean, side) + _unit(change[taker]))
         before = _squares(change)
         unused = (self.epsilon**2 - before.sum(1, keepdim=True)).clamp_min(0) / clean.shape[1]
         change[taker] = change[giver] = 0

@@ -46,14 +46,9 @@ def worst_case(campaign: Campaign, params: WorstCaseParams) -> Steps[None]:
                 if len(campaign.standing()) == before:
                     break
 
-    watch.check_outputs(_PASSES)
-    if not white_box:
-        yield from run(plan.planned_stages(params.effort, gradients=False))
-        return
-    yield from watch.check_gradients()
-    for number, this in enumerate(plan.ROUNDS[params.effort]):
+    def run_round(this: plan.Round, first: bool) -> Steps[None]:
         yield from run(this.gradients)
-        if number == 0:
+        if first:
             yield from watch.check_without_limit()
         watch.before_squares()
         yield from run(this.squares)
@@ -63,6 +58,13 @@ def worst_case(campaign: Campaign, params: WorstCaseParams) -> Steps[None]:
         if watch.gradients_mislead or watch.square_gains:
             yield from run(this.deeper, planned=False)
         watch.check_black_box()
+
+    watch.check_outputs(_PASSES)
+    if white_box:
+        yield from watch.check_gradients()
+    for number, this in enumerate(plan.ROUNDS[params.effort]):
+        yield from run_round(this, number == 0) if white_box else run(this.planned(white_box))
+        yield from campaign.close()  # as a lower effort would at this point
     watch.conclude()
 
 
