@@ -38,6 +38,8 @@ KINDS = (
     Kind(cifar.is_binary_batch, cifar.read_binary_batch),
 )
 
+_NEVER_ARRAYS = (".json", ".jsonl", ".xml", ".html", ".md", ".py", ".ipynb", ".log", ".txt")
+
 
 def kind_of(path: Path) -> Kind | None:
     return next((kind for kind in KINDS if kind.recognises(path)), None)
@@ -45,7 +47,8 @@ def kind_of(path: Path) -> Kind | None:
 
 def array_files(paths: Sequence[Path]) -> list[Path]:
     """Those that hold images. If the same set is there in several forms, one form."""
-    kinds = {path: kind_of(path) for path in paths}
+    likely = (path for path in paths if path.suffix.lower() not in _NEVER_ARRAYS)
+    kinds = {path: kind_of(path) for path in likely}
     for kind in KINDS:
         if found := [p for p in paths if kinds[p] is kind and kind.holds_images(p)]:
             return [p for p in found if not (p.suffix == ".gz" and p.with_suffix("") in found)]

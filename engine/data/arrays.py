@@ -75,11 +75,12 @@ def joined(name: str, files: Sequence[Arrays], purpose: Purpose) -> Work[Dataset
     warnings = [warning for file in files for warning in file.warnings]
     stacks = [_channels_last(name, file, notes) for file in files]
     kinds = [
-        (s.shape[1:], f.labels is None, f.class_names) for s, f in zip(stacks, files, strict=True)
+        (s.shape[1:], s.dtype.kind, f.labels is None, f.class_names)
+        for s, f in zip(stacks, files, strict=True)
     ]
     if any(kind != kinds[0] for kind in kinds):
         raise UserError(
-            f"The files in {name} differ in the size of their images, or in their classes.",
+            f"The files in {name} differ in the size or type of their images, or in their classes.",
             "Choose one of the files.",
         )
     _, height, width, channels = stacks[0].shape
@@ -88,6 +89,8 @@ def joined(name: str, files: Sequence[Arrays], purpose: Purpose) -> Work[Dataset
     found = yield from within(_range(name, stacks), 0, 0.5)
     if found.white == 65535:
         notes.append(f"{name}: {SIXTEEN_BITS}.")
+    if found.white == found.brightest == 1 and stacks[0].dtype.kind != "f":
+        notes.append(f"{name} holds only the values 0 and 1, which are read as black and white.")
     if channels == 4:
         notes.append(f"{name}, unless the model takes four channels: {TRANSPARENT}.")
     if 0 < found.brightest < found.white / 15:

@@ -53,7 +53,7 @@ def _pictures(rows: np.ndarray) -> np.ndarray:
 
 def is_python_batch(path: Path) -> bool:
     head = first_bytes(path, 96)
-    is_dictionary = head.startswith(b"(d") or (head[:1] == b"\x80" and b"}" in head[2:12])
+    is_dictionary = head.startswith((b"(d", b"}q")) or (head[:1] == b"\x80" and b"}" in head[2:12])
     return (
         is_dictionary
         and any(key in head for key in _PICKLE_KEYS)

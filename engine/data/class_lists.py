@@ -58,6 +58,8 @@ def _from_lines(lines: list[str]) -> dict[int, str]:
     names = [line.strip('"') for line in lines if line]
     if len(names) == 1:
         names = [name.strip(' "') for name in names[0].split(",")]
+        if any(map(_HEADINGS.fullmatch, filter(None, names))):
+            return {}  # the header of an empty table
     return dict(enumerate(names[1:] if names and _HEADINGS.fullmatch(names[0]) else names))
 
 

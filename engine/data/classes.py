@@ -1,6 +1,7 @@
 """From labels as they were written, numbers or words, to classes."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from fissure.engine.data.wording import printable, quoted
 from fissure.engine.errors import UserError
 from fissure.engine.models.info import Shape
 
+BLANKS = {"", "nan", "n/a", "#n/a", "null", "?", "#value!", "#ref!", "#div/0!", "#name?"}
 _WHOLE = re.compile(r"([+-]?\d{1,18})(?:[.,]0*)?")
 _FRACTION = re.compile(r"[+-]?\d*[.,]\d+(e[+-]?\d+)?", re.IGNORECASE)
 
@@ -41,6 +43,13 @@ def whole_number(text: str) -> int | None:
     return None
 
 
+def plain_spelling(label: str) -> str:
+    """Cat, cat and cat. are one class. A and a are two, as in sets of handwriting."""
+    if (number := whole_number(label)) is not None:
+        return str(number)
+    return unicodedata.normalize("NFKC", label).casefold().rstrip(".") if len(label) > 1 else label
+
+
 def of_numbers(source: str, numbers: np.ndarray, names: Mapping[int, str]) -> Classes:
     if set(np.unique(numbers).tolist()) == {-1, 1}:
         return Classes((numbers > 0).astype(np.int64), ("-1", "+1"), numbered=True)
@@ -63,9 +72,13 @@ def of_texts(source: str, texts: Sequence[str], names: Mapping[int, str]) -> Cla
     numbers = {text: whole_number(text) for text in dict.fromkeys(texts)}
     if None not in numbers.values():
         return of_numbers(source, np.array([numbers[text] for text in texts], float), names)
-    odd = [text for text, number in numbers.items() if number is None]
+    odd = Counter(text for text in texts if numbers[text] is None)
     if all(_FRACTION.fullmatch(text) for text in odd):
-        raise _not_a_class(source, odd[0])
+        raise _not_a_class(source, next(iter(odd)))
+    # Digits may stand beside letters or signs, but a lone word among numbers is a slip.
+    slips = [t for t, uses in odd.items() if t.lower() in BLANKS or (uses == 1 and len(t) > 1)]
+    if slips and 2 * odd.total() < len(texts):
+        raise _not_a_class(source, slips[0])
     return of_names(source, texts, names)
 
 

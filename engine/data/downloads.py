@@ -115,7 +115,7 @@ def _from_any_mirror(source: Source, target: Path, checksum: str) -> Work[None]:
     finally:
         draft.unlink(missing_ok=True)
     raise UserError(
-        f"{source.title} could not be downloaded ({reasons[0]}).",
+        f"{source.title} could not be downloaded ({reasons[-1]}).",
         f"If this computer is offline, connect it and try again, or fetch "
         f"{source.mirrors[0]}{target.name} elsewhere and put it in {target.parent}.",
     )

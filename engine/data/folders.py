@@ -35,9 +35,10 @@ def read_folder(
     with_images = [inner for inner in folder.folders if inner.image_count]
     parts = part_folders(folder)
     has_classes = len(with_images) > 1 and not parts
-    if tables := _label_tables(folder, has_classes or any(map(_has_classes, parts))):
+    sorted_into_classes = has_classes or any(map(_has_classes, parts))
+    if tables := _label_tables(folder, sorted_into_classes):
         return (yield from _from_table(folder, tables, name, purpose))
-    if not has_classes and (arrays := array_files(folder.others)):
+    if not sorted_into_classes and (arrays := array_files(folder.others)):
         return (yield from read_part(name, arrays, folder.others, purpose))
     if parts:
         return (yield from _from_parts(folder, parts, name, purpose, above))
@@ -79,8 +80,7 @@ def _is_class(folder: Folder) -> bool:
 def part_folders(folder: Folder) -> list[Folder]:
     """Such as train and test. A train among cars and boats is a class."""
     filled = [inner for inner in folder.folders if not inner.is_empty]
-    if folder.image_count:
-        filled = [inner for inner in filled if inner.image_count]
+    filled = [inner for inner in filled if inner.image_count] or filled
     parts = [inner for inner in filled if part_of(inner.name)]
     if len(parts) == len(filled):
         return parts
@@ -112,14 +112,15 @@ def _from_parts(
 
 def _label_tables(folder: Folder, has_classes: bool) -> list[Path]:
     """Where the folders name classes already, only a table that is called labels overrules them."""
+    aside = [f for f in folder.folders if not f.image_count and set(words(f.name)) & _TABLE_WORDS]
     tables = [
         path
-        for path in folder.others
+        for path in (*folder.others, *(path for inner in aside for path in inner.others))
         if path.suffix.lower() in TABLE_SUFFIXES and not set(words(path.stem)) & _NOT_LABELS
     ]
     called = [path for path in tables if set(words(path.stem)) & _TABLE_WORDS]
     # Beside each image there may be a caption or a file of boxes with the same name.
-    stems = {path.stem for path in folder.images}
+    stems = {path.stem for path in folder.all_images()} if tables else set()
     tables = [p for p in (called if has_classes else tables) if p.stem not in stems and is_table(p)]
     if not (tables and folder.image_count):
         return []
@@ -143,6 +144,9 @@ def _from_table(folder: Folder, tables: list[Path], name: str, purpose: Purpose)
     title = f"{name} ({chosen[0].stem})" if part else name
     files = yield from within(read_label_table(chosen[0], title, purpose, folder), 0, 0.1)
     warnings = files.warnings + part_warnings(name, part, purpose)
+    training = {inner.path for inner in part_folders(folder) if part_of(inner.name) == "training"}
+    if training and all(training.intersection(path.parents) for path in files.paths):
+        warnings += part_warnings(name, "training", purpose)
     if len(tables) == 1 and not part_folders(folder):
         unlisted = folder.image_count - len(files.paths)
         notes = _left_out(f"of {name} that {chosen[0].name} does not label for this use", unlisted)
@@ -160,7 +164,7 @@ def _class_folders(folder: Folder, name: str, above: Sequence[Folder]) -> ImageF
     texts = [names[inner] for _, inner in members]
     listing = next(filter(None, (class_names_in(f.path) for f in (folder, *above[::-1]))), {})
     warnings = _left_out(f"of {name} in no class's folder", len(folder.images))
-    if all(text.isdecimal() for text in texts):
+    if listing and all(text.isdecimal() for text in texts):
         classes = of_texts(name, texts, listing)
     else:
         # A class without images still has its place in the alphabet, and so among the outputs.

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fissure.engine.data import limits
+from fissure.engine.data import buffers, limits
 from fissure.engine.data.arrays import Arrays
-from fissure.engine.data.buffers import CHUNK_BYTES, allocate
 from fissure.engine.data.info import Purpose
 from fissure.engine.data.named_arrays import read_named, says_images, says_labels
 from fissure.engine.data.wording import quoted
@@ -90,9 +89,9 @@ def _copied(path: Path, item: "h5py.Dataset") -> Work[np.ndarray]:
     if item.dtype.hasobject or not item.ndim or not item.size:
         limits.check_count(path.name, item.size, "entries of text")
         return np.asarray(item[()])
-    array = allocate(path, item.shape, item.dtype)
+    array = buffers.allocate(path, item.shape, item.dtype)
     rows = item.chunks[0] if item.chunks else 1
-    step = max(CHUNK_BYTES // array[:rows].nbytes, 1) * rows
+    step = max(buffers.CHUNK_BYTES // array[:rows].nbytes, 1) * rows
     for start in range(0, len(array), step):
         yield Progress(start / len(array), f"Unpacking {path.name}")
         array[start : start + step] = item[start : start + step]

@@ -1,7 +1,5 @@
 """What is known about imported images, as plain data."""
 
-import itertools
-import math
 from typing import Literal
 
 import numpy as np
@@ -64,7 +62,5 @@ class DataInfo(Struct, frozen=True, kw_only=True):
 
 
 def _spread(count: int) -> np.ndarray:
-    """Every row once, in golden-ratio steps: any stretch of this order covers the set evenly."""
-    steps = itertools.count(round(count * (math.sqrt(5) - 1) / 2))
-    step = next(step for step in steps if math.gcd(step, count) == 1)
-    return np.arange(count, dtype=np.int64) * step % count
+    """Every row once, ordered by the golden ratio: any stretch of it covers the set evenly."""
+    return np.argsort(np.arange(count, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15))

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fissure.engine.data.classes import whole_number
+from fissure.engine.data.classes import BLANKS, plain_spelling, whole_number
 from fissure.engine.data.parts import words
 from fissure.engine.data.tables import read_rows
-from fissure.engine.data.wording import listed
+from fissure.engine.data.wording import listed, quoted
 from fissure.engine.errors import UserError
 from fissure.engine.progress import finish
 
@@ -29,7 +29,6 @@ _FILE_WORDS = set(
     "file files filename filepath fname path image images imagename img picture photo id datei "
     "dateiname bild fichier archivo imagen".split()
 )
-_BLANKS = {"", "nan", "n/a", "#n/a", "null", "?"}
 
 
 @dataclass(frozen=True)
@@ -68,14 +67,10 @@ def _counts_rows(values: Sequence[str]) -> bool:
 
 def _agree(one: Sequence[str], other: Sequence[str]) -> bool:
     """Whether two columns sort the images into the same classes, two classes of one name aside."""
-    pairs = {(_spelling(a), _spelling(b)) for a, b in zip(one, other, strict=True) if a and b}
+    written = set(zip(one, other, strict=True))
+    pairs = {(plain_spelling(a), plain_spelling(b)) for a, b in written if a and b}
     sizes = sorted(len({pair[side] for pair in pairs}) for side in (0, 1))
     return sizes[0] >= 0.98 * len(pairs)
-
-
-def _spelling(value: str) -> object:
-    number = whole_number(value)
-    return value.casefold() if number is None else number
 
 
 def choose_labels(
@@ -83,12 +78,16 @@ def choose_labels(
 ) -> Labels | None:
     """`columns` are all but the one that names the files. None if there are no labels."""
     values = {
-        place: ["" if value.lower() in _BLANKS else value for value in column]
+        place: ["" if value.lower() in BLANKS else value for value in column]
         for place, column in columns.items()
     }
     values = {place: column for place, column in values.items() if any(column)}
     ranks = {place: label_rank(headings.get(place, "")) for place in values}
     top = max(ranks.values(), default=0)
+    if not top and (empty := [h for h in headings.values() if label_rank(h) == 3]):
+        raise UserError(
+            f"The column {quoted(empty[0])} of {table} is empty.", "Fill in the labels."
+        )
     if top < 3 and (marked := _one_hot(headings, values)):
         return marked
     # A column of row numbers agrees with any labels that never repeat.
@@ -163,9 +162,9 @@ def plain_labels(path: Path) -> list[str]:
     rows = [row.cells for row in finish(read_rows(path))]
     if len(rows) == 1:
         return rows[0]
-    if rows and all(whole_number(cell) is None for row in rows for cell in row):
-        if path.suffix.lower() == ".txt":
-            rows = [[" ".join(row)] for row in rows]  # names with spaces, cut at the spaces
+    only_words = all(whole_number(cell) is None for row in rows for cell in row)
+    if only_words and path.suffix.lower() == ".txt":
+        rows = [[" ".join(row)] for row in rows]  # names with spaces, cut at the spaces
     has_header = len(rows) > 1 and (
         any(label_rank(cell) > 1 for cell in rows[0])
         or (not any(_is_numeric([c]) for c in rows[0] if c) and _is_numeric(rows[1]))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fissure.engine.data.class_lists import class_names_in
-from fissure.engine.data.classes import Classes, of_texts
+from fissure.engine.data.classes import Classes, of_texts, plain_spelling, whole_number
 from fissure.engine.data.image_files import ImageFiles
 from fissure.engine.data.info import Purpose
 from fissure.engine.data.label_columns import Labels, choose_labels, label_rank, says_file
@@ -110,12 +110,19 @@ def table_parts(path: Path) -> list[str]:
 def read_label_table(
     path: Path, name: str, purpose: Purpose, folder: Folder | None = None
 ) -> Work[ImageFiles]:
-    """`folder` is the table's own, if it has been walked already."""
+    """`folder` is the one that the user chose, if it was not the table itself."""
+    root = folder.path if folder else path.parent
     rows = yield from within(read_rows(path), 0, 0.5)
+    if len(rows) < 2 and _file_column(rows, is_image_name) is None:
+        raise UserError(
+            f"{path.name} is not a table of labels or of pixels: it has no rows below its "
+            "first line.",
+            "Choose a folder of images, or a table with a row for each image.",
+        )
     index = Index(folder) if folder else None
     is_file: Callable[[str], bool] = is_image_name
     if _file_column(rows, is_file) is None:
-        index = index or Index((yield from walk(path.parent)))
+        index = index or Index((yield from walk(root)))
         is_file = index.knows
     column = _file_column(rows, is_file)
     if column is None:
@@ -147,7 +154,7 @@ def read_label_table(
     if blank := [entry.written for entry in entries if labels and not entry.label]:
         warnings.append(f"Skipped for want of a label: {listed(blank)}.")
     located = yield from within(
-        _located(path, [e for e in entries if e.label or not labels], index, warnings), 0.5, 1
+        _located(path, root, [e for e in entries if e.label or not labels], index, warnings), 0.5, 1
     )
     if labels is None:
         classes, notes = Classes.none(len(located)), []
@@ -157,7 +164,7 @@ def read_label_table(
         classes = of_texts(path.name, spelt, names)
         notes = [f"The labels come from {printable(f'{path.name}: {labels.origin}')}."]
     return ImageFiles(
-        name, path.parent, list(located), classes, notes=tuple(notes), warnings=tuple(warnings)
+        name, root, list(located), classes, notes=tuple(notes), warnings=tuple(warnings)
     )
 
 
@@ -185,6 +192,7 @@ def _of_the_part(
     parts = {part(entry) for entry in labelled}
     if len(parts) == 1 or (not by_column and None in parts):
         only = parts.pop() if len(parts) == 1 else None
+        warnings += part_warnings(table, only, purpose)
         return [entry for entry in entries if only is None or part(entry) == only]
     _, chosen = choose_part(table, labelled, part, purpose)
     warnings += part_warnings(table, chosen, purpose)
@@ -192,7 +200,7 @@ def _of_the_part(
 
 
 def _located(
-    table: Path, entries: list[_Entry], index: Index | None, warnings: list[str]
+    table: Path, root: Path, entries: list[_Entry], index: Index | None, warnings: list[str]
 ) -> Work[dict[Path, _Entry]]:
     found: dict[Path, _Entry] = {}
     missing, repeats = [], 0
@@ -201,18 +209,19 @@ def _located(
             yield Progress(done / len(entries), "Looking for images")
         if ".." in steps_of(entry.written):
             raise UserError(
-                f"Line {entry.line} of {table.name} leads out of its folder: {quoted(entry.written)}.",
+                f"Line {entry.line} of {table.name} leads out of its folder: "
+                f"{quoted(entry.written)}.",
                 "Put the table in a folder that holds all the images, and give paths from there.",
             )
-        path = exactly_at(table.parent, entry.written)
+        path = exactly_at(root, entry.written)
         if path is None:
-            index = index or Index((yield from walk(table.parent)))
-            path = _the_one(table, entry, index.matches(entry.written))
+            index = index or Index((yield from walk(root)))
+            path = _the_one(table, root, entry, index.matches(entry.written))
         if path is None:
             missing.append(entry.written)
         elif path not in found:
             found[path] = entry
-        elif found[path].label.casefold() == entry.label.casefold():
+        elif plain_spelling(found[path].label) == plain_spelling(entry.label):
             repeats += 1
         else:
             raise UserError(
@@ -232,31 +241,29 @@ def _located(
     return found
 
 
-def _the_one(table: Path, entry: _Entry, paths: list[Path]) -> Path | None:
+def _the_one(table: Path, root: Path, entry: _Entry, paths: list[Path]) -> Path | None:
     """Namesakes are told apart by the folder of their part, or of their class."""
     part = entry.part or part_of(table.stem)
     if part:
-        parts = {p: part_of(str(p.parent.relative_to(table.parent))) for p in paths}
+        parts = {p: part_of(str(p.parent.relative_to(root))) for p in paths}
         paths = [p for p in paths if parts[p] == part] or paths
     paths = [path for path in paths if path.parent.name == entry.label] or paths
     if len(paths) > 1:
         raise UserError(
             f"Line {entry.line} of {table.name} could mean several files: "
-            f"{listed(path.relative_to(table.parent).as_posix() for path in paths[:3])}.",
+            f"{listed(path.relative_to(root).as_posix() for path in paths[:3])}.",
             "Give each image's folder along with its name.",
         )
     return paths[0] if paths else None
 
 
 def _one_spelling(labels: list[str], warnings: list[str]) -> list[str]:
-    """Cat and cat are one class. A and a are two, as in sets of handwriting."""
+    """Each class as it is most often written."""
+    uses = Counter(labels)
     usual: dict[str, str] = {}
-    for label, _ in Counter(labels).most_common():
-        usual.setdefault(label.casefold(), label)
-    merged = [usual[label.casefold()] if len(label) > 1 else label for label in labels]
-    changes = {f"{a} as {b}" for a, b in zip(labels, merged, strict=True) if a != b}
-    if changes:
-        warnings.append(
-            f"Labels that differ only in case are one class: {listed(sorted(changes))}."
-        )
-    return merged
+    for label in sorted(uses, key=lambda t: (-uses[t], len(t.encode()), t.isupper())):
+        usual.setdefault(plain_spelling(label), label)
+    spelt = {label: usual[plain_spelling(label)] for label in uses}
+    if changes := [f"{a} as {b}" for a, b in spelt.items() if a != b and whole_number(a) is None]:
+        warnings.append(f"Labels that are spelt almost alike are one class: {listed(changes)}.")
+    return [spelt[label] for label in labels]

@@ -126,9 +126,9 @@ def _read_archive(path: Path, name: str, purpose: Purpose) -> Work[Dataset]:
     try:
         yield from within(unpack(path, unpacked.path), 0, 0.4)
         folder = yield from within(walk(unpacked.path), 0.4, 0.4)
-        if len(folder.folders) == 1 and not (folder.images or folder.others):
-            if not (part_folders(folder) or folder.folders[0].name.isdecimal()):
-                folder = folder.folders[0]  # the folder that was zipped
+        alone = len(folder.folders) == 1 and not (folder.images or folder.others)
+        if alone and not folder.folders[0].name.isdecimal():
+            folder = folder.folders[0]  # the folder that was zipped
         if _archives(folder):
             raise UserError(
                 f"{name} holds further archives, which Fissure does not open.",
@@ -208,6 +208,11 @@ def _file_has_parts(path: Path) -> bool:
     members = [PurePosixPath(name) for name in member_names(path)]
     for depth in range(3):
         names = {m.parts[depth] for m in members if len(m.parts) > depth}
-        if len(names := {name for name in names if not is_image_name(name)}) > 1:
-            return has_both_parts(names) and sum(not part_of(name) for name in names) <= 6
+        folders = {m.parts[depth] for m in members if len(m.parts) > depth + 1}
+        if len(folders) > 1:
+            return has_both_parts(folders) and 2 * sum(not part_of(f) for f in folders) <= len(
+                folders
+            )
+        if has_both_parts(name for name in names if not is_image_name(name)):
+            return True
     return False

@@ -95,14 +95,15 @@ def read_named(
 
 def _unnamed_labels(source: str, shapes: Shapes, images: str) -> str:
     """The one other array with an entry for each image, as `np.savez(path, x, y)` leaves it."""
-    count = shapes[images][:1]
+    counts = shapes[images][:1] + shapes[images][3:]  # MATLAB counts the images last
     fitting = [
         key
         for key, shape in shapes.items()
         if key != images
         and part_of(key) == part_of(images)
         and not set(words(key)) & _NOT_TRUE_LABELS
-        and (len(shape) in (1, 2) and (shape[:1] == count or (math.prod(shape),) == count))
+        and len(shape) in (1, 2)
+        and (shape[0] in counts or math.prod(shape) in counts)
     ]
     if not fitting:
         raise _missing(source, "labels", shapes)

@@ -105,7 +105,8 @@ def read_npy(path: Path, purpose: Purpose) -> Work[Arrays]:
             raise UserError(f"{path.name} holds labels.", "Choose the file of images instead.")
         path = owners[0]
     images = _mapped(path)
-    stem = labels_for(f"The folder of {path.name}", path.stem, by_stem)
+    source, arrays = f"The folder of {path.name}", [s for s in by_stem if is_npy(by_stem[s])]
+    stem = labels_for(source, path.stem, arrays) or labels_for(source, path.stem, by_stem)
     if stem is None:
         raise UserError(
             f"The labels that go with {path.name} were not found.",

@@ -66,7 +66,8 @@ def _layout(path: Path) -> _Layout:
     if start is None:
         raise UserError(f"{path.name} holds no rows of pixels.", "Choose another file.")
     first = rows[start]
-    header = rows[start - 1] if start and len(rows[start - 1].cells) >= len(first.cells) else None
+    wide = [row for row in reversed(rows[:start]) if len(row.cells) >= len(first.cells)]
+    header = max(wide, key=lambda row: len(set(row.cells)), default=None)  # not a row of units
     packed = _packed_column(first)
     if header is None and packed is None:
         return _without_header(path.name, rows[start:])
@@ -107,7 +108,8 @@ def _label_column(table: str, headings: dict[int, str]) -> int | None:
     best = [place for place in best if headings[place].lower() == "label"] or best
     if len(best) > 1:
         raise UserError(
-            f"Several columns of {table} could hold the labels: {listed(headings[p] for p in best)}.",
+            f"Several columns of {table} could hold the labels: "
+            f"{listed(headings[place] for place in best)}.",
             "Give the right one the heading label.",
         )
     return best[0] if best else None

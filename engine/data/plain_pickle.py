@@ -1,4 +1,4 @@
-"""Reads a pickle of lists, dictionaries and NumPy arrays as data: nothing that it names is called."""
+"""Reads a pickle of lists, dictionaries and arrays as data: nothing that it names is called."""
 
 import pickletools
 import re

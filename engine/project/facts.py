@@ -1,11 +1,17 @@
 """What was understood of a model and its images, in words."""
 
+from fissure.engine.data.info import DataInfo
 from fissure.engine.models.architectures import ARCHITECTURES
 from fissure.engine.models.info import ModelInfo, shape_text
 from fissure.engine.project.project import Project
 from fissure.engine.runs import Inputs
 
 _CLASSES_NAMED = 12
+_CAPABILITIES = {
+    "gradients": "attacks that use gradients",
+    "layers": "methods that look inside the layers",
+    "training": "retraining",
+}
 
 
 def model_facts(model: ModelInfo) -> list[tuple[str, str]]:
@@ -14,19 +20,26 @@ def model_facts(model: ModelInfo) -> list[tuple[str, str]]:
 
     known = ARCHITECTURES.get(model.architecture)
     names = ", ".join(model.class_names[:_CLASSES_NAMED]) + ", …" * (model.classes > _CLASSES_NAMED)
-    return [
+    facts = [
         ("Model", model.name),
         ("Architecture", marked("architecture", known.title if known else model.architecture)),
         ("Parameters", f"{model.parameters:,}"),
         ("Input", shape_text(model.input_shape)),
+        ("Other sizes", marked("fit", model.fit)),
         ("Preprocessing", marked("preprocessing", model.preprocessing)),
-        ("Output", model.output),
+        ("Output", marked("output", model.output)),
         ("Classes", marked("classes", f"{model.classes}: {names}")),
     ]
+    if missing := [text for need, text in _CAPABILITIES.items() if need not in model.capabilities]:
+        facts.append(("Not available", "; ".join(missing)))
+    return facts + ([("Checked", " ".join(model.notes))] if model.notes else [])
 
 
 def assumptions(project: Project, inputs: Inputs) -> list[str]:
-    return list(project.model_info(inputs.model).assumed.values()) if inputs.model else []
+    found = list(project.model_info(inputs.model).assumed.values()) if inputs.model else []
+    for data in (project.data_info(id) for id in (inputs.data, inputs.train_data) if id):
+        found += data.notes
+    return list(dict.fromkeys(found))
 
 
 def warnings(project: Project, inputs: Inputs) -> list[str]:
@@ -34,8 +47,25 @@ def warnings(project: Project, inputs: Inputs) -> list[str]:
     found = list(model.warnings) if model else []
     for data in (project.data_info(id) for id in (inputs.data, inputs.train_data) if id):
         found += data.warnings
+        if not data.labelled:
+            found.append(
+                f"No labels came with {data.name}, so the model's own predictions serve as labels. "
+                "Clean accuracy is then 100% by definition, and results show only whether "
+                "predictions change, not whether they are right."
+            )
         if data.purpose == "evaluation" and not data.set_aside:
             found.append(data.split_text())
         if model and data.purpose == "evaluation" and data.shape != model.input_shape:
-            found.append(f"Images are made {shape_text(model.input_shape)}: {model.fit}.")
-    return found
+            found.append(_conversion(data, model))
+    return list(dict.fromkeys(found))
+
+
+def _conversion(data: DataInfo, model: ModelInfo) -> str:
+    made = f"Images are made {shape_text(model.input_shape)}"
+    if not data.shape or data.shape[1:] != model.input_shape[1:]:
+        return f"{made}: {model.fit}."
+    if data.shape[0] == 1:
+        return f"{made}: the grey channel is repeated."
+    if model.input_shape[0] == 1:
+        return f"{made}: each colour becomes its brightness."
+    return f"{made}: the fourth channel is taken as transparency."

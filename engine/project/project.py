@@ -109,7 +109,8 @@ class Project:
         except (GeneratorExit, KeyboardInterrupt):
             self.records.commit({}, delete=[f"data/{made}"])
             raise
-        calibration = np.arange(info.count) >= info.count - info.set_aside
+        calibration = np.zeros(info.count, bool)
+        calibration[info.rows("calibration")] = bool(info.set_aside)
         arrays = {"label": dataset.labels, "calibration": calibration}
         if dataset.file_names:
             arrays["file"] = np.array(dataset.file_names)
@@ -141,17 +142,40 @@ class Project:
             lambda rows: fitted(dataset.raw.read(rows), info.input_shape, info.fit),
         )
         rows = np.asarray(dataset.info.rows(role))
-        labels = self._labels(data, info)[rows]
+        labels = self._labels(data, model)[rows]
         return ImageSet(dataset.info.name, data, bank, rows, labels, rows)
 
-    def _labels(self, data: str, model: ModelInfo) -> np.ndarray:
+    def add_predictions(self, data: str, model: str, labels: np.ndarray) -> None:
+        self.records.commit({f"data/{data}/predictions/{model}": Record(arrays={"label": labels})})
+
+    def predictions(self, data: str, model: str | ModelInfo) -> np.ndarray | None:
+        """The labels of unlabelled images. A model that a run made keeps those of its parent."""
+        if isinstance(model, str):
+            if (key := f"data/{data}/predictions/{model}") in self.records:
+                return self.records.array(key, "label")
+            model = self.model_info(model)
+        if model.replaces:
+            old = self.model_info(model.replaces)
+            same = (old.preprocessing, old.fit) == (model.preprocessing, model.fit)
+            return self.predictions(data, model.replaces) if same else None
+        return self.predictions(data, model.parent) if model.parent else None
+
+    def _labels(self, data: str, model: str | ModelInfo) -> np.ndarray:
         dataset = self.dataset(data)
-        if not set(dataset.info.class_names) <= set(model.label_map):
+        info = self.model_info(model) if isinstance(model, str) else model
+        if not dataset.info.labelled:
+            if (labels := self.predictions(data, model)) is None:
+                raise UserError(
+                    f"{dataset.info.name} has no labels, and {info.name} has not predicted any.",
+                    "Choose labelled images, or set the model up with these first.",
+                )
+            return labels
+        if not set(dataset.info.class_names) <= set(info.label_map):
             raise UserError(
-                f"The classes of {dataset.info.name} are not known to {model.name}.",
+                f"The classes of {dataset.info.name} are not known to {info.name}.",
                 "Set the model up with those images first.",
             )
-        return as_outputs(dataset.labels, dataset.info, model.label_map)
+        return as_outputs(dataset.labels, dataset.info, info.label_map)
 
     def image_set(self, ref: SetRef, model: str) -> ImageSet:
         """A stage of a run, as far as it is stored, labelled by the outputs of `model`."""
@@ -170,7 +194,7 @@ class Project:
                 f"{shape_text(info.input_shape)} ones.",
                 "Choose a set that was made for a model with the same input.",
             )
-        labels = self._labels(header.data, info)[source]
+        labels = self._labels(header.data, model)[source]
         images = ImageSet(header.name, header.data, bank, positions, labels, source, columns)
         return images if ref.rows is None else images.take(np.asarray(ref.rows, dtype=np.int64))
 

@@ -6,18 +6,19 @@ from pathlib import Path
 import torch
 from msgspec.structs import replace
 
-from fissure.engine.data.dataset import Dataset
+from fissure.engine.data.dataset import Dataset, Sample
 from fissure.engine.data.info import Purpose
-from fissure.engine.data.loading import read_data
+from fissure.engine.data.loading import read_data, read_loose_images
 from fissure.engine.errors import UserError
 from fissure.engine.jobs import Method, Takes
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.info import ModelInfo, ModelOptions
-from fissure.engine.models.labels import map_classes
+from fissure.engine.models.labels import map_classes, output_names
 from fissure.engine.models.loading import read_model
 from fissure.engine.models.preflight import SAMPLE_SIZE, preflight, recheck
-from fissure.engine.models.source import ModelFile
+from fissure.engine.models.source import Candidate, ModelFile
 from fissure.engine.progress import Progress, Work, within
+from fissure.engine.project.predictions import predicted_labels
 from fissure.engine.project.project import Project
 from fissure.engine.records import Record, read_meta
 from fissure.engine.runs import Inputs
@@ -85,17 +86,48 @@ def set_up(project: Project, request: Request, base: Inputs, device: torch.devic
             f"{data.info.name} would serve for both training and evaluation.",
             "A model must be scored on images that it has not learnt from: choose two sets.",
         )
+    if train and not train.info.labelled:
+        raise UserError(
+            f"{train.info.name} has no labels, so nothing can be learnt from it.",
+            "Put the training images in one sub-folder for each class, or add a table of labels.",
+        )
     settled = None
     if model and request != Request():
-        work = _settle(project, model, data or train, request.options, device)
-        settled = yield from within(work, 0.5, 0.8)
+        evidence = data if data and (data.info.labelled or not train) else train
+        work = _settle(project, model, evidence, request.options, base, device)
+        settled = yield from within(work, 0.5, 0.75)
         if train:
             settled = _with_training_classes(settled, train, required=bool(request.train_data))
-    return Inputs(
+    model_id = _known_model(project, settled) if settled else base.model
+    labels = None
+    if data and _lacks_labels(project, data, model_id) and (settled or model_id):
+        labeller = settled or project.load_model(str(model_id))
+        labels = yield from within(predicted_labels(labeller, data, device), 0.75, 0.8)
+    inputs = Inputs(
         data=(yield from within(_stored(project, data), 0.8, 0.9)),
         train_data=(yield from within(_stored(project, train), 0.9, 1)),
-        model=_stored_model(project, settled) if settled else base.model,
+        model=model_id or (project.add_model(settled) if settled else None),
     )
+    if labels is not None and inputs.data and inputs.model:
+        project.add_predictions(inputs.data, inputs.model, labels)
+    return inputs
+
+
+def add_photo(scratch: Project, path: Path, model_id: str, device: torch.device) -> Work[str]:
+    """One picture as data, labelled by the model as it stands. Returns the data's id."""
+    dataset = yield from within(read_loose_images([path]), 0, 0.3)
+    work = predicted_labels(scratch.load_model(model_id), dataset, device)
+    labels = yield from within(work, 0.3, 0.9)
+    data = yield from within(scratch.add_data(dataset), 0.9, 1)
+    scratch.add_predictions(data, model_id, labels)
+    return data
+
+
+def _lacks_labels(project: Project, data: Dataset, model: str | None) -> bool:
+    if data.info.labelled:
+        return False
+    known = _known_data(project, data)
+    return not (known and model and project.predictions(known, model) is not None)
 
 
 def _read(
@@ -115,6 +147,7 @@ def _settle(
     model: ModelFile | str,
     data: Dataset | None,
     options: ModelOptions,
+    base: Inputs,
     device: torch.device,
 ) -> Work[Classifier]:
     if data is None:
@@ -123,18 +156,72 @@ def _settle(
         )
     sample = data.sample(SAMPLE_SIZE)
     if isinstance(model, ModelFile):
-        return (yield from preflight(model, sample, options, device))
+        if (earlier := _imported_before(project, model, data, options, base)) is None:
+            return (yield from preflight(model, sample, options, device))
+        model = earlier
     stored = project.load_model(model)
     if options.arch and options.arch != stored.info.architecture:
         raise UserError(
             "The architecture of a model in a project cannot be changed.",
             "Add the model's file again, with the architecture that you want.",
         )
+    known = _known_data(project, data)
+    is_new = known is None or known not in (base.data, base.train_data)
+    if is_new and data.info.labelled and _is_unproven(stored.info):
+        stored = yield from _detected_again(stored, sample, options, device)
     checked = yield from recheck(stored, sample, options, device)
     assumed = {
         k: v for k, v in checked.info.assumed.items() if k != "architecture" or not options.arch
     }
     return Classifier(stored.network, replace(checked.info, assumed=assumed, replaces=model))
+
+
+def _imported_before(
+    project: Project, file: ModelFile, data: Dataset, options: ModelOptions, base: Inputs
+) -> str | None:
+    """The stored model from this very file, with its latest settings, unless a new look is due."""
+    if not file.sha256 or replace(options, trust_code=False) != ModelOptions():
+        return None
+    for known in filter(None, [base.model, *reversed(project.ids("models"))]):
+        info = project.model_info(known)
+        if info.sha256 == file.sha256 and not info.parent:
+            # A file may leave its input size, or even its architecture, to the images.
+            fits = data.info.shape in (None, info.input_shape) and not _is_unproven(info)
+            same_images = base.data and _known_data(project, data) == base.data
+            return latest_settings(project, known) if fits or same_images else None
+    return None
+
+
+def _is_unproven(model: ModelInfo) -> bool:
+    """Whether it was settled on images that said nothing: it guessed, or they had no labels."""
+    return not model.label_map or any("better than guessing" in text for text in model.warnings)
+
+
+def _detected_again(
+    model: Classifier, sample: Sample, options: ModelOptions, device: torch.device
+) -> Work[Classifier]:
+    """What the file declared and what the user gave stay as they are."""
+    info = model.info
+    named_by_data = info.class_names == output_names(info.classes, info.label_map)
+    candidate = Candidate(
+        model.network,
+        info.input_shape,
+        info.architecture,
+        preprocessing=None if "preprocessing" in info.assumed else info.preprocessing,
+        fit=info.fit,
+        class_names=() if named_by_data else info.class_names,
+        assumed={k: v for k, v in info.assumed.items() if k not in ("preprocessing", "classes")},
+    )
+    file = ModelFile(info.name, info.sha256, lambda _: [candidate])
+    found = (yield from preflight(file, sample, options, device)).info
+    info = replace(
+        info,
+        preprocessing=found.preprocessing,
+        class_names=found.class_names,
+        label_map=info.label_map | found.label_map,
+        assumed=found.assumed,
+    )
+    return Classifier(model.network, info)
 
 
 def _with_training_classes(model: Classifier, train: Dataset, *, required: bool) -> Classifier:
@@ -147,17 +234,21 @@ def _with_training_classes(model: Classifier, train: Dataset, *, required: bool)
     return Classifier(model.network, replace(model.info, label_map=mapping))
 
 
-def _stored(project: Project, dataset: Dataset | None) -> Work[str | None]:
-    if dataset is None:
-        return None
+def _known_data(project: Project, dataset: Dataset) -> str | None:
     for known in project.ids("data"):
         info = project.data_info(known)
         if (info.sha256, info.purpose) == (dataset.info.sha256, dataset.info.purpose):
             return known
-    return (yield from project.add_data(dataset))
+    return None
 
 
-def _stored_model(project: Project, model: Classifier) -> str:
+def _stored(project: Project, dataset: Dataset | None) -> Work[str | None]:
+    if dataset is None:
+        return None
+    return _known_data(project, dataset) or (yield from project.add_data(dataset))
+
+
+def _known_model(project: Project, model: Classifier) -> str | None:
     def settings(info: ModelInfo) -> ModelInfo:
         return replace(info, replaces=None)
 
@@ -165,7 +256,6 @@ def _stored_model(project: Project, model: Classifier) -> str:
         same = [model.info.replaces]
     else:
         same = project.ids("models") if model.info.sha256 else []
-    for known in same:
-        if settings(project.model_info(known)) == settings(model.info):
-            return known
-    return project.add_model(model)
+    return next(
+        (id for id in same if settings(project.model_info(id)) == settings(model.info)), None
+    )

@@ -1,0 +1,19 @@
+"""A model's own predictions, which serve as the labels of images that came without any."""
+
+import numpy as np
+import torch
+
+from fissure.engine.data.dataset import Dataset, Sample
+from fissure.engine.models.classifier import Classifier
+from fissure.engine.progress import Progress, Work
+
+
+def predicted_labels(model: Classifier, dataset: Dataset, device: torch.device) -> Work[np.ndarray]:
+    placed, count = model.placed(device), dataset.info.count
+    labels = np.empty(count, np.int64)
+    for start in range(0, count, placed.batch_size):
+        yield Progress(start / count, "Labelling the images with the model's predictions")
+        rows = np.arange(start, min(start + placed.batch_size, count))
+        images = Sample(dataset, rows).images(model.info.input_shape, model.info.fit)
+        labels[rows] = placed.logits(torch.from_numpy(images).to(device)).argmax(1).cpu().numpy()
+    return labels
