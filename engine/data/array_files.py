@@ -50,7 +50,7 @@ def array_files(paths: Sequence[Path]) -> list[Path]:
     likely = (path for path in paths if path.suffix.lower() not in _NEVER_ARRAYS)
     kinds = {path: kind_of(path) for path in likely}
     for kind in KINDS:
-        if found := [p for p in paths if kinds[p] is kind and kind.holds_images(p)]:
+        if found := [p for p in kinds if kinds[p] is kind and kind.holds_images(p)]:
             return [p for p in found if not (p.suffix == ".gz" and p.with_suffix("") in found)]
     return []
 

@@ -130,18 +130,18 @@ def _channels_last(name: str, file: Arrays, notes: list[str]) -> np.ndarray:
         raise UserError(f"{name} holds no images.", "Choose another file.")
     if images.dtype.kind not in "biuf":
         raise UserError(f"The images in {name} are not arrays of numbers.", _RANGE_FIX)
-    labels = None if file.labels is None else file.labels.size
-    if images.ndim > 1 and labels != len(images) and labels == images.shape[-1]:
+    counts = () if file.labels is None else (file.labels.size, *file.labels.shape[:1])
+    if images.ndim > 1 and len(images) not in counts and images.shape[-1] in counts:
         images = np.moveaxis(images, -1, 0)  # MATLAB counts the images last
     if images.ndim == 2 and (side := square_side(images.shape[1])):
         return _unflattened(name, images, side, notes)
     if images.ndim == 3:
         return images[..., None]
     if images.ndim == 4:
-        for counts in ((1, 3), (2, 4)):
-            if images.shape[3] in counts:
+        for channels in ((1, 3), (2, 4)):
+            if images.shape[3] in channels:
                 return images
-            if images.shape[1] in counts:
+            if images.shape[1] in channels:
                 return images.transpose(0, 2, 3, 1)
     raise UserError(
         f"The images in {name} have the shape {images.shape}, which is not a stack of pictures.",
