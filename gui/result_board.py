@@ -8,13 +8,13 @@ from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QBoxLayout, QWidget
 
 from fissure.engine.results import Block, Chart, Finding, Headline, Note, Table, Verdict
-from fissure.gui.charts.cards import AnyCard, card_for
+from fissure.gui.charts.cards import AnyCard, ChartCard, card_for
 from fissure.gui.selection import Selection
 from fissure.gui.theme import GAP
 from fissure.gui.thumbnails import Thumbnails
-from fissure.gui.widgets import column, row, scrolled
+from fissure.gui.widgets import STRETCH, column, row, scrolled
 
-_CHART_WIDTH, _HEADLINE_WIDTH = 340, 260
+_CHART_WIDTH, _HEADLINE_WIDTH, _TALLEST_PLOT = 340, 215, 440
 
 
 def _lines(blocks: tuple[Block, ...], width: int) -> list[list[int]]:
@@ -48,7 +48,9 @@ class ResultBoard(QWidget):
         self._run: str | None = None
         self._arranged: list[list[AnyCard]] = []
         self._lines = column()
-        self.area = scrolled(column(self._lines, None, gap=0))
+        page = column(self._lines, STRETCH, gap=0)
+        page.setStretch(0, 1)
+        self.area = scrolled(page)
         self.area.widget().setContentsMargins(GAP, 0, GAP, GAP)  # type: ignore[union-attr]
         self.setLayout(column(self.area))
         selection.view_changed.connect(self._show)
@@ -94,9 +96,16 @@ class ResultBoard(QWidget):
                 pass
         for line in arranged:
             layout = row()
-            self._lines.addLayout(layout)
+            grows = isinstance(line[0], ChartCard) and not isinstance(line[0].block, Table)
+            self._lines.addLayout(layout, int(grows))
             for card in line:
                 layout.addWidget(card, 1)
+                if grows:
+                    card.setMaximumHeight(
+                        max(_TALLEST_PLOT, *(c.minimumSizeHint().height() for c in line))
+                    )
+        if not any(self._lines.stretch(place) for place in range(len(arranged))):
+            self._lines.addLayout(column(STRETCH), 1)
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         self._arrange()

@@ -50,7 +50,7 @@ class Workspace(QSplitter):
         centre = QSplitter(Qt.Orientation.Vertical, handleWidth=1, childrenCollapsible=False)
         centre.addWidget(holder(upper))
         centre.addWidget(self.gallery)
-        centre.setSizes([560, 160])
+        centre.setSizes([528, 190])
         for place, (panel, least) in enumerate(
             ((self.sidebar, 150), (centre, 560), (self.inspector, 270))
         ):

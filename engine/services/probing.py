@@ -25,6 +25,7 @@ from fissure.engine.services.session import Session
 from fissure.engine.views import Focus, Inspection, value_text
 
 _ORIGINALS = "originals"
+_OUTCOMES = ("success", "correct")
 
 
 class Probe:
@@ -104,7 +105,13 @@ class Probe:
         values = (
             (about[name], value_text(column[0], about[name], info.class_names))
             for name, column in shown.columns.items()
+            # A long list of things that did not happen would bury those that did.
             if column.ndim == 1
+            and (
+                name in _OUTCOMES
+                or column[0].item() not in (False, "")
+                or column.dtype.kind in "iuf"
+            )
         )
         return Inspection(
             focus=focus,

@@ -60,46 +60,51 @@ def train(
     total = per_epoch * recipe.epochs
     point_every = max(total // _LOSS_POINTS, 1)
     checkpointed, order = time.monotonic(), None
-    while history.steps < total:
-        epoch, position = divmod(history.steps, per_epoch)
-        if order is None or position == 0:
-            order = np.random.default_rng([job.run.seed, epoch]).permutation(len(images))
-        batch, labels = job.tensors(images.take(order[position * size : (position + 1) * size]))
-        random = job.random("step", history.steps)
-        with model.train().graph.dropout_on(random):
-            loss = loss_of(model, augmented(batch, recipe.augment, random), labels, random)
-        if not math.isfinite(value := loss.item()):
-            raise UserError(
-                f"Training diverged in epoch {epoch + 1}: the loss is no longer a number.",
-                "Train again with a lower learning rate.",
-            )
-        optimiser.param_groups[0]["lr"] = recipe.rate_at(history.steps / total)
-        optimiser.zero_grad()
-        loss.backward()
-        optimiser.step()
-        model.eval()
-        history.steps += 1
-        history.loss_sum += value
-        if history.steps % point_every == 0:
-            history.losses.append((history.steps / per_epoch, history.loss_sum / point_every))
-            history.loss_sum = 0.0
-            job.keep("history", Record(history))
-        fraction, note = history.steps / total, f"Epoch {epoch + 1} of {recipe.epochs}"
-        try:
-            if position == per_epoch - 1 and calibration:
-                right = yield from within(
-                    _count_right(job, model, calibration), fraction, fraction, note
-                )
-                history.accuracies.append((epoch + 1, right, len(calibration)))
+    try:
+        while True:
+            epoch, position = divmod(history.steps, per_epoch)
+            fraction = history.steps / total
+            note = f"Epoch {min(epoch + 1, recipe.epochs)} of {recipe.epochs}"
+            if calibration and len(history.accuracies) < epoch:
+                scoring = _count_right(job, model.eval(), calibration)
+                right = yield from within(scoring, fraction, fraction, note)
+                history.accuracies.append((epoch, right, len(calibration)))
+            if history.steps == total:
+                break
+            if order is None or position == 0:
+                order = np.random.default_rng([job.run.seed, epoch]).permutation(len(images))
+            batch, labels = job.tensors(images.take(order[position * size : (position + 1) * size]))
+            random = job.random("step", history.steps)
+            with model.train().graph.dropout_on(random):
+                loss = loss_of(model, augmented(batch, recipe.augment, random), labels, random)
+            history.loss_sum += _descend(optimiser, loss, recipe.rate_at(fraction), epoch)
+            history.steps += 1
+            if history.steps % point_every == 0:
+                history.losses.append((history.steps / per_epoch, history.loss_sum / point_every))
+                history.loss_sum = 0.0
+                job.keep("history", Record(history))
+            if time.monotonic() - checkpointed > _CHECKPOINT_SECONDS:
+                _checkpoint(job, model, optimiser, history)
+                checkpointed = time.monotonic()
             yield Progress(fraction, note)
-        except GeneratorExit:
-            _checkpoint(job, model, optimiser, history)
-            raise
-        if time.monotonic() - checkpointed > _CHECKPOINT_SECONDS:
-            _checkpoint(job, model, optimiser, history)
-            checkpointed = time.monotonic()
+    except GeneratorExit:
+        _checkpoint(job, model, optimiser, history)
+        raise
     job.keep("history", Record(history))
-    model.requires_grad_(False)
+    model.eval().requires_grad_(False)
+
+
+def _descend(optimiser: torch.optim.Optimizer, loss: Tensor, rate: float, epoch: int) -> float:
+    if not math.isfinite(value := loss.item()):
+        raise UserError(
+            f"Training diverged in epoch {epoch + 1}: the loss is no longer a number.",
+            "Train again with a lower learning rate.",
+        )
+    optimiser.param_groups[0]["lr"] = rate
+    optimiser.zero_grad()
+    loss.backward()
+    optimiser.step()
+    return value
 
 
 def _optimiser(model: Classifier, recipe: Recipe) -> torch.optim.Optimizer:

@@ -18,6 +18,7 @@ from fissure.engine.models.labels import map_classes, output_names
 from fissure.engine.models.network import Network
 from fissure.engine.params import About, Params
 from fissure.engine.progress import Work, within
+from fissure.engine.records import Record
 from fissure.engine.results import Block, Curves, Result, Series
 from fissure.engine.running import child, describe, run_child
 from fissure.engine.runs import Inputs
@@ -70,11 +71,13 @@ def _untrained(job: Job, arch: str) -> Classifier:
     mapping = map_classes(data, classes, {})
     mapping = map_classes(job.data, classes, mapping) if job.inputs.data else mapping
     try:
-        network = Network(capture(ARCHITECTURES[arch].build(shape, classes), shape))
+        with torch.device("cpu"):
+            module = ARCHITECTURES[arch].build(shape, classes)
     except RuntimeError as error:
         raise UserError(
             f"{shape_text(shape)} images are too small for {arch}.", "Choose another architecture."
         ) from error
+    network = Network(capture(module, shape))
     random = torch.Generator().manual_seed(job.run.seed)
     for layer in network.layers:
         if isinstance(layer, nn.Conv2d | nn.Linear):
@@ -110,6 +113,7 @@ def work(job: Job, params: TrainParams) -> Work[None]:
         recipe = params.recipe(grey=model.info.input_shape[0] == 1)
         yield from within(train(job, model, images, calibration, recipe), 0, 0.97)
         made = job.keep_model(model)
+        job.keep("checkpoint", Record())  # three times the model's size, and no longer needed
     if data:
         scored = Inputs(model=made, data=data, limit=job.inputs.limit)
         yield from within(run_child(job, "score", "accuracy", {}, scored), 0.97, 1, "Scoring")

@@ -96,10 +96,11 @@ def compare(unchanged: ImageSet, others: list[ImageSet]) -> tuple[dict[str, Any]
         for part in adversarial
         if others and not len(part.images)
     ]
-    if others and scored and all(part.images["pcs"].mean() < metrics.LOW_PCS for part in scored):
+    if others and scored and all(part.images["pcs"].mean() < metrics.HIGH_PCS for part in scored):
         text = (
             "These attacks stop just past the decision boundary, which makes them easy to tell "
-            "apart. Add a fixed-budget attack with a large ε to see the harder case."
+            "apart. For the harder case, add a run of PGD with a large ε that does not stop at "
+            "its first success (retire=false)."
         )
         blocks.append(Note(text, "warning"))
     return {"sets": [{"name": name, **values} for name, values in summaries.items()]}, blocks

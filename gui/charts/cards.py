@@ -55,10 +55,11 @@ class HeadlineCard(Card):
     def __init__(self, selection: Selection) -> None:
         super().__init__()
         self.value = Text(scale=1.5, bold=True)
-        self._label, self._detail = Elided(), Elided(role="muted", scale=0.85)
-        layout = row(self.value, column(self._label, self._detail, gap=0), margin=GAP - 2)
-        layout.setStretch(1, 1)
-        self.setLayout(layout)
+        self._label, self._detail = Elided(), Text(role="muted", scale=0.85, wrap=True)
+        figures = row(self.value, self._detail)
+        figures.setStretch(1, 1)
+        self.setLayout(column(self._label, figures, gap=0))
+        self.setContentsMargins(GAP, GAP // 2, GAP, GAP // 2)
         self._selection = selection
         self.clicked.connect(self._choose)
 
@@ -66,7 +67,7 @@ class HeadlineCard(Card):
         self._block = block
         self.value.setText(block.value)
         self._label.setText(block.label)
-        self._detail.setText(block.detail)
+        self._detail.setText(block.detail.replace(" · ", "\n"))
         self.setToolTip(tip(f"{block.label}: {block.value}\n{block.detail}\n\n{block.help}"))
         self.setAccessibleName(f"{block.label}: {block.value}")
         self.set_clickable(block.images is not None)
@@ -133,11 +134,11 @@ class FindingCard(Card):
 class ChartCard(Card):
     def __init__(self, block: Chart, selection: Selection, export: Callable[[Chart], None]) -> None:
         super().__init__()
-        self._block = block
+        self.block = block
         self.chart = _CHARTS[type(block)](block, selection)
         self.chart.setAccessibleName(block.title)
         self._caption = Text(role="muted", scale=0.85, wrap=True)
-        save = button("Save…", lambda: export(self._block), "quiet", "Save this as a file")
+        save = button("Save…", lambda: export(self.block), "quiet", "Save this as a file")
         save.setStyleSheet("padding: 0 4px")
         heading = row(Elided(block.title, bold=True), save)
         heading.setStretch(0, 1)
@@ -150,8 +151,8 @@ class ChartCard(Card):
             " Click a point, or draw round several." if isinstance(block, results.Scatter) else ""
         )
         self._caption.setText(block.caption + hint)
-        if block != self._block:
-            self._block = block
+        if block != self.block:
+            self.block = block
             self.chart.show_block(block)
 
 

@@ -109,7 +109,13 @@ class BarsChart(_Areas):
                 track = QRectF(names + GAP, y + thickness * 0.18, room, thickness * 0.64)
                 painter.fillRect(track, QColor(theme.window))
                 figure = QRectF(track.right(), y, self.width() - track.right() - 3, thickness)
-                self.write(painter, figure, f"{height:.3g}", theme.muted, _RIGHT)
+                self.write(
+                    painter,
+                    figure,
+                    f"{height:.0f}%" if top == 100 else f"{height:.3g}",
+                    theme.muted,
+                    _RIGHT,
+                )
                 track.setWidth(room * height / top)
                 painter.fillRect(track, QColor(theme.series(bar.shade, 0)))
             self.write(painter, QRectF(names, bottom, room, self.line), block.y_label, theme.muted)

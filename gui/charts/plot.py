@@ -15,7 +15,7 @@ from fissure.engine.results import Guide
 from fissure.gui.theme import GAP, colours, faded
 from fissure.gui.widgets import Text, column, empty, holder, row, scaled_font, tip
 
-PLOT_HEIGHT = 178
+PLOT_HEIGHT = 165
 _REACH = 14  # pixels within which a click finds a point
 
 
@@ -95,6 +95,7 @@ class Plot(QWidget):
             axis.enableAutoSIPrefix(False)
             axis.label.setFont(font)
             axis.setLabel(html.escape(label), color=theme.muted)
+        self.canvas.getAxis("bottom").setHeight(2 * self.fontMetrics().height())
         self._hover = self.marker(theme.text)
 
     def marker(self, colour: str) -> pg.ScatterPlotItem:

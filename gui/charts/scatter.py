@@ -38,8 +38,9 @@ class ScatterPlot(Plot):
         self._current = self.marker(colours().text)
         self.canvas.setCursor(Qt.CursorShape.CrossCursor)
         for landmark in block.landmarks:
-            text = pg.TextItem(landmark.text, faded(colours().muted, 0.55), anchor=(0.5, 0.5))
+            text = pg.TextItem(landmark.text, faded(colours().text, 0.5), anchor=(0.5, 0.5))
             text.setFont(scaled_font(self, 1.1, bold=True))
+            text.setZValue(5)
             text.setPos(landmark.x, landmark.y)
             self.box.addItem(text, ignoreBounds=True)
         selection.rows_changed.connect(self._draw)

@@ -1,11 +1,14 @@
 """A table, each cell of which leads to its images."""
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QHeaderView, QTableWidget, QTableWidgetItem
+from PySide6.QtGui import QResizeEvent
+from PySide6.QtWidgets import QTableWidget, QTableWidgetItem
 
 from fissure.engine.results import Table
 from fissure.gui.selection import Selection
 from fissure.gui.widgets import tip
+
+_NARROWEST = 160
 
 
 class TableChart(QTableWidget):
@@ -19,8 +22,6 @@ class TableChart(QTableWidget):
         self.setAlternatingRowColors(True)
         self.verticalHeader().hide()
         self.horizontalHeader().setDefaultAlignment(Qt.AlignmentFlag.AlignLeft)
-        self.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
-        self.horizontalHeader().setStretchLastSection(True)
         self.cellClicked.connect(self._choose)
         self.cellActivated.connect(self._choose)
         self.show_block(block)
@@ -35,13 +36,24 @@ class TableChart(QTableWidget):
         for place, name in enumerate(block.header):
             if heading := self.horizontalHeaderItem(place):
                 heading.setToolTip(tip(helps.get(name, "")))
-        line = self.fontMetrics().height()
         for row, cells in enumerate(block.rows):
             for column, cell in enumerate(cells):
                 self.setItem(row, column, QTableWidgetItem(cell.text))
-            self.setRowHeight(
-                row, line * max(cell.text.count("\n") + 1 for cell in cells) + line // 2
-            )
+        self._fit()
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        super().resizeEvent(event)
+        self._fit()
+
+    def _fit(self) -> None:
+        """Spare width is shared out. If there is too little, the widest column wraps."""
+        self.resizeColumnsToContents()
+        widths = [self.columnWidth(column) for column in range(self.columnCount())]
+        spare = self.viewport().width() - sum(widths)
+        for column, width in enumerate(widths):
+            wrapped = max(width + spare, min(width, _NARROWEST)) if width == max(widths) else width
+            self.setColumnWidth(column, width + spare // len(widths) if spare > 0 else wrapped)
+        self.resizeRowsToContents()
         bar = self.horizontalScrollBar().sizeHint().height()
         header = self.horizontalHeader().sizeHint().height()
         self.setFixedHeight(header + self.verticalHeader().length() + bar)

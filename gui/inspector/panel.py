@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from fissure.gui.workbench import Call
 
 _SLIDER_METHODS = ("pgd", "square")  # the first that the model allows
-_MARKS = {"": "Looks right", "mislabelled": "Mislabelled", "changed": "Changed in meaning"}
+_MARKS = {"": "Not marked", "mislabelled": "Mislabelled", "changed": "Changed in meaning"}
 
 
 class Inspector(QFrame):
@@ -59,6 +59,7 @@ class Inspector(QFrame):
         self.buttons: dict[Step, QPushButton] = {}
         self._values = QGridLayout()
         self._values.setVerticalSpacing(1)
+        self._values.setHorizontalSpacing(GAP * 3 // 2)
         self._values.setColumnStretch(1, 1)
         self.mark = QComboBox(accessibleName="Your review")
         self.mark.addItems(list(_MARKS.values()))
@@ -153,7 +154,7 @@ class Inspector(QFrame):
     def _show_answer(self, shown: Inspection) -> None:
         names, known = shown.class_names, len(shown.after) > 0
         self.probabilities.setVisible(known)
-        truth = "" if shown.label is None else f"It shows {names[shown.label]}. "
+        truth = "" if shown.label is None else f"Labelled {names[shown.label]}. "
         if not known:
             self.answer.setText(f"{truth}The model is a program that has not been allowed to run.")
             return restyle(self.answer, "role", "muted")

@@ -63,6 +63,7 @@ class SetupPanel(QWidget):
         self._add_model = adder.model_button("Add", "quiet")
         self._facts = QGridLayout()
         self._facts.setVerticalSpacing(2)
+        self._facts.setHorizontalSpacing(GAP * 3 // 2)
         self._facts.setColumnStretch(1, 1)
         self.facts: dict[str, Text] = {}
         top = row(self.heading, self.edit, self._add_model, gap=0)

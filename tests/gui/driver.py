@@ -47,7 +47,7 @@ class Driver:
         mime.setUrls([QUrl.fromLocalFile(str(path)) for path in paths])
         point = on.mapTo(self.window, on.rect().center()) if on else QPoint(1200, 400)
         copy = Qt.DropAction.CopyAction
-        entering = QDragEnterEvent(point, copy, mime, LEFT, NO_KEY)
+        entering = QDragEnterEvent(QPointF(point), copy, mime, LEFT, NO_KEY)
         QApplication.sendEvent(self.window, entering)
         assert entering.isAccepted()
         QApplication.sendEvent(self.window, QDropEvent(QPointF(point), copy, mime, LEFT, NO_KEY))

@@ -31,7 +31,7 @@ def test_marks_reports_and_exports(user, digits_file, tmp_path, monkeypatch):
     assert user.view.result != before
 
     user.click(user.space.run_bar.report)
-    user.window.exporter.chart(user.cards(ChartCard)[0]._block)
+    user.window.exporter.chart(user.cards(ChartCard)[0].block)
     user.settle()
     assert "digits.npz" in (out / "file.html").read_text(encoding="utf-8")
     assert Image.open(out / "file.png").width > 300

@@ -19,12 +19,13 @@ def weights(project, run):
 def test_every_architecture_learns_to_tell_red_from_blue(arch):
     random = np.random.default_rng(0)
     labels = np.arange(16) % 2
-    images = random.integers(0, 100, (16, 16, 16, 3), dtype=np.uint8)
+    side = 8 if arch in ("googlenet", "nin", "net1") else 16
+    images = random.integers(0, 100, (16, side, side, 3), dtype=np.uint8)
     images[labels == 0, ..., 0] += 150
     images[labels == 1, ..., 2] += 150
-    settings = {"epochs": 6, "batch_size": 16, "augment": "none", "optimiser": "adam"}
+    settings = {"epochs": 8, "batch_size": 16, "augment": "none", "optimiser": "adam"}
     data = fissure.load_data(images, labels)
-    run = fissure.run("train", train_data=data, arch=arch, learning_rate=3e-4, **settings)
+    run = fissure.run("train", train_data=data, arch=arch, learning_rate=5e-4, **settings)
     losses = run._project.result(run.id).blocks[0].series[0].y
     assert losses[-1] < 0.8 * losses[0]
 
@@ -49,8 +50,8 @@ def test_training_stopped_again_and_again_ends_with_the_same_weights(arch, digit
 
 def test_divergence_is_a_message(digits):
     with pytest.raises(fissure.UserError, match="lower learning rate"):
-        data = fissure.load_data(*digits)
-        fissure.run("train", train_data=data, optimiser="momentum", learning_rate=100, batch_size=2)
+        data = fissure.load_data(digits[0][:16, ::4, ::4], digits[1][:16])
+        fissure.run("train", train_data=data, arch="nin", learning_rate=100, epochs=10)
 
 
 def test_a_shift_moves_whole_pixels_and_a_flip_mirrors():
