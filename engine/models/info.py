@@ -42,7 +42,8 @@ class Fit(Struct, frozen=True):
 
     def __str__(self) -> str:
         if self.mode == "stretch":
-            return f"stretched ({self.interpolation})"
+            kept = f", central {self.crop_fraction:.1%} kept" * (self.crop_fraction < 1)
+            return f"stretched ({self.interpolation}){kept}"
         return f"resized ({self.interpolation}), central {self.crop_fraction:.1%} kept"
 
 

@@ -1,35 +1,190 @@
 """Which of a model's outputs each class of the data is."""
 
-from collections.abc import Mapping
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from fissure.engine.data.info import DataInfo
 from fissure.engine.errors import UserError
+from fissure.engine.models import imagenet
+from fissure.engine.models.class_files import read_class_names as read_class_names
+
+_DIGITS = "zero one two three four five six seven eight nine".split()
+_FASHION = "T-shirt/top,Trouser,Pullover,Dress,Coat,Sandal,Shirt,Sneaker,Bag,Ankle boot".split(",")
+_CIFAR = "airplane automobile bird cat deer dog frog horse ship truck".split()
+_NAMES_LISTED = 5
+
+
+@dataclass(frozen=True)
+class Order:
+    mapping: dict[str, int]
+    rule: str = ""  # completes "The classes are matched to the model's outputs …", if it is a guess
+
+
+@dataclass(frozen=True)
+class Orders:
+    """What names alone say. The model's predictions may then decide between the orders."""
+
+    first: Order | UserError  # what holds without further evidence
+    others: tuple[Order, ...] = ()
+    open: tuple[str, ...] = ()  # the classes that could be any output at all
+    settled: dict[str, int] = field(default_factory=dict)  # the outputs of the rest
 
 
 def map_classes(data: DataInfo, outputs: int, known: Mapping[str, int]) -> dict[str, int]:
     """`known`, with an output added for each class of `data` that it lacks."""
+    first = possible_orders(data, outputs, known).first
+    if isinstance(first, UserError):
+        raise first
+    return dict(known) | first.mapping
+
+
+def possible_orders(
+    data: DataInfo, outputs: int, known: Mapping[str, int], output_names: Sequence[str] = ()
+) -> Orders:
     names = data.class_names
-    if data.numbered:
-        found = {name: position for position, name in enumerate(names)}
-    elif all(name.isdecimal() for name in names):
-        found = {name: int(name) for name in names}
-    elif len(names) == outputs or all(name in known for name in names):
-        found = {name: position for position, name in enumerate(names)}
-    else:
+    known = {name: known[name] for name in names if name in known}
+    if not data.labelled or len(known) == len(names):
+        return Orders(Order(known))
+    named = by_name(names, output_names)
+    if len(named | known) == len(names):
+        return Orders(Order(named | known))
+    if data.numbered or all(map(_is_number, names)):
+        return _numbered(data, outputs, known)
+    if outputs in imagenet.SIZES:
+        found = {name: imagenet.imagenet_output(name, outputs) for name in names}
+        listed = {name: output for name, output in found.items() if output is not None}
+        if len(names) < outputs - 1 or len(listed) > len(names) / 2:
+            named = listed | named
+    return _named(data, outputs, named | known)
+
+
+def _is_number(name: str) -> bool:
+    return name.isdecimal() and len(name) < 10
+
+
+def _numbered(data: DataInfo, outputs: int, known: dict[str, int]) -> Orders:
+    names = data.class_names
+    numbers = {name: at if data.numbered else int(name) for at, name in enumerate(names)}
+    orders = [Order(numbers)]
+    if outputs == imagenet.SIZES[1] and max(numbers.values()) < outputs - 1:
+        raised = {name: number + 1 for name, number in numbers.items()}
+        orders.insert(0, Order(raised, "by their numbers, after a background class"))
+    if data.from_one and len(names) == outputs + 1:
+        lowered = {name: max(number - 1, 0) for name, number in numbers.items()}
+        wrapped = {name: number % outputs for name, number in numbers.items()}
+        orders.append(Order(lowered, "by their numbers, counted from 1"))
+        orders.append(Order(wrapped, f"by their numbers, with {outputs} standing for 0"))
+    if not data.numbered:
+        lowered = {name: number - 1 for name, number in numbers.items()}
+        if len(names) == outputs:
+            orders.append(Order(_places(sorted(names, key=int)), "in the order of their numbers"))
+            orders.append(Order(_places(sorted(names)), "sorted as text, so that 10 precedes 2"))
+        elif max(numbers.values()) <= outputs:
+            orders.append(Order(lowered, "by their numbers, counted from 1"))
+    fitting = [
+        Order(order.mapping | known, order.rule)
+        for order in orders
+        if all(0 <= output < outputs for output in order.mapping.values())
+    ]
+    if not fitting:
         raise UserError(
-            f"The model predicts {outputs} classes, and {data.name} has {len(names)}.",
-            "Choose the images that this model was made for, or name each folder with the number "
-            "of its class.",
-        )
-    mapping = found | dict(known)
-    if (needed := max(mapping.values()) + 1) > outputs:
-        raise UserError(
-            f"The model predicts {outputs} classes, and the labels of {data.name} need {needed}.",
+            f"The model predicts {outputs} classes, and the labels of {data.name} need "
+            f"{max(numbers.values()) + 1}.",
             "Choose the images that this model was made for.",
         )
-    return mapping
+    return Orders(fitting[0], tuple(fitting[1:]))
+
+
+def _named(data: DataInfo, outputs: int, known: dict[str, int]) -> Orders:
+    left = [name for name in data.class_names if name not in known]
+    free = [output for output in range(outputs) if output not in known.values()]
+    if not left:
+        return Orders(Order(known))
+    listed = ", ".join(map(repr, left[:_NAMES_LISTED])) + ", …" * (len(left) > _NAMES_LISTED)
+    refusal = UserError(
+        f"The model predicts {outputs} classes, and {data.name} has {len(data.class_names)}; "
+        f"nothing shows which of the model's classes are {listed}.",
+        "Give a file of the model's class names (--classes), name each folder with the number of "
+        "its class, or choose the images that this model was made for.",
+    )
+    if len(left) > len(free):
+        raise refusal
+
+    def filled(order: Sequence[str], rule: str) -> Order:
+        return Order(known | dict(zip(order, free, strict=True)), rule)
+
+    usual = [
+        Order(known | found, "in the usual order of these names")
+        for standard in (_DIGITS, _FASHION, _CIFAR)
+        if len(standard) == outputs and len(found := by_name(left, standard)) == len(left)
+    ]
+    if len(left) < len(free):
+        return Orders(refusal, tuple(usual), tuple(left), known)
+    rule = "by name, and the rest in alphabetical order" if known else "in alphabetical order"
+    others = (
+        filled(sorted(left, key=str.casefold), rule),
+        filled(sorted(left, key=_counting), "in the order of the numbers in their names"),
+        filled(left, "in the order in which the data lists them"),
+    )
+    return Orders(filled(sorted(left), rule), (*usual, *others), tuple(left), known)
+
+
+def _places(names: Sequence[str]) -> dict[str, int]:
+    return {name: place for place, name in enumerate(names)}
+
+
+def _counting(name: str) -> str:
+    return re.sub(r"\d+", lambda digits: digits.group().zfill(12), name)
+
+
+def by_name(names: Sequence[str], output_names: Sequence[str]) -> dict[str, int]:
+    """Case and punctuation are ignored unless they are all that tells two outputs apart."""
+    found: dict[str, int] = {}
+    for spelling in (_first_synonym, _plainly, str):
+        spelt = [spelling(name) for name in output_names]
+        counts, places = Counter(spelt), _places(spelt)
+        found |= {name: places[spelling(name)] for name in names if counts[spelling(name)] == 1}
+    return found
+
+
+def _plainly(name: str) -> str:
+    return re.sub(r"[\s_/,.'-]", "", unicodedata.normalize("NFC", name).casefold())
+
+
+def _first_synonym(name: str) -> str:
+    return _plainly(name.split(",")[0])
+
+
+def checked_names(names: Sequence[str], outputs: int) -> tuple[str, ...]:
+    """The user's names for the outputs."""
+    if (len(names), outputs) == imagenet.SIZES:
+        return ("background", *names)
+    if len(names) != outputs:
+        raise UserError(
+            f"The model predicts {outputs} classes, and {len(names)} class names were given.",
+            "Give one name for each of the model's outputs, in their order.",
+        )
+    return tuple(names)
+
+
+def checked_map(
+    mapping: Mapping[str, int], data: DataInfo, outputs: int, known: Mapping[str, int]
+) -> dict[str, int]:
+    """The user's outputs for the classes."""
+    for name, output in mapping.items():
+        if name not in data.class_names and name not in known:
+            raise UserError(f"{data.name} has no class {name!r}.", "Check the spelling.")
+        if not 0 <= output < outputs:
+            raise UserError(
+                f"The class {name!r} cannot be output {output}.",
+                f"Choose an output from 0 to {outputs - 1}.",
+            )
+    return dict(mapping)
 
 
 def as_outputs(labels: np.ndarray, data: DataInfo, mapping: Mapping[str, int]) -> np.ndarray:
@@ -37,5 +192,11 @@ def as_outputs(labels: np.ndarray, data: DataInfo, mapping: Mapping[str, int]) -
 
 
 def output_names(outputs: int, mapping: Mapping[str, int]) -> tuple[str, ...]:
-    named = {output: name for name, output in reversed(list(mapping.items()))}
+    """Names for a model that has none of its own."""
+    if outputs in imagenet.SIZES and all(
+        _is_number(name) or imagenet.imagenet_output(name, outputs) == output
+        for name, output in mapping.items()
+    ):
+        return imagenet.imagenet_names(outputs)
+    named = {output: name for name, output in mapping.items()}
     return tuple(named.get(output, str(output)) for output in range(outputs))

@@ -1,57 +1,74 @@
 """Recognises a model file by its content, and hands it to the right reader."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
 from torch import nn
 
-from fissure.engine.data.dataset import Sample
-from fissure.engine.errors import UserError, first_line
-from fissure.engine.files import require_content, sha256
-from fissure.engine.models.capture import capture
-from fissure.engine.models.capture_rules import Unsupported
+from fissure.engine.errors import UserError
+from fissure.engine.files import require_content
 from fissure.engine.models.info import ModelOptions
 from fissure.engine.models.keras_import.reader import is_keras, read_keras
-from fissure.engine.models.matching import matching_architectures
 from fissure.engine.models.onnx_import.reader import is_onnx, read_onnx
-from fissure.engine.models.source import Candidate, ModelFile
-from fissure.engine.models.weights import is_torch_file, read_torch_weights
+from fissure.engine.models.programs import reader as programs
+from fissure.engine.models.source import ModelFile
+from fissure.engine.models.timm_models import is_timm_folder, is_timm_name, read_timm
+from fissure.engine.models.weights import (
+    is_weights_file,
+    pickled_classes,
+    read_tensors,
+    read_weights,
+)
 
 
 def is_model(path: Path) -> bool:
-    return is_onnx(path) or is_keras(path) or (path.is_file() and is_torch_file(path))
+    """Cheap, and never raises. It says what a file seems to be, not that it will open."""
+    try:
+        if is_timm_name(str(path)) or is_keras(path) or is_timm_folder(path):
+            return True
+        tests = (is_onnx, programs.archive_kind, is_weights_file, programs.is_python)
+        return path.is_file() and any(test(path) for test in tests)
+    except (UserError, OSError):
+        return False
 
 
 def read_model(path: Path, options: ModelOptions) -> ModelFile:
+    """Raises `ConsentNeeded`, with nothing run, if the file is a program that is not trusted."""
+    if is_timm_name(str(path)):
+        return read_timm(path, options)
+    if not path.exists() and (named := programs.code_arch(str(path))):
+        return programs.read_python(*named, options)
     require_content(path)
     if is_onnx(path):
         return read_onnx(path, options)
     if is_keras(path):
         return read_keras(path, options)
-    if path.is_file() and is_torch_file(path):
-        tensors = read_torch_weights(path)
-        return ModelFile(
-            path.name,
-            sha256(path),
-            lambda sample: matching_architectures(path.name, tensors, sample, options.arch),
+    if is_timm_folder(path) and not (options.arch and path.is_file()):
+        return read_timm(path, options)
+    if kind := programs.archive_kind(path):
+        return programs.read_archive(path, kind, options)
+    if path.is_file() and is_weights_file(path):
+        return _read_torch(path, options)
+    if programs.is_python(path):
+        return programs.read_python(path, options.arch or "", options)
+    if path.is_dir():
+        raise UserError(
+            f"{path.absolute().name} is a folder, and not one of a timm or Keras model.",
+            "Choose the model's file inside it. Convert a TensorFlow SavedModel to ONNX first.",
         )
     raise UserError(
         f"{path.name} is not a model file that Fissure knows, or it is cut short.",
-        "Choose a whole ONNX file or PyTorch checkpoint.",
+        "Choose a whole ONNX, Keras, PyTorch, safetensors or Python file.",
     )
 
 
-def from_module(module: nn.Module) -> ModelFile:
-    name = type(module).__name__
+def _read_torch(path: Path, options: ModelOptions) -> ModelFile:
+    if whole := programs.read_pickled(path, pickled_classes(path), options):
+        return whole
+    if code := programs.code_arch(options.arch, beside=path):
+        return programs.read_with_code(path, read_tensors(path), code, options)
+    return read_weights(path, options)
 
-    def candidates(sample: Sample) -> Iterator[Candidate]:
-        shape = sample.dataset.info.shape or (3, 224, 224)
-        try:
-            yield Candidate.of_graph(capture(module, shape), shape, name)
-        except (Unsupported, RuntimeError) as error:
-            raise UserError(
-                f"{name} could not be read ({first_line(error)}).",
-                "Check that it takes these images, or export it as ONNX.",
-            ) from error
 
-    return ModelFile(name, None, candidates)
+def from_module(module: nn.Module, options: ModelOptions | None = None) -> ModelFile:
+    """Takes a copy at once, so the module is never run or changed."""
+    return programs.from_module(module, options or ModelOptions())

@@ -13,3 +13,6 @@ class Opaque(nn.Module):
     kind: str  # which reader can make it again from `parts`
     parts: Mapping[str, bytes]
     capabilities: tuple[Capability, ...]
+
+    def trust(self) -> None:
+        """The user says that this network may run code, until this process ends."""

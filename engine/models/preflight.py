@@ -1,171 +1,251 @@
 """Settles what a file leaves open, by trying the usual choices on calibration images."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import dataclasses
+from collections.abc import Iterable
 
-import numpy as np
 import torch
 from msgspec.structs import replace
-from torch.nn import functional as F
 
 from fissure.engine.data.dataset import Sample
 from fissure.engine.errors import UserError, first_line
+from fissure.engine.models import imagenet, labels, preprocessings, symptoms
+from fissure.engine.models.choosing import Choice, choose
 from fissure.engine.models.classifier import Classifier, as_logits
-from fissure.engine.models.info import ModelInfo, ModelOptions, Preprocessing, shape_text
-from fissure.engine.models.labels import as_outputs, map_classes, output_names
+from fissure.engine.models.info import Fit, ModelInfo, ModelOptions, Preprocessing, shape_text
+from fissure.engine.models.network import Network
+from fissure.engine.models.opaque import Opaque
+from fissure.engine.models.outputs import output_kind, probe, with_logarithm
 from fissure.engine.models.source import Candidate, ModelFile
-from fissure.engine.progress import Progress, Work
-from fissure.engine.stats import Rate
+from fissure.engine.models.trials import CLEAR_LAG, Subject, Trial
+from fissure.engine.progress import Steps, Work, within
 
 SAMPLE_SIZE = 1000
-_SAMPLE_VALUES = 2**22  # fewer images when they are large
-_USUAL: dict[int, list[tuple[tuple[float, ...], tuple[float, ...]]]] = {
-    1: [((0.1307,), (0.3081,)), ((0.286,), (0.353,))],
-    3: [
-        ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
-        ((0.4914, 0.4822, 0.4465), (0.247, 0.2435, 0.2616)),
-        ((0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.201)),
-    ],
-}
+_SCORES_WELL = 0.75
+_STATISTICS_VALUES = 2**20  # of the images whose own mean and std are taken
+_IMAGENET_CROP = Fit("crop", 0.875)
 
-
-@dataclass(frozen=True)
-class _Trial:
-    model: Classifier
-    losses: np.ndarray
-    correct: np.ndarray
+_Subjects = dict[Subject, Candidate]
 
 
 def preflight(
     file: ModelFile, sample: Sample, options: ModelOptions, device: torch.device
 ) -> Work[Classifier]:
-    trials = []
-    for candidate in file.candidates(sample):
-        if candidate is None:
-            yield Progress(0, "Working out the architecture")
-            continue
-        info = _described(file, candidate, sample)
-        choices = list(_preprocessings(candidate, options))
-        for done, preprocessing in enumerate(choices):
-            yield Progress(done / len(choices), "Working out the preprocessing")
-            assumed = dict(info.assumed)
-            if len(choices) > 1:
-                assumed["preprocessing"] = (
-                    f"The file does not state its preprocessing. Of {len(choices)} usual kinds, "
-                    f"this one fits the calibration images: {preprocessing}."
-                )
-            settled = replace(info, preprocessing=preprocessing, assumed=assumed)
-            trials.append(_try(Classifier(candidate.network, settled), sample, device))
-    best = min(trials, key=lambda trial: trial.losses.mean())
-    chosen = next(trial for trial in trials if not _clearly_worse(trial, best))
-    warnings = (*chosen.model.info.warnings, *_near_chance(chosen, sample))
-    return Classifier(chosen.model.network, replace(chosen.model.info, warnings=warnings))
+    reading = _subjects(file, file.candidates(sample), sample, options, device)
+    subjects = yield from within(reading, 0, 0.3, "Working out the architecture")
+    if not subjects:
+        raise UserError(f"No classifier was found in {file.name}.", "Choose another file.")
+    choice = yield from within(_choice(subjects, options), 0.3, 0.8, "Trying it on images")
+    correct = choice.winner.score.correct
+    if len(correct) and correct.mean() < _SCORES_WELL:
+        reading = _subjects(file, file.fallbacks(sample), sample, options, device)
+        if others := (yield from within(reading, 0.8, 0.85, "Trying other image sizes")):
+            subjects |= others
+            choice = yield from within(_second_choice(choice, others, options), 0.85, 1)
+    winner = choice.winner
+    candidate, info = subjects[winner.subject], winner.model.info
+    assumed = dict(info.assumed)
+    if preprocessings.is_stated(options):
+        assumed.pop("preprocessing", None)
+    if _is_guess(choice, options):
+        assumed["preprocessing"] = choice.sentence()
+    warnings = (*info.warnings, *symptoms.of_network(winner))
+    if candidate.preprocessing and "preprocessing" in assumed and choice.kinds > 1:
+        warnings += (f"The expected preprocessing does not work: {candidate.preprocessing}.",)
+    named = bool(options.class_names or candidate.class_names)
+    return _settled(winner, replace(info, assumed=assumed, warnings=warnings), options, named)
 
 
 def recheck(
     model: Classifier, sample: Sample, options: ModelOptions, device: torch.device
 ) -> Work[Classifier]:
     """A settled model, made ready for other images or with the settings that the user now gives."""
-    yield Progress(0, "Checking that the model fits the images")
-    info = model.info
-    assumed = dict(info.assumed)
-    preprocessing = _overridden(info.preprocessing, options, info.input_shape[0])
-    if preprocessing != info.preprocessing:
-        assumed.pop("preprocessing", None)
-    mapping = map_classes(sample.dataset.info, info.classes, info.label_map)
-    info = replace(info, label_map=mapping, preprocessing=preprocessing, assumed=assumed)
-    trial = _try(Classifier(model.network, info), sample, device)
-    kept = tuple(warning for warning in info.warnings if not warning.startswith(_GUESSING))
-    return Classifier(model.network, replace(info, warnings=kept + _near_chance(trial, sample)))
+    info, data = model.info, sample.dataset.info
+    if options.trust_code and isinstance(model.network, Opaque):
+        model.network.trust()
+    _refuse_rewiring(info, options)
+    preprocessings.check_options(options, info.input_shape[0])
+    preprocessing = preprocessings.overridden(info.preprocessing, options)
+    settled = {
+        "preprocessing": preprocessings.is_stated(options) or preprocessing != info.preprocessing,
+        "resizing": options.fit,
+        "layout": options.layout,
+    }
+    known, names = dict(info.label_map), info.class_names
+    named = names != labels.output_names(info.classes, known) or info.classes in imagenet.SIZES
+    given = labels.checked_map(options.label_map or {}, data, info.classes, known)
+    if options.class_names:
+        named, names = True, labels.checked_names(options.class_names, info.classes)
+        matched = labels.by_name(list(known | dict.fromkeys(data.class_names, 0)), names)
+        whole = set(data.class_names) <= set(matched)
+        # A name such as "7" among others need not mean the label 7.
+        given = {name: at for name, at in matched.items() if whole or not name.isdecimal()} | given
+    settled["classes"] = bool(given) and set(data.class_names) <= set(given)
+    info = replace(
+        info,
+        preprocessing=preprocessing,
+        fit=options.fit or info.fit,
+        class_names=names,
+        label_map=known | given,
+        assumed={topic: text for topic, text in info.assumed.items() if not settled.get(topic)},
+        warnings=tuple(text for text in info.warnings if not symptoms.is_about_images(text)),
+    )
+    orders = labels.possible_orders(data, info.classes, info.label_map, names)
+    trial = Trial(Subject(Classifier(model.network, info), orders, sample, device), preprocessing)
+    yield from within(trial.extend(SAMPLE_SIZE), 0, 1, "Checking that the model fits the images")
+    return _settled(trial, info, options, named)
 
 
-def _described(file: ModelFile, candidate: Candidate, sample: Sample) -> ModelInfo:
+def _refuse_rewiring(info: ModelInfo, options: ModelOptions) -> None:
+    for name in ("layout", "output", "head"):
+        if getattr(options, name) not in (None, getattr(info, name)):
+            raise UserError(
+                f"The {name} of a model in a project cannot be changed.",
+                f"Add the model's file again, with the {name} that you want.",
+            )
+
+
+def _subjects(
+    file: ModelFile,
+    candidates: Iterable[Candidate | None],
+    sample: Sample,
+    options: ModelOptions,
+    device: torch.device,
+) -> Steps[_Subjects]:
+    found, refusals = {}, []
+    for candidate in candidates:
+        yield None
+        if candidate is None:
+            continue
+        try:
+            model = _described(file, candidate, sample, options)
+            info, data = model.info, sample.dataset.info
+            names = info.class_names if options.class_names or candidate.class_names else ()
+            orders = labels.possible_orders(data, info.classes, info.label_map, names)
+            found[Subject(model, orders, sample, device)] = candidate
+        except UserError as refusal:
+            refusals.append(refusal)
+    if refusals and not found:
+        raise refusals[0]
+    return found
+
+
+def _described(
+    file: ModelFile, candidate: Candidate, sample: Sample, options: ModelOptions
+) -> Classifier:
+    shape, data = candidate.input_shape, sample.dataset.info
+    preprocessings.check_options(options, shape[0])
     try:
-        with torch.no_grad():
-            blank = torch.zeros(2, *candidate.input_shape, device="cpu")
-            outputs = as_logits(candidate.network(blank)).shape[1]
+        scores = probe(candidate.network, shape)
     except RuntimeError as error:
         raise UserError(
-            f"{file.name} does not run on {shape_text(candidate.input_shape)} images "
-            f"({first_line(error)}).",
+            f"{file.name} does not run on {shape_text(shape)} images ({first_line(error)}).",
             "Choose the images that this model was made for.",
         ) from error
-    mapping = map_classes(sample.dataset.info, outputs, {})
-    return ModelInfo(
+    outputs = as_logits(scores).shape[1]
+    candidate = _giving_logits(candidate, scores, options)
+    network, fit, assumed = candidate.network, options.fit or candidate.fit, dict(candidate.assumed)
+    if options.fit:
+        assumed.pop("resizing", None)
+    elif fit == Fit() and outputs in imagenet.SIZES and data.shape is None:
+        fit = _IMAGENET_CROP
+        assumed["resizing"] = f"Images are {fit}, as is usual for ImageNet."
+    names = candidate.class_names if len(candidate.class_names) == outputs else ()
+    if options.class_names:
+        names = labels.checked_names(options.class_names, outputs)
+    info = ModelInfo(
         name=file.name,
         architecture=candidate.architecture,
-        input_shape=candidate.input_shape,
-        class_names=candidate.class_names or output_names(outputs, mapping),
-        label_map=mapping,
-        fit=candidate.fit,
+        input_shape=shape,
+        class_names=names or tuple(map(str, range(outputs))),
+        label_map=labels.checked_map(options.label_map or {}, data, outputs, {}),
+        fit=fit,
         output=candidate.output,
-        parameters=sum(parameter.numel() for parameter in candidate.network.parameters()),
-        assumed=dict(candidate.assumed),
+        layout=candidate.layout or options.layout,
+        head=candidate.head or options.head,
+        parameters=sum(parameter.numel() for parameter in network.parameters()),
+        assumed=assumed,
         warnings=candidate.warnings,
         notes=candidate.notes,
         sha256=file.sha256,
     )
+    if isinstance(network, Opaque):
+        info = replace(info, capabilities=network.capabilities)
+    return Classifier(network, info)
 
 
-def _preprocessings(candidate: Candidate, options: ModelOptions) -> Iterator[Preprocessing]:
-    channels = candidate.input_shape[0]
-    usual = [Preprocessing(), *(Preprocessing(1, *pair) for pair in _USUAL.get(channels, []))]
-    usual += [Preprocessing(1, (0.5,), (0.5,)), Preprocessing(1, (0.5,)), Preprocessing(255)]
-    if options.mean or options.std or options.scale:
-        usual = [Preprocessing()]
-    found = [candidate.preprocessing] if candidate.preprocessing else usual
-    yield from dict.fromkeys(_overridden(choice, options, channels) for choice in found)
+def _giving_logits(candidate: Candidate, scores: torch.Tensor, options: ModelOptions) -> Candidate:
+    """Finds the probabilities that no closing softmax gave away, such as an ensemble's mean."""
+    network = candidate.network
+    if candidate.output != "logits" or not isinstance(network, Network):
+        if options.output not in (None, candidate.output):
+            warning = f"The model ends in {candidate.output}, so it is read as giving them."
+            return dataclasses.replace(candidate, warnings=(*candidate.warnings, warning))
+        return candidate
+    kind = output_kind(scores, options.output)
+    if kind == "probabilities":
+        network = Network(with_logarithm(network.nodes(), scores.shape[1]))
+    return dataclasses.replace(candidate, network=network, output=kind)
 
 
-def _overridden(base: Preprocessing, options: ModelOptions, channels: int) -> Preprocessing:
-    for name, values in (("mean", options.mean), ("std", options.std)):
-        if values and len(values) not in (1, channels):
-            raise UserError(
-                f"The {name} has {len(values)} values, and the model has {channels} channels.",
-                "Give one value, or one for each channel.",
-            )
-    if options.std and min(options.std) <= 0:
-        raise UserError("A std of zero or less cannot be divided by.", "Give positive values.")
-    return Preprocessing(
-        options.scale or base.scale,
-        options.mean or base.mean,
-        options.std or base.std,
-        options.channels or base.channels,
+def _usual(subject: Subject, options: ModelOptions) -> list[Preprocessing]:
+    info = subject.model.info
+    count = max(_STATISTICS_VALUES // torch.Size(info.input_shape).numel(), 16)
+    images = subject.images(0, count).cpu().numpy()
+    return preprocessings.allowed(preprocessings.usual(images, info.classes), options)
+
+
+def _choice(subjects: _Subjects, options: ModelOptions) -> Steps[Choice]:
+    trials = []
+    for subject, candidate in subjects.items():
+        if candidate.preprocessing:
+            kinds = [preprocessings.overridden(candidate.preprocessing, options)]
+        else:
+            kinds = _usual(subject, options)
+        trials += [Trial(subject, kind) for kind in kinds]
+    declared = [subject for subject, candidate in subjects.items() if candidate.preprocessing]
+    choice = yield from choose(trials, options, declared)
+    winner, stated = choice.winner, preprocessings.is_stated(options)
+    if winner.subject in declared and symptoms.near_chance(winner) and not stated:
+        others = [Trial(winner.subject, kind) for kind in _usual(winner.subject, options)]
+        second = yield from choose([winner, *others], options)
+        if not symptoms.near_chance(second.winner):
+            return second
+    return choice
+
+
+def _second_choice(first: Choice, others: _Subjects, options: ModelOptions) -> Steps[Choice]:
+    if symptoms.near_chance(first.winner):
+        second = yield from _choice(others, options)
+    else:
+        kinds = dict.fromkeys(trial.preprocessing for trial in first.finalists)
+        trials = [Trial(subject, kind) for subject in others for kind in kinds]
+        second = yield from choose(trials, options, declared=others)
+        second = dataclasses.replace(second, kinds=first.kinds)
+    better = first.winner.lag(second.winner) > CLEAR_LAG and not symptoms.near_chance(second.winner)
+    return second if better else first
+
+
+def _is_guess(choice: Choice, options: ModelOptions) -> bool:
+    """It is not, if it is just what the user's settings mean when nothing is added to them."""
+    meant = preprocessings.allowed([], options)[0] if preprocessings.is_stated(options) else None
+    return choice.kinds > 1 and choice.winner.preprocessing != meant
+
+
+def _settled(trial: Trial, info: ModelInfo, options: ModelOptions, named: bool) -> Classifier:
+    """With the classes that the trial found, and with its warnings."""
+    order, orders = trial.score.order, trial.subject.orders
+    if order is None:
+        assert isinstance(orders.first, UserError)
+        raise orders.first
+    mapping, assumed = info.label_map | order.mapping, dict(info.assumed)
+    if order.rule:
+        assumed["classes"] = f"The classes are matched to the model's outputs {order.rule}."
+    user_chose = preprocessings.is_stated(options) or bool(options.label_map or options.fit)
+    info = replace(
+        info,
+        label_map=mapping,
+        class_names=info.class_names if named else labels.output_names(info.classes, mapping),
+        assumed=assumed,
+        warnings=info.warnings + symptoms.on_images(trial, user_chose=user_chose),
     )
-
-
-def _try(model: Classifier, sample: Sample, device: torch.device) -> _Trial:
-    info = model.info
-    sample = sample.head(max(_SAMPLE_VALUES // int(np.prod(info.input_shape)), 32))
-    images = torch.from_numpy(sample.images(info.input_shape, info.fit)).to(device)
-    labels = torch.from_numpy(as_outputs(sample.labels, sample.dataset.info, info.label_map))
-    logits = model.placed(device).logits(images).cpu().nan_to_num(0, 0, 0)
-    # At its best temperature, so that a choice earns nothing by merely scaling the logits.
-    losses = [F.cross_entropy(logits * 1.5**k, labels, reduction="none") for k in range(-20, 8)]
-    return _Trial(model, min(losses, key=torch.mean).numpy(), (logits.argmax(1) == labels).numpy())
-
-
-def _clearly_worse(trial: _Trial, best: _Trial) -> bool:
-    count = min(len(trial.losses), len(best.losses))
-    gaps = trial.losses[:count] - best.losses[:count]
-    return bool(gaps.mean() > 2 * gaps.std() / np.sqrt(count) + 1e-4)
-
-
-_GUESSING = "The model does little better than guessing"
-
-
-def _near_chance(trial: _Trial, sample: Sample) -> tuple[str, ...]:
-    info, data = trial.model.info, sample.dataset.info
-    accuracy, chance = Rate.of(trial.correct), 1 / info.classes
-    if accuracy.value > chance + 0.2 * (1 - chance):
-        return ()
-    if data.shape and data.shape != info.input_shape and accuracy.total >= 20:
-        raise UserError(
-            f"{info.name} takes {shape_text(info.input_shape)} images, and {data.name} holds "
-            f"{shape_text(data.shape)} ones. Converted, only {accuracy.counts()} come out right.",
-            "Choose the images that this model was made for.",
-        )
-    return (
-        f"{_GUESSING}: it is right on {accuracy.counts()} calibration images. Check the "
-        "preprocessing and the classes, and that these are the images it was made for.",
-    )
+    return Classifier(trial.subject.model.network, info)

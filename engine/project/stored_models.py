@@ -12,6 +12,7 @@ from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.graph import Node
 from fissure.engine.models.network import Network
 from fissure.engine.models.opaque import Opaque
+from fissure.engine.models.programs.opaque_program import OpaqueProgram
 from fissure.engine.records import Record, Records, read_meta
 
 _PIECE_BYTES = 2**24  # h5py has one lock for the whole process, so no write may be long
@@ -62,6 +63,8 @@ def _read_opaque(records: Records, key: str) -> Opaque:
     for number, name in enumerate(stored.parts):
         pieces = records.under(f"{key}/parts/{number}")
         parts[name] = b"".join(records.array(piece, "bytes").tobytes() for piece in pieces)
+    if stored.kind == OpaqueProgram.kind:
+        return OpaqueProgram(parts)
     if stored.kind == "onnx":
         from fissure.engine.models.onnx_import.runtime import restore  # slow to import
 

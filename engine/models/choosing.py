@@ -1,0 +1,97 @@
+"""Picks a network and its preprocessing from those that were tried."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from fissure.engine.models.info import ModelOptions
+from fissure.engine.models.preprocessings import with_other_order
+from fissure.engine.models.trials import CLEAR_LAG, HOPELESS_LAG, Subject, Trial, race
+from fissure.engine.progress import Steps
+from fissure.engine.stats import Rate
+
+_CLEAR_LOSS_RATIO = 1.05
+_CLEAR_MISMATCH_RATIO = 2.0
+
+
+@dataclass(frozen=True)
+class Choice:
+    winner: Trial
+    finalists: list[Trial]
+    kinds: int  # of preprocessing that were tried on the winner's network
+    by_statistics: bool = False
+
+    def sentence(self) -> str:
+        winner, labelled = self.winner, len(self.winner.score.correct) > 0
+        if self.by_statistics:
+            ground = "best matches the statistics stored in its BatchNorm layer"
+        else:
+            ground = "fits the calibration images" if labelled else "is the likeliest"
+        text = (
+            f"The file does not state its preprocessing. Of {self.kinds} usual kinds, this one "
+            f"{ground}: {winner.preprocessing}."
+        )
+        if not labelled:
+            return f"{text} Without labels, that is a guess."
+        rivals = [t for t in self.finalists if t.subject is winner.subject and t is not winner]
+        second = min(rivals, key=lambda trial: trial.loss, default=None)
+        if second is None or second.lag(winner) > CLEAR_LAG:
+            return text
+        return (
+            f"{text} It gets {Rate.of(winner.score.correct).counts()} right. The runner-up is "
+            f"close, with {Rate.of(second.score.correct).counts()}: {second.preprocessing}."
+        )
+
+
+def choose(
+    trials: Sequence[Trial], options: ModelOptions, declared: Collection[Subject] = ()
+) -> Steps[Choice]:
+    """`trials` come likeliest first. The other channel order is tried too, unless `declared`."""
+    finalists = yield from race(trials)
+    winner, by_statistics = _preferred(finalists, {t.subject: t for t in reversed(trials)})
+    tried = [trial.preprocessing for trial in trials if trial.subject is winner.subject]
+    if (
+        winner.subject not in declared
+        and options.channels is None
+        and winner.model.info.input_shape[0] == 3
+    ):
+        ranked = sorted(finalists, key=lambda trial: trial.loss)
+        close = [t for t in ranked if t.subject is winner.subject][:2]
+        kinds = [
+            kind
+            for trial in dict.fromkeys([winner, *close])
+            for kind in with_other_order(trial.preprocessing)[: 1 if options.mean else 2]
+            if kind not in tried
+        ]
+        turned = yield from race([winner, *(Trial(winner.subject, kind) for kind in kinds)])
+        tried += kinds
+        best, statistics = _preferred(turned, {winner.subject: winner})
+        if best is not winner and (_clearly_worse(winner, best) or not len(best.score.correct)):
+            winner, by_statistics = best, statistics
+        finalists = list(dict.fromkeys([*finalists, *turned]))
+    return Choice(winner, finalists, len(tried), by_statistics)
+
+
+def _preferred(
+    finalists: Sequence[Trial], likeliest: Mapping[Subject, Trial]
+) -> tuple[Trial, bool]:
+    """The likeliest that is not clearly beaten, unless BatchNorm's statistics favour another."""
+    best = min(finalists, key=lambda trial: trial.loss)
+    first = next(trial for trial in finalists if not _clearly_worse(trial, best))
+    rivals = [trial for trial in finalists if trial.subject is first.subject]
+    if first is not likeliest[first.subject]:  # the other kinds have no such head start
+        least = min(rivals, key=lambda trial: trial.loss)
+        first = next(trial for trial in rivals if trial.lag(least) < CLEAR_LAG / 3)
+    labelled = len(best.score.correct) > 0
+    close = [trial for trial in rivals if not labelled or trial.lag(first) < HOPELESS_LAG]
+    if len(close) < 2 or first.mismatch is None:
+        return first, False
+    nearest = min(close, key=lambda trial: trial.mismatch or 0)
+    if first.mismatch > _CLEAR_MISMATCH_RATIO * (nearest.mismatch or 0):
+        return nearest, True
+    return first, False
+
+
+def _clearly_worse(trial: Trial, best: Trial) -> bool:
+    """More contrast helps some networks a little, robust ones above all, and proves nothing."""
+    marked = trial.subject is not best.subject or trial.loss > _CLEAR_LOSS_RATIO * best.loss
+    return marked and trial.lag(best) > CLEAR_LAG

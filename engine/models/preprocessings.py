@@ -1,0 +1,100 @@
+"""The kinds of preprocessing that people use, and what the user's own settings leave of them."""
+
+import math
+
+import numpy as np
+from msgspec.structs import replace
+
+from fissure.engine.errors import UserError
+from fissure.engine.models.info import ModelOptions, Preprocessing
+
+PLAIN = Preprocessing()
+IMAGENET = Preprocessing(1, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+_CENTRED = Preprocessing(1, (0.5,), (0.5,))  # Keras calls this mode "tf"
+_CAFFE = Preprocessing(255, (103.939, 116.779, 123.68), (1.0,), "bgr")
+_STANDARD = {
+    1: [Preprocessing(1, (0.1307,), (0.3081,))],
+    3: [
+        IMAGENET,
+        Preprocessing(1, (0.4914, 0.4822, 0.4465), (0.247, 0.2435, 0.2616)),
+        Preprocessing(1, (0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.201)),
+    ],
+}
+_ALIKE = 0.015  # in pixel units: a sample's own statistics are not known more closely than this
+
+
+def usual(images: np.ndarray, classes: int) -> list[Preprocessing]:
+    """For a model that takes these NCHW images, the likeliest first."""
+    channels = images.shape[1]
+    mean = tuple(round(float(value), 4) for value in images.mean((0, 2, 3)))
+    std = tuple(max(round(float(value), 4), 0.01) for value in images.std((0, 2, 3)))
+    standard = _STANDARD.get(channels, [])
+    own = [] if any(_alike(p, mean, std) for p in standard) else [Preprocessing(1, mean, std)]
+    found = [PLAIN, *standard[:1], _CENTRED, *standard[1:], *own]
+    if channels == 3 and classes >= 1000:
+        found.insert(0, IMAGENET)
+    found += [Preprocessing(1, (0.5,)), Preprocessing(1, mean), Preprocessing(255)]
+    if channels == 3:
+        found += [_CAFFE, Preprocessing(255, _CAFFE.mean[::-1])]
+    else:
+        found.append(Preprocessing(255, tuple(round(255 * value, 2) for value in mean)))
+    return list(dict.fromkeys(found))
+
+
+def _alike(known: Preprocessing, mean: tuple[float, ...], std: tuple[float, ...]) -> bool:
+    tolerance = _ALIKE if len(mean) > 1 else 3 * _ALIKE  # handwriting varies with the writer
+    return np.allclose(known.mean + known.std, mean + std, 0, tolerance)
+
+
+def with_other_order(preprocessing: Preprocessing) -> list[Preprocessing]:
+    """People who read images with OpenCV may or may not turn the mean and std round too."""
+    swapped = replace(preprocessing, channels="bgr" if preprocessing.channels == "rgb" else "rgb")
+    mirrored = replace(swapped, mean=swapped.mean[::-1], std=swapped.std[::-1])
+    return list(dict.fromkeys([swapped, mirrored]))
+
+
+def is_stated(options: ModelOptions) -> bool:
+    return any(given is not None for given in (options.scale, options.mean, options.std))
+
+
+def allowed(choices: list[Preprocessing], options: ModelOptions) -> list[Preprocessing]:
+    """Those that agree with what the user has said."""
+    if options.mean or options.std:
+        scales = (255, 1) if max(*options.mean or (0,), *options.std or (0,)) > 2 else (1, 255)
+        related = [
+            choice
+            for choice in choices
+            if np.allclose(choice.mean, options.mean or choice.mean, 0, _ALIKE)
+            and np.allclose(choice.std, options.std or choice.std, 0, _ALIKE)
+        ]
+        choices = [*map(Preprocessing, scales), *related]
+    elif options.scale:
+        choices = [choice for choice in choices if choice.scale == options.scale] or [PLAIN]
+    return list(dict.fromkeys(overridden(choice, options) for choice in choices))
+
+
+def overridden(base: Preprocessing, options: ModelOptions) -> Preprocessing:
+    return Preprocessing(
+        float(options.scale or base.scale),
+        options.mean or base.mean,
+        options.std or base.std,
+        options.channels or base.channels,
+    )
+
+
+def check_options(options: ModelOptions, channels: int) -> None:
+    for name, values in (("mean", options.mean), ("std", options.std)):
+        if values is not None and len(values) not in (1, channels):
+            raise UserError(
+                f"The {name} has {len(values)} values, and the model has {channels} channels.",
+                "Give one value, or one for each channel.",
+            )
+    positive = [*(options.std or ()), *([] if options.scale is None else [options.scale])]
+    if not all(map(math.isfinite, [*positive, *(options.mean or ())])):
+        raise UserError("The scale, mean or std is not a finite number.", "Give ordinary numbers.")
+    if min(positive, default=1) <= 0:
+        raise UserError("A scale or std of zero or less cannot be used.", "Give positive values.")
+    if options.channels not in (None, "rgb", "bgr"):
+        raise UserError(f"There is no channel order {options.channels!r}.", "Choose rgb or bgr.")
+    if options.fit and not 0.1 <= options.fit.crop_fraction <= 1:
+        raise UserError("The crop is out of range.", "Keep between 0.1 and 1 of the image.")

@@ -1,0 +1,159 @@
+"""From a running module to the networks that it may be: a graph wherever that can be had."""
+
+import dataclasses
+import warnings
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from fissure.engine.data.dataset import Sample
+from fissure.engine.models.capture import captured
+from fissure.engine.models.capture_recorder import Recording
+from fissure.engine.models.capture_rules import Unsupported
+from fissure.engine.models.graph import Node
+from fissure.engine.models.info import ModelOptions, Shape, shape_text
+from fissure.engine.models.network import Network
+from fissure.engine.models.outputs import output_kind, probe
+from fissure.engine.models.programs.building import Built
+from fissure.engine.models.programs.feeding import COMMON_SIZES, Fed, Feed, Fitter
+from fissure.engine.models.programs.opaque_program import (
+    OpaqueProgram,
+    Settings,
+    in_batches,
+    parts_of,
+)
+from fissure.engine.models.programs.user_code import complaint
+from fissure.engine.models.source import Candidate, ModelFile
+
+_STILLED = {
+    "dropout": "The model keeps its dropout on, which makes it random. It is turned off here, "
+    "except where a method samples it.",
+    "BatchNorm": "The model was saved with BatchNorm in training mode, which makes its scores "
+    "depend on the batch. Its stored statistics are used instead.",
+}
+
+
+def model_file(
+    name: str, sha256: str | None, networks: Sequence[Built], options: ModelOptions
+) -> ModelFile:
+    def candidates(sample: Sample) -> Iterator[Candidate | None]:
+        refusals = []
+        for built in networks:
+            fitter = Fitter(built.module, name, sample.dataset.info, options)
+            for shape in fitter.shapes():
+                yield None
+                if feeds := fitter.feeds(shape):
+                    yield from _candidates(built, feeds, fitter, sample, options)
+                    break
+            else:
+                refusals.append(fitter.refusal())
+        if len(refusals) == len(networks):
+            raise refusals[0]
+
+    def at_other_sizes(sample: Sample) -> Iterator[Candidate | None]:
+        """A network that ends in global pooling runs on any size, but scores on its own."""
+        for built in networks:
+            fitter = Fitter(built.module, name, sample.dataset.info, options)
+            first = None
+            for shape in fitter.shapes():
+                if first is None or (shape[0] == first[0] and shape[1] in COMMON_SIZES):
+                    yield None
+                    feeds = fitter.feeds(shape)
+                    if feeds and first:
+                        yield from _candidates(built, feeds, fitter, sample, options)
+                    first = first or (shape if feeds else None)
+
+    return ModelFile(name, sha256, candidates, at_other_sizes)
+
+
+def _candidates(
+    built: Built, feeds: list[Feed], fitter: Fitter, sample: Sample, options: ModelOptions
+) -> Iterator[Candidate]:
+    shape, own = feeds[0].shape, sample.dataset.info.shape
+    assumed = {"architecture": built.guess} if built.guess else {}
+    if (own is None or own[1:] != shape[1:]) and _takes_other_sizes(fitter, shape):
+        assumed["input size"] = f"The model takes any size of image. {shape_text(shape)} is used."
+    for feed in feeds:
+        if len(feeds) > 1:
+            place = "last" if feed.layout == "nhwc" else "first"
+            assumed["layout"] = f"The model runs on either layout. Channels are put {place}."
+        with torch.device("cpu"), warnings.catch_warnings(action="ignore"):
+            candidate = _candidate(built, feed, options)
+        known = {"layout": feed.layout, "head": feed.head or None, "assumed": dict(assumed)}
+        yield dataclasses.replace(candidate, **known)  # type: ignore[arg-type]
+
+
+def _takes_other_sizes(fitter: Fitter, shape: Shape) -> bool:
+    return bool(fitter.feeds((shape[0], shape[1] + 32, shape[2] + 32)))
+
+
+def _candidate(built: Built, feed: Feed, options: ModelOptions) -> Candidate:
+    fed, title = Fed(built.module, feed), _title(built)
+    try:
+        recording = captured(fed, feed.shape, feed.batch)
+        _require_same_gradients(fed, recording)
+    except Exception as error:  # whatever went wrong, the module itself can still be run
+        reason = str(error) if isinstance(error, Unsupported) else complaint(error)
+        return _opaque(built, fed, reason, options)
+    return Candidate.of_graph(
+        [_with_own_names(node) for node in recording.nodes],
+        feed.shape,
+        title,
+        warnings=tuple(_STILLED[layer] for layer in sorted(recording.stilled)),
+        notes=("Its layers were recorded, and give the same scores as the program itself.",),
+    )
+
+
+def _title(built: Built) -> str:
+    own = getattr(built.module, "original_name", type(built.module).__name__)
+    return "exported program" if built.program.recipe.kind == "exported" else own
+
+
+def _with_own_names(node: Node) -> Node:
+    origins = {part: name.removeprefix("module.") for part, name in node.origins.items()}
+    return dataclasses.replace(node, origins=origins)
+
+
+def _opaque(built: Built, fed: Fed, reason: str, options: ModelOptions) -> Candidate:
+    parts, recipe, feed = parts_of(built.module, built.program), built.program.recipe, fed.feed
+    plain = OpaqueProgram.of(built.module, parts, Settings(recipe, feed))
+    output = output_kind(probe(plain, feed.shape), options.output)
+    has_gradients = _gradient(fed, _noise(feed)) is not None
+    settings = Settings(recipe, feed, output, ("gradients",) if has_gradients else ())
+    lost = "its layers" if has_gradients else "its layers or its gradients"
+    warning = (
+        f"The model is run as a program, because it has {reason}. "
+        f"Methods that need {lost} are not available."
+    )
+    network = OpaqueProgram.of(built.module, parts, settings)
+    return Candidate(network, feed.shape, _title(built), output, warnings=(warning,))
+
+
+def _noise(feed: Feed) -> Tensor:
+    random = torch.Generator().manual_seed(1)
+    return torch.rand(feed.batch or 2, *feed.shape, generator=random, device="cpu")
+
+
+@torch.enable_grad()
+def _gradient(network: nn.Module, images: Tensor) -> Tensor | None:
+    images = images.clone().requires_grad_()
+    try:
+        scores = in_batches(network, images) if isinstance(network, Fed) else network(images)
+        mixture = torch.arange(1.0, scores.shape[1] + 1, device="cpu").sin()
+        return torch.autograd.grad((scores * mixture).sum(), images)[0]
+    except Exception:
+        return None
+
+
+def _require_same_gradients(fed: Fed, recording: Recording) -> None:
+    """A backward pass that its author wrote, such as a straight-through one, must not be lost."""
+    if recording.stilled:
+        return
+    images = _noise(fed.feed)
+    own = _gradient(fed, images)
+    if own is None or not own.any():  # where it blocks gradients, the graph's are the better ones
+        return
+    found = _gradient(Network(recording.nodes), images)
+    if found is None or (found - own).nan_to_num().norm() > 0.05 * own.nan_to_num().norm():
+        raise Unsupported("a backward pass of its own")

@@ -1,0 +1,194 @@
+"""Finds by trial how a module takes its images, and which of its outputs holds the scores."""
+
+import math
+import sys
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import redirect_stdout
+from typing import Any, Literal
+
+import torch
+from msgspec import Struct
+from msgspec.structs import replace
+from torch import Tensor, nn
+
+from fissure.engine.data.info import DataInfo
+from fissure.engine.errors import UserError
+from fissure.engine.models.info import Layout, ModelOptions, Shape, shape_text
+from fissure.engine.models.outputs import output_kind
+from fissure.engine.models.programs.user_code import complaint
+
+COMMON_SIZES = (224, 32, 64, 128)
+_RARER_SIZES = (28, 256, 299, 96, 48, 150, 180, 160, 100, 112, 192, 200, 227, 240, 384, 512)
+_LARGEST_SIDE = 600
+
+
+class Feed(Struct, frozen=True):
+    shape: Shape
+    layout: Layout = "nchw"
+    form: Literal["image", "row", "plane"] = "image"  # a plane is a grey image with no channel
+    batch: int | None = None  # the one size that it takes, if it is fixed
+    head: str = ""
+
+    def arranged(self, images: Tensor) -> Tensor:
+        """A copy, since a module may change its input in place."""
+        images = images.permute(0, 2, 3, 1) if self.layout == "nhwc" else images
+        images = images.clone(memory_format=torch.contiguous_format)
+        if self.form == "image":
+            return images
+        return images.flatten(1) if self.form == "row" else images.squeeze(1)
+
+
+class Fed(nn.Module):
+    """Takes NCHW, and gives one row of scores for each image."""
+
+    def __init__(self, module: nn.Module, feed: Feed) -> None:
+        super().__init__()
+        self.module = module
+        self.feed = feed
+
+    def heads(self, images: Tensor) -> dict[str, Tensor]:
+        with redirect_stdout(sys.stderr):  # stdout may be carrying JSON
+            output = self.module(self.feed.arranged(images))
+        return {name: t for name, t in _named(output, "") if _holds_scores(t, len(images))}
+
+    def forward(self, images: Tensor) -> Tensor:
+        scores = self.heads(images)[self.feed.head]
+        return scores if scores.ndim == 2 else scores.reshape(len(images), -1)
+
+
+def _named(output: Any, name: str) -> Iterator[tuple[str, Tensor]]:
+    if isinstance(output, Tensor):
+        yield name, output
+        return
+    if hasattr(output, "_asdict"):
+        output = output._asdict()
+    elif isinstance(output, list | tuple):
+        output = dict(enumerate(output))
+    elif not isinstance(output, Mapping):
+        output = {"logits": output.logits} if hasattr(output, "logits") else _fields(output)
+    for key, part in output.items():
+        yield from _named(part, f"{name}.{key}" if name else str(key))
+
+
+def _fields(output: object) -> dict[str, Tensor]:
+    return {k: v for k, v in getattr(output, "__dict__", {}).items() if isinstance(v, Tensor)}
+
+
+def _holds_scores(tensor: Tensor, batch: int) -> bool:
+    squeezed = batch == 1 and tensor.ndim < 2
+    rows = squeezed or (tensor.ndim > 0 and len(tensor) == batch)
+    return tensor.is_floating_point() and rows and sum(n > 1 for n in tensor.shape[1:]) <= 1
+
+
+class Fitter:
+    def __init__(self, module: nn.Module, name: str, data: DataInfo, options: ModelOptions) -> None:
+        if options.layout not in (None, "nchw", "nhwc"):
+            raise UserError(f"There is no layout {options.layout!r}.", "Choose nchw or nhwc.")
+        self._module, self._name, self._data, self._options = module, name, data, options
+        self._declared, self._batches = _declared(module)
+        self._failure = ""
+
+    def shapes(self) -> list[Shape]:
+        """The likeliest first."""
+        own = self._data.shape
+        sizes = [own[1:]] if own and max(own[1:]) <= _LARGEST_SIDE else []
+        sides = [*_hinted_sides(self._module), *COMMON_SIZES, *_RARER_SIZES]
+        sizes += [(side, side) for side in sides] + ([own[1:]] if own else [])
+        channels = [own[0] if own else 3, 1, 3]
+        usual = [(count, *size) for size in sizes for count in channels]
+        return list(dict.fromkeys(self._declared or usual))  # type: ignore[arg-type]
+
+    def feeds(self, shape: Shape) -> list[Feed]:
+        """The ways in which the module runs on that shape. Only colour leaves more than one."""
+        layouts: list[Layout] = [self._options.layout] if self._options.layout else ["nchw", "nhwc"]
+        found: list[Feed] = []
+        for batch in self._batches:
+            for form in ("image", "row", "plane")[: 3 if shape[0] == 1 else 2]:
+                for layout in layouts:
+                    if feed := self._tried(Feed(shape, layout, form, batch)):  # type: ignore[arg-type]
+                        found.append(feed)
+                        if shape[0] == 1:
+                            break
+                if found:
+                    return found
+        return found
+
+    def refusal(self) -> UserError:
+        return UserError(
+            f"{self._name} does not run as a classifier on these images, or on any usual size "
+            f"({self._failure}).",
+            "Check that it takes one batch of images and gives a row of class scores for each.",
+        )
+
+    def _tried(self, feed: Feed) -> Feed | None:
+        random = torch.Generator().manual_seed(0)
+        images = torch.rand(feed.batch or 2, *feed.shape, generator=random, device="cpu")
+        try:
+            with torch.no_grad(), torch.device("cpu"), warnings.catch_warnings(action="ignore"):
+                heads = Fed(self._module, feed).heads(images)
+        except (Exception, SystemExit) as error:
+            self._failure = self._failure or f"{shape_text(feed.shape)}: {complaint(error)}"
+            return None
+        if not heads:
+            self._failure = "it gives no row of scores for each image"
+            return None
+        rows = {name: scores.reshape(len(images), -1) for name, scores in heads.items()}
+        return replace(feed, head=self._head(rows))
+
+    def _head(self, heads: Mapping[str, Tensor]) -> str:
+        listed = ", ".join(f"{name} ({scores.shape[1]} scores)" for name, scores in heads.items())
+        if list(heads) == [""] and self._options.head in (None, "0"):
+            return ""
+        if (wanted := self._options.head) is not None:
+            if wanted not in heads:
+                known = "It has only one." if "" in heads else f"Choose one of: {listed}."
+                raise UserError(f"{self._name} has no output called {wanted!r}.", known)
+            return wanted
+        classes = len(self._options.class_names or self._data.class_names)
+        widths = {name: max(scores.shape[1], 2) for name, scores in heads.items()}
+        fitting = [name for name in heads if widths[name] == classes]
+        fitting = fitting or [name for name in heads if widths[name] > classes] or list(heads)[:1]
+        if "logits" in fitting:
+            return "logits"
+        fitting.sort(key=lambda name: output_kind(heads[name]) != "logits")
+        if all(_same_ranking(heads[fitting[0]], heads[name]) for name in fitting[1:]):
+            return fitting[0]
+        raise UserError(
+            f"More than one output of {self._name} could be the class scores: {listed}.",
+            f"Say which, as in --head {fitting[0]}.",
+        )
+
+
+def _same_ranking(logits: Tensor, other: Tensor) -> bool:
+    """Whether `other` is only the same scores again, or their softmax or sigmoid."""
+    forms = (logits, logits.softmax(1), logits.log_softmax(1), logits.sigmoid())
+    return other.shape == logits.shape and any(torch.allclose(f, other, 0, 1e-5) for f in forms)
+
+
+def _declared(module: nn.Module) -> tuple[list[Shape], list[int | None]]:
+    """An exported program states the size of its input. Others may take one image at a time."""
+    nodes = module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ()
+    examples = [node.meta.get("val") for node in nodes if node.op == "placeholder"]
+    if not examples or not isinstance(examples[0], Tensor) or examples[0].ndim < 2:
+        return [], [None, 1]
+    batch, *sizes = examples[0].shape
+    batches: list[int | None] = [batch] if isinstance(batch, int) else [None]
+    if len(sizes) != 3 or not all(isinstance(size, int) for size in sizes):
+        return [], batches
+    return [(sizes[0], sizes[1], sizes[2]) if sizes[0] <= 4 else (sizes[2], *sizes[:2])], batches
+
+
+def _hinted_sides(module: nn.Module) -> Iterator[int]:
+    config = getattr(module, "pretrained_cfg", None)
+    hints = [getattr(module, name, None) for name in ("image_size", "img_size", "input_size")]
+    hints += [getattr(getattr(module, "patch_embed", None), "img_size", None)]
+    for hint in (*hints, config.get("input_size") if isinstance(config, Mapping) else None):
+        side = hint[-1] if isinstance(hint, list | tuple) and hint else hint
+        if isinstance(side, int) and 8 <= side <= _LARGEST_SIDE:
+            yield side
+    first = next((weight for weight in module.parameters() if weight.ndim > 1), None)
+    if first is not None and first.ndim == 2:
+        for pixels in (first.shape[1], first.shape[1] / 3):
+            if math.sqrt(pixels).is_integer() and pixels > 1:
+                yield math.isqrt(int(pixels))

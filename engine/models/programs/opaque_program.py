@@ -1,0 +1,121 @@
+"""A program that has no graph. It is kept as bytes, and loaded only when it has to run."""
+
+import io
+import secrets
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, Self
+
+import msgspec
+import torch
+from torch import Tensor, nn
+
+from fissure.engine.errors import UserError
+from fissure.engine.models import consent
+from fissure.engine.models.copying import copied
+from fissure.engine.models.info import Capability, Output
+from fissure.engine.models.opaque import Opaque
+from fissure.engine.models.outputs import probabilities_as_logits
+from fissure.engine.models.programs.feeding import Fed, Feed
+from fissure.engine.models.programs.program import FILE, WEIGHTS, Program, Recipe, digest, load
+from fissure.engine.models.programs.user_code import complaint
+
+_SETTINGS, _TOKEN = "settings.json", "token"
+_unsaved: dict[str, nn.Module] = {}  # modules that pickle cannot save, by their token
+
+
+class Settings(msgspec.Struct, frozen=True):
+    recipe: Recipe
+    feed: Feed
+    output: Output = "logits"
+    capabilities: tuple[Capability, ...] = ()
+
+
+class OpaqueProgram(Opaque):
+    kind = "program"
+
+    def __init__(self, parts: Mapping[str, bytes], module: nn.Module | None = None) -> None:
+        super().__init__()
+        self.parts = parts
+        self._settings = msgspec.json.decode(parts[_SETTINGS], type=Settings)
+        self.capabilities = self._settings.capabilities
+        self.fed = None if module is None else Fed(module, self._settings.feed)
+
+    @classmethod
+    def of(cls, module: nn.Module, parts: Mapping[str, bytes], settings: Settings) -> Self:
+        """Of a module that is already running with the user's consent."""
+        network = cls({**parts, _SETTINGS: msgspec.json.encode(settings)}, module)
+        network.trust()
+        return network
+
+    def trust(self) -> None:
+        consent.trust_for_this_process(digest(self.parts))
+
+    def _loaded(self) -> Fed:
+        if self.fed is None:
+            recipe = self._settings.recipe
+            # The hash is of the bytes that will run, never one that the project states.
+            consent.require(recipe.name, digest(self.parts))
+            if _TOKEN in self.parts:
+                module = _unsaved.get(self.parts[_TOKEN].hex())
+            else:
+                module = load(Program(recipe, self.parts))
+            if module is None:
+                raise UserError(
+                    f"{recipe.name} could not be saved in the project, so it cannot run here.",
+                    "Give the module to Fissure again, from Python.",
+                )
+            self.fed = Fed(module, self._settings.feed)
+        return self.fed
+
+    def forward(self, images: Tensor) -> Tensor:
+        fed, settings = self._loaded(), self._settings
+        if "gradients" not in self.capabilities:
+            images = images.detach()
+        try:
+            scores = in_batches(fed, images).to(images.device, torch.float32)
+        except Exception as error:
+            if "out of memory" in str(error):  # the caller halves the batch
+                raise
+            raise UserError(
+                f"{settings.recipe.name} stopped with an error ({complaint(error)}).",
+                "Check that its code works for any number of images, and on this device.",
+            ) from error
+        return probabilities_as_logits(scores) if settings.output == "probabilities" else scores
+
+    def train(self, mode: bool = True) -> Self:
+        return self  # it is only ever evaluated
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "OpaqueProgram":
+        return OpaqueProgram(self.parts, copied(self._loaded().module))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OpaqueProgram, (self.parts,)
+
+
+def in_batches(fed: Fed, images: Tensor) -> Tensor:
+    """A module with a fixed batch gets its last one filled up with copies."""
+    size, count = fed.feed.batch, len(images)
+    if size is None:
+        return fed(images)
+    filled = torch.cat([images, images[-1:].expand(-count % size, *images.shape[1:])])
+    return torch.cat([fed(batch) for batch in filled.split(size)])[:count]
+
+
+def parts_of(module: nn.Module, program: Program) -> dict[str, bytes]:
+    """All that is needed to make `module` again."""
+    if program.recipe.kind == "python":
+        return {**program.parts, WEIGHTS: _saved(dict(module.state_dict()))}
+    if program.parts:
+        return dict(program.parts)
+    with suppress(Exception):  # a local class, a lambda or an open file cannot be pickled
+        return {FILE: _saved(module)}
+    token = secrets.token_bytes(16)
+    _unsaved[token.hex()] = module
+    return {_TOKEN: token}
+
+
+def _saved(content: object) -> bytes:
+    buffer = io.BytesIO()
+    torch.save(content, buffer)
+    return buffer.getvalue()

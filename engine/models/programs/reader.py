@@ -1,0 +1,183 @@
+"""Recognises the files that are programs, and runs them once the user has consented."""
+
+import ast
+import importlib.util
+import re
+import sys
+import zipfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from torch import Tensor, nn
+
+from fissure.engine.errors import UserError, first_line, reading
+from fissure.engine.files import first_bytes, require_content, sha256
+from fissure.engine.models import consent
+from fissure.engine.models.copying import private_copy
+from fissure.engine.models.info import ModelOptions
+from fissure.engine.models.programs import sources
+from fissure.engine.models.programs.building import Built, fitted, standing_alone
+from fissure.engine.models.programs.candidates import model_file
+from fissure.engine.models.programs.program import (
+    FILE,
+    Kind,
+    Program,
+    Recipe,
+    code_parts,
+    digest,
+    load,
+)
+from fissure.engine.models.programs.scripts import model_names
+from fissure.engine.models.source import ModelFile
+
+_CODE_ARCH = re.compile(r"(.+\.py)(?::(\w*))?", re.IGNORECASE)
+_IMPORTS_TORCH = re.compile(rb"^(import|from) +(torch|timm)", re.MULTILINE)
+_MOST_EXPANSION = 200
+_ALWAYS_ALLOWED = 2**28  # bytes
+
+
+def archive_kind(path: Path) -> Kind | None:
+    if not path.is_file() or first_bytes(path, 2) != b"PK" or not zipfile.is_zipfile(path):
+        return None
+    with reading(path, "an archive"), zipfile.ZipFile(path) as archive:
+        names = {name.rpartition("/")[2] for name in archive.namelist()}
+    if names & {"archive_format", "serialized_exported_program.json"}:
+        return "exported"
+    return "torchscript" if {"data.pkl", "constants.pkl"} <= names else None
+
+
+def is_python(path: Path) -> bool:
+    if not path.is_file() or b"\0" in (head := first_bytes(path, 2**14)):
+        return False
+    return path.suffix.lower() == ".py" or bool(_IMPORTS_TORCH.search(head))
+
+
+def code_arch(arch: str | None, beside: Path | None = None) -> tuple[Path, str] | None:
+    """The file and the name in `--arch file.py:Class`; the name may be left out."""
+    found = _CODE_ARCH.fullmatch(arch or "")
+    if not found:
+        return None
+    path = Path(found[1]).expanduser()
+    if beside and not path.exists() and (beside.parent / path).exists():
+        path = beside.parent / path
+    return path, found[2] or ""
+
+
+def from_module(module: nn.Module, options: ModelOptions) -> ModelFile:
+    name = getattr(module, "original_name", type(module).__name__)
+    try:
+        own = private_copy(module)
+    except Exception as error:
+        raise UserError(
+            f"{name} could not be copied ({first_line(error)}).",
+            "Check that its weights are loaded, or save it to a file and open that.",
+        ) from error
+    return model_file(name, None, [Built(own, Program(Recipe(name, "pickle"), {}))], options)
+
+
+def read_archive(path: Path, kind: Kind, options: ModelOptions) -> ModelFile:
+    if options.arch:
+        raise UserError(f"{path.name} carries its own architecture.", "Do not give another.")
+    file = _read(path, Program(Recipe(path.name, kind), {FILE: _content(path)}), options)
+    assert file
+    return file
+
+
+def read_python(path: Path, wanted: str, options: ModelOptions) -> ModelFile:
+    program = _python_program(path, wanted, alone=True)
+    _require_consent(program, options)
+    return model_file(path.name, digest(program.parts), [standing_alone(program)], options)
+
+
+def read_with_code(
+    path: Path, tensors: Mapping[str, Tensor], code: tuple[Path, str], options: ModelOptions
+) -> ModelFile:
+    program = _python_program(*code, alone=False)
+    _require_consent(program, options)
+    both = digest({**program.parts, FILE: sha256(path).encode(), "name": code[1].encode()})
+    return model_file(path.name, both, fitted(program, path.name, tensors), options)
+
+
+def read_pickled(path: Path, classes: Iterable[str], options: ModelOptions) -> ModelFile | None:
+    """None if it holds no module that can be had whole. Its tensors can still be read."""
+    pairs = [(name.rpartition(".")[0], name.rpartition(".")[2]) for name in classes]
+    code = code_arch(options.arch, beside=path)
+    if not pairs or (options.arch and not code):
+        return None
+    own = [pair for pair in pairs if not _is_installed(*pair)]
+    folder, main, found = path.absolute().parent, "", {}
+    if code:
+        require_content(code[0])
+        folder, main, found = sources.gather(code[0])
+    defined = _defined(found[main], main) if main else set()
+    wanted = tuple(sorted({name for _, name in own if name in defined}))
+    found |= sources.neighbours(folder, {module for module, _ in pairs} - {"__main__"})
+    modules = set(map(sources.module_name, found))
+    if not all(name in wanted or module in modules for module, name in own):
+        return None
+    recipe = Recipe(path.name, "pickle", str(folder) if found else "", main, wanted)
+    try:
+        return _read(path, Program(recipe, {FILE: _content(path), **code_parts(found)}), options)
+    except UserError as error:
+        if isinstance(error.__cause__, ImportError | AttributeError) and not code:
+            return None  # the library is here, but no longer has the class
+        raise
+
+
+def _is_installed(module: str, name: str) -> bool:
+    """Decided without importing anything."""
+    if module == "__main__":
+        return name in vars(sys.modules[module])
+    top = module.partition(".")[0]
+    if top in sys.modules or top in ("__builtin__", "copy_reg"):
+        return True
+    spec = importlib.util.find_spec(top) if top.isidentifier() else None
+    # What is found only through the working folder is someone's own code, and not a library.
+    return bool(spec and spec.origin and Path.cwd() not in Path(spec.origin).parents[:2])
+
+
+def _defined(content: bytes, name: str) -> set[str]:
+    tree = sources.parsed(content, name)
+    definitions = (s for s in tree.body if isinstance(s, ast.ClassDef | ast.FunctionDef))
+    return {statement.name for statement in definitions} | set(model_names(tree))
+
+
+def _python_program(path: Path, wanted: str, *, alone: bool) -> Program:
+    require_content(path)
+    folder, main, found = sources.gather(path)
+    names = [wanted] if wanted else model_names(sources.parsed(found[main], path.name))
+    recipe = Recipe(path.name, "python", str(folder), main, tuple(names), alone, wanted)
+    return Program(recipe, code_parts(found))
+
+
+def _content(path: Path) -> bytes:
+    with reading(path, "a model"):
+        if first_bytes(path, 2) == b"PK":
+            with zipfile.ZipFile(path) as archive:
+                size = sum(entry.file_size for entry in archive.infolist())
+                if size > max(_MOST_EXPANSION * path.stat().st_size, _ALWAYS_ALLOWED):
+                    raise UserError(
+                        f"{path.name} would unpack to over {_MOST_EXPANSION} times its size.",
+                        "Save the model again with PyTorch.",
+                    )
+                if damaged := _first_damaged(archive):
+                    raise ValueError(f"its part {damaged} fails its checksum")
+        return path.read_bytes()
+
+
+def _first_damaged(archive: zipfile.ZipFile) -> str | None:
+    """PyTorch does not check, and can be told to write no checksums."""
+    return archive.testzip() if all(e.CRC or not e.file_size for e in archive.infolist()) else None
+
+
+def _require_consent(program: Program, options: ModelOptions) -> None:
+    if not options.trust_code:
+        consent.require(program.recipe.name, digest(program.parts))
+
+
+def _read(path: Path, program: Program, options: ModelOptions) -> ModelFile | None:
+    _require_consent(program, options)
+    module = load(program)
+    if module is None:
+        return None
+    return model_file(path.name, digest(program.parts), [Built(module, program)], options)

@@ -1,0 +1,123 @@
+"""Finds the models in a training script, so that they can be built without the training."""
+
+import ast
+import dis
+import re
+from collections.abc import Iterator
+from types import CodeType
+
+_TRAINS = {"backward", "fit", "DataLoader", "parse_args", "download"}
+_NETWORKS = {"nn", "models", "timm", "create_model", "Module", "Sequential", "LightningModule"}
+_NOT_A_MODEL = re.compile("loss|criterion|optim|schedul|dataset|datamodule", re.IGNORECASE)
+_SETS_UP = {"append", "extend", "update", "add_module", "add_argument", "set_defaults", "insert"}
+_DEFINITIONS = ast.FunctionDef | ast.ClassDef
+
+
+def _words(node: ast.AST) -> set[str]:
+    fields = ("id", "attr", "arg")
+    return {getattr(inner, f) for inner in ast.walk(node) for f in fields if hasattr(inner, f)}
+
+
+def model_names(tree: ast.Module) -> list[str]:
+    """The classes, functions and variables that look as if they are, or make, a network."""
+    found: list[str] = []
+    for statement in tree.body:
+        if isinstance(statement, ast.ImportFrom) and not re.match(
+            "torch|timm", str(statement.module)
+        ):
+            found += [a.asname or a.name for a in statement.names if _is_model_name(a.name)]
+    for _ in range(2):  # a function may come before the class that it builds
+        for statement in tree.body:
+            if _makes_network(statement, _NETWORKS | set(found)):
+                found += [name for name in _bound(statement) if name not in found]
+    return [name for name in found if not _NOT_A_MODEL.search(name)]
+
+
+def _is_model_name(name: str) -> bool:
+    return bool(re.search("net|model|classifier|cnn|mlp|vgg|vit", name, re.IGNORECASE))
+
+
+def _makes_network(statement: ast.stmt, known: set[str]) -> bool:
+    if isinstance(statement, ast.ClassDef):
+        runs = any(getattr(part, "name", "") == "forward" for part in statement.body)
+        return runs or any(_words(base) & known for base in statement.bases)
+    if isinstance(statement, ast.FunctionDef):
+        returns = any(isinstance(n, ast.Return) and n.value for n in ast.walk(statement))
+        words = _words(statement)
+        return returns and bool(words & known) and not words & _TRAINS
+    if isinstance(statement, ast.Assign | ast.AnnAssign) and isinstance(statement.value, ast.Call):
+        return bool(_words(statement.value.func) & (known | {"load"}))
+    return False
+
+
+def without_training(tree: ast.Module, wanted: list[str], *, loads_weights: bool) -> ast.Module:
+    """Only what the `wanted` names depend on. A file that trains nothing is kept whole."""
+    if not _words(tree) & _TRAINS:
+        return tree
+    calls = _SETS_UP | ({"load_state_dict"} if loads_weights else set())
+    needed, kept, count = set(wanted), set(), -1
+    while len(kept) > count:
+        count = len(kept)
+        for statement in tree.body:
+            touched = {*_bound(statement), *_altered(statement, calls)}
+            if statement not in kept and (touched & needed or _always_runs(statement)):
+                kept.add(statement)
+                code = compile(ast.Module([statement], []), "", "exec", dont_inherit=True)
+                needed.update(_globals_read(code))
+    return ast.Module([statement for statement in tree.body if statement in kept], [])
+
+
+def _always_runs(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.ImportFrom) and (
+        statement.module == "__future__" or statement.names[0].name == "*"
+    )
+
+
+def _inner(statement: ast.stmt) -> Iterator[ast.stmt]:
+    """What a condition or a guard holds. Loops are where training happens, and are left out."""
+    guards = isinstance(statement, ast.If | ast.Try | ast.With)
+    if guards and not _words(statement) & (_TRAINS | {"__name__"}):
+        for part in ast.iter_child_nodes(statement):
+            if isinstance(part, ast.ExceptHandler):
+                yield from part.body
+            elif isinstance(part, ast.stmt):
+                yield part
+
+
+def _targets(statement: ast.stmt) -> list[ast.expr]:
+    if isinstance(statement, ast.AnnAssign | ast.AugAssign):
+        return [statement.target]
+    given = statement.targets if isinstance(statement, ast.Assign) else []
+    return [part for target in given for part in getattr(target, "elts", [target])]
+
+
+def _bound(statement: ast.stmt) -> list[str]:
+    if isinstance(statement, _DEFINITIONS):
+        return [statement.name]
+    if isinstance(statement, ast.Import | ast.ImportFrom):
+        return [(alias.asname or alias.name).split(".")[0] for alias in statement.names]
+    own = [target.id for target in _targets(statement) if isinstance(target, ast.Name)]
+    return own + [name for part in _inner(statement) for name in _bound(part)]
+
+
+def _altered(statement: ast.stmt, calls: set[str]) -> Iterator[str]:
+    """The variables that it changes a part of, as `model.fc = …` does."""
+    changed = _targets(statement)
+    if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
+        method = statement.value.func
+        changed = [method] if getattr(method, "attr", "") in calls else []
+    for target in changed:
+        while isinstance(target, ast.Attribute | ast.Subscript):
+            target = target.value
+        if isinstance(target, ast.Name):
+            yield target.id
+    for part in _inner(statement):
+        yield from _altered(part, calls)
+
+
+def _globals_read(code: CodeType) -> Iterator[str]:
+    for instruction in dis.get_instructions(code):
+        if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            yield instruction.argval
+        elif isinstance(instruction.argval, CodeType):
+            yield from _globals_read(instruction.argval)

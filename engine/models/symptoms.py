@@ -1,0 +1,95 @@
+"""Signs that the numbers measured on a model will not mean what they seem to."""
+
+import torch
+
+from fissure.engine.errors import UserError
+from fissure.engine.models.class_order import reordered
+from fissure.engine.models.info import shape_text
+from fissure.engine.models.trials import Trial
+from fissure.engine.stats import Rate
+
+_GUESSING = "The model does little better than guessing"
+_REORDERED = "The classes may be in another order than the model's outputs"
+_NOT_FINITE = "The model's scores are not always numbers"
+_CLASSES_LISTED = 3
+
+
+def of_network(trial: Trial) -> tuple[str, ...]:
+    """Randomness, and dependence on the other images of a batch."""
+    images = trial.subject.images(0, 4)
+    with torch.no_grad():
+        together, again = trial.model(images), trial.model(images)
+        if _differ(together, again, 1e-5):
+            return (
+                "The model is random: it scores the same image differently each time, so its "
+                "results vary from run to run.",
+            )
+        try:
+            depends = _differ(together[-1:], trial.model(images[-1:]), 5e-3)
+        except UserError:  # it cannot even run on one image
+            depends = True
+    if depends:
+        return (
+            "The model's scores for an image depend on the other images in its batch, so a "
+            "counterexample may not hold when it is tried alone.",
+        )
+    return ()
+
+
+def _differ(first: torch.Tensor, second: torch.Tensor, tolerance: float) -> bool:
+    first, second = first.nan_to_num(0, 0, 0), second.nan_to_num(0, 0, 0)
+    return bool((first - second).abs().max() > tolerance * first.abs().max() + 1e-6)
+
+
+def is_about_images(warning: str) -> bool:
+    """Such a warning is worked out again whenever the images or the settings change."""
+    return warning.startswith((_GUESSING, _REORDERED, _NOT_FINITE))
+
+
+def near_chance(trial: Trial) -> bool:
+    chance, correct = 1 / trial.model.info.classes, trial.score.correct
+    return bool(len(correct) and correct.mean() <= chance + 0.2 * (1 - chance))
+
+
+def on_images(trial: Trial, *, user_chose: bool) -> tuple[str, ...]:
+    info, data = trial.model.info, trial.subject.sample.dataset.info
+    found = _other_order(trial)
+    if broken := int((trial.logits.isnan() | trial.logits.isposinf()).any(1).sum()):
+        found += (
+            f"{_NOT_FINITE}: they are NaN or infinite on {broken:,} of {len(trial.logits):,} "
+            "calibration images.",
+        )
+    if not near_chance(trial):
+        return found
+    accuracy = Rate.of(trial.score.correct)
+    explained = found or user_chose or accuracy.total < 20
+    if data.shape and data.shape != info.input_shape and not explained:
+        raise UserError(
+            f"{info.name} takes {shape_text(info.input_shape)} images, and {data.name} holds "
+            f"{shape_text(data.shape)} ones. Converted, only {accuracy.counts()} come out right.",
+            "Choose the images that this model was made for.",
+        )
+    return (
+        f"{_GUESSING}: it is right on {accuracy.counts()} calibration images. Check the "
+        "preprocessing and the classes, and that these are the images it was made for.",
+        *found,
+    )
+
+
+def _other_order(trial: Trial) -> tuple[str, ...]:
+    """An order that was stated is kept, since the fault may be the model's; but it is queried."""
+    sample, order = trial.subject.sample, trial.score.order
+    if order is None or not sample.dataset.info.labelled:
+        return ()
+    names, labels = sample.dataset.info.class_names, sample.labels[: len(trial.logits)]
+    logits = trial.logits.nan_to_num(0, 1e6, -1e6).numpy()
+    other = reordered(order, names, names, labels, logits, order.mapping)
+    if other is None:
+        return ()
+    moved = [name for name in names if other.mapping[name] != order.mapping[name]]
+    listed = "; ".join(
+        f"{name!r} as output {other.mapping[name]}, not {order.mapping[name]}"
+        for name in moved[:_CLASSES_LISTED]
+    )
+    more = f"; and {len(moved) - _CLASSES_LISTED} more" * (len(moved) > _CLASSES_LISTED)
+    return (f"{_REORDERED}: it sees {listed}{more}. If so, correct the class mapping.",)

@@ -1,0 +1,155 @@
+"""Tries ways of feeding a network on calibration images, and drops the worse ones early."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from msgspec.structs import replace
+from torch import Tensor
+from torch.nn import functional as F
+
+from fissure.engine.data.dataset import Sample
+from fissure.engine.models.class_order import best_order
+from fissure.engine.models.classifier import Classifier
+from fissure.engine.models.info import Preprocessing
+from fissure.engine.models.labels import Order, Orders, as_outputs
+from fissure.engine.models.network import Network
+from fissure.engine.progress import Steps
+
+_TRIAL_VALUES = 2**29  # computed by one whole trial: a costly model sees fewer images
+_FEWEST_IMAGES = 64
+_FINALISTS = 3
+CLEAR_LAG = 7.0  # odds of a thousand to one
+HOPELESS_LAG = 20.0
+_STATISTICS_VALUES = 2**19
+_TEMPERATURES = [1.5**k for k in range(-28, 6)]
+
+
+class Subject:
+    """A network on its device, with the images as it takes them."""
+
+    def __init__(
+        self, model: Classifier, orders: Orders, sample: Sample, device: torch.device
+    ) -> None:
+        self.model = model
+        self.orders = orders
+        self.placed = model.placed(device)
+        self.sample = sample.head(max(_TRIAL_VALUES // model.values_per_image, _FEWEST_IMAGES))
+        self._images = np.empty((0, *model.info.input_shape), np.float32)
+
+    def images(self, start: int, stop: int) -> Tensor:
+        if stop > len(self._images):
+            more = Sample(self.sample.dataset, self.sample.rows[len(self._images) : stop])
+            if len(more):
+                read = more.images(self.model.info.input_shape, self.model.info.fit)
+                self._images = np.concatenate([self._images, read])
+        return torch.from_numpy(self._images[start:stop]).to(self.placed.device)
+
+
+@dataclass(frozen=True)
+class Score:
+    losses: np.ndarray  # for each image
+    correct: np.ndarray  # empty if there are no labels
+    order: Order | None
+
+
+class Trial:
+    def __init__(self, subject: Subject, preprocessing: Preprocessing) -> None:
+        self.subject = subject
+        self.preprocessing = preprocessing
+        info = replace(subject.model.info, preprocessing=preprocessing)
+        self.model = Classifier(subject.placed.network, info).to(subject.placed.device)
+        self.logits = torch.empty(0, info.classes, device="cpu")
+        self.score = Score(np.empty(0), np.empty(0, bool), None)
+
+    def extend(self, count: int) -> Steps[None]:
+        count, size = min(count, len(self.subject.sample)), self.subject.placed.batch_size
+        if count <= len(self.logits):
+            return
+        for start in range(len(self.logits), count, size):
+            yield None
+            with torch.no_grad():
+                logits = self.model(self.subject.images(start, min(start + size, count)))
+            self.logits = torch.cat([self.logits, logits.float().cpu()])
+        self.score = self._scored()
+
+    def _scored(self) -> Score:
+        logits, data = self.logits.nan_to_num(0, 1e6, -1e6), self.subject.sample.dataset.info
+        if not data.labelled:
+            return Score(_doubt(logits), np.empty(0, bool), Order({}))
+        labels = self.subject.sample.labels[: len(logits)]
+        order = best_order(self.subject.orders, data.class_names, labels, logits.numpy())
+        if order is None:
+            losses = np.full(len(labels), np.log(logits.shape[1]))
+            return Score(losses, np.zeros(len(labels), bool), None)
+        targets = torch.from_numpy(as_outputs(labels, data, order.mapping))
+        # At its best temperature, so that a choice earns nothing by merely scaling the logits.
+        losses = [F.cross_entropy(logits * t, targets, reduction="none") for t in _TEMPERATURES]
+        best = min(losses, key=torch.mean)
+        return Score(best.numpy(), (logits.argmax(1) == targets).numpy(), order)
+
+    @property
+    def loss(self) -> float:
+        return float(self.score.losses.mean())
+
+    def lag(self, other: "Trial") -> float:
+        """How much less likely it makes the labels than the other does, in nats."""
+        count = min(len(self.score.losses), len(other.score.losses))
+        return float((self.score.losses[:count] - other.score.losses[:count]).sum())
+
+    @cached_property
+    def mismatch(self) -> float | None:
+        """How far what reaches the first BatchNorm is from what it saw in training, in nats."""
+        network = self.model.network
+        if not isinstance(network, Network):
+            return None
+        wiring = enumerate(network.wiring)
+        index = next((i for i, node in wiring if node.op.startswith("BatchNorm")), None)
+        if index is None:
+            return None
+        layer, source = network.layers[index], network.wiring[index].inputs[0]
+        state = layer.state_dict()
+        if not state["running_mean"].any():  # never trained
+            return None
+        count = max(_STATISTICS_VALUES // int(np.prod(self.model.info.input_shape)), 16)
+        with torch.no_grad():
+            values = network(self.model.prepare(self.subject.images(0, count)), stop=source)
+        values = values.transpose(0, 1).flatten(1)
+        floor = 1e-3 * state["running_var"].mean() + 1e-12  # a dead channel says nothing
+        stored, seen = state["running_var"] + floor, values.var(1, correction=0) + floor
+        shift = (values.mean(1) - state["running_mean"]) ** 2
+        divergence = shift / (stored * seen).sqrt() + (seen / stored).log() ** 2 / 2
+        return float(divergence.mean().nan_to_num(1e9) / 2)
+
+
+def _doubt(logits: Tensor) -> np.ndarray:
+    """Without labels: low when each image has a clear winner, and not all have the same one."""
+    logits = logits - logits.mean(1, keepdim=True)
+    beliefs = (2 * logits / (logits.std() + 1e-12)).softmax(1)
+    best = beliefs.argmax(1)
+    return (beliefs.mean(0)[best] / beliefs.amax(1)).log1p().numpy()
+
+
+def race(trials: Sequence[Trial]) -> Steps[list[Trial]]:
+    """Successive halving. Those that are left keep their order, and have seen every image."""
+    most = min(len(trial.subject.sample) for trial in trials)
+    classes = len(trials[0].subject.sample.dataset.info.class_names)
+    count = max(most // 8, 8, 3 * classes if trials[0].subject.orders.open and classes < 20 else 0)
+    cheap = 4 * most * max(trial.subject.model.values_per_image for trial in trials) < _TRIAL_VALUES
+    left = list(trials)
+    while True:
+        count = count if len(left) > 1 else most
+        for trial in left:
+            yield from trial.extend(min(count, most))
+        if count >= most:
+            return left
+        yield count / most
+        ranked = sorted(left, key=lambda trial: trial.loss)
+        close = [trial for trial in ranked if trial.lag(ranked[0]) < HOPELESS_LAG]
+        kept = close if cheap else close[: max(len(left) // 2, _FINALISTS)]
+        # A few images cannot part near twins, so the likeliest choices need a clear defeat.
+        kept += [min(close, key=lambda trial: trial.mismatch or 0), min(close, key=left.index)]
+        left = [trial for trial in left if trial in kept]
+        count *= 2
