@@ -198,10 +198,6 @@ def attack(
     return decorate
 
 
-def run_search(search: Search, title: str, job: Job, params: AttackParams) -> Work[None]:
-    return run_stage(job, title, params, partial(attack_batch, search, job.model, params))
-
-
 def run_stage(job: Job, title: str, params: AttackParams, work: PerImage) -> Work[None]:
     name = f"{title}, {params.allowance if params.mode == 'fixed' else 'smallest change'}"
     yield from job.per_image(STAGE, job.seeds, work, name=name)
