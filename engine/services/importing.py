@@ -76,7 +76,7 @@ class Importer:
         self.forget()
 
     def forget(self) -> None:
-        # A model and images that were refused one at a time may yet fit each other.
+        # A model or images that came alone, and may yet fit whatever is dropped next.
         self._held = Request()
         self._model_path: Path | None = None  # the last one given, for a later architecture
 
@@ -122,37 +122,32 @@ class Importer:
         yield from self._pair(Request(model, data, dropped.train_data, options))
 
     def _pair(self, request: Request) -> Work[None]:
-        chosen, held = chosen_inputs(self._session.project), self._held
         if isinstance(request.model, Path):
             read_model(request.model, request.options)  # a bad file is refused, and not held
-            if not (request.data or chosen.data):
+            if not (request.data or chosen_inputs(self._session.project).data):
                 self._held = request
                 return
-        together = (
-            replace(held, data=request.data) if request.data else replace(request, data=held.data)
-        )
-        completes = together.model and together.data and not (request.model and request.data)
-        attempts = (
-            [request, replace(together, train_data=request.train_data)] if completes else [request]
-        )
-        if completes and chosen.model is None and not request.model:
-            attempts.pop(0)
-        refusals = []
-        for attempt in attempts:
+        held, together = self._held, None
+        if held.model and request.data and not request.model:
+            together = replace(request, model=held.model, options=held.options)
+        elif held.data and request.model and not request.data:
+            together = replace(request, data=held.data)
+        if together:
             try:
-                yield from self._set_up(attempt, _name(attempt))
-                self._held = held if request.train_data and not request.data else Request()
+                yield from self._set_up(together, _name(together))
+                self._held = Request()
                 return
-            except ConsentNeeded:
-                raise
             except UserError as refusal:
-                refusals.append(refusal)
-        self._held = Request(
-            request.model or held.model,
-            request.data or held.data,
-            options=(request if request.model else held).options,
-        )
-        raise refusals[0]
+                if self.waiting_model or isinstance(refusal, ConsentNeeded):
+                    raise
+        try:
+            yield from self._set_up(request, _name(request))
+        except UserError:
+            if bool(request.model) != bool(request.data):
+                self._held = request
+            raise
+        if request.model or request.data:
+            self._held = Request()
 
     def _set_up(self, request: Request, name: str) -> Work[None]:
         session = self._session

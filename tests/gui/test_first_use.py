@@ -165,6 +165,7 @@ def test_everything_is_there_after_closing_and_reopening(ready, open_window):
     assert [file.name for file in path.parent.iterdir()] == [path.name]
 
     again = open_window()
+    again.settle()
     again.click(again.window.start_page.recent[0])
     again.settle()
     assert again.bench.step == Step.ATTACK
