@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from onnx import GraphProto, ModelProto, ValueInfoProto
 from torch import nn
 
 from fissure.engine.data.dataset import Sample
 from fissure.engine.errors import UserError, reading
 from fissure.engine.models.classifier import without_final_activation
-from fissure.engine.models.graph import GraphBuilder, Node
+from fissure.engine.models.graph import Node
 from fissure.engine.models.info import ModelOptions, Output, shape_text
 from fissure.engine.models.network import Network
 from fissure.engine.models.onnx_import.checking import Mistranslation, checked, probes, same_ranking
@@ -19,7 +20,6 @@ from fissure.engine.models.onnx_import.feeds import Feed, feeds
 from fissure.engine.models.onnx_import.heads import Head, chosen_head, heads, score_count
 from fissure.engine.models.onnx_import.metadata import Metadata
 from fissure.engine.models.onnx_import.runtime import (
-    LEAST_PROBABILITY,
     RuntimeNetwork,
     Settings,
     require_self_contained,
@@ -27,6 +27,7 @@ from fissure.engine.models.onnx_import.runtime import (
 from fissure.engine.models.onnx_import.session import Refusal, Session
 from fissure.engine.models.onnx_import.translation import Translation
 from fissure.engine.models.onnx_import.values import Unsupported
+from fissure.engine.models.outputs import output_kind, with_logarithm
 from fissure.engine.models.source import Candidate
 
 _USUAL_SIZE = (224, 224)
@@ -97,7 +98,9 @@ def _candidate(
     )  # first: it finds what is past a limit, running nothing
     reference = _reference(document, feed, sample, options.head)
     head, classes = reference.head, reference.scores.shape[1]
-    kind = "logits" if head.output != "logits" else options.output or _kind(reference.scores)
+    kind: Output = "logits"  # of what remains once the closing activation is cut off
+    if head.output == "logits":
+        kind = output_kind(torch.from_numpy(reference.scores), options.output)
     notes, warnings = [*document.notes], [*reference.warnings]
     network: nn.Module
     try:
@@ -166,24 +169,10 @@ def _with_outputs(model: ModelProto, names: Sequence[str]) -> bytes:
     return model.SerializeToString() + ModelProto(graph=added).SerializeToString()
 
 
-def _kind(scores: np.ndarray) -> Output:
-    """Finds probabilities that no closing softmax makes, such as the mean of an ensemble."""
-    if scores.shape[1] > 1 and ((scores >= 0) & (scores <= 1.001)).all():
-        return "probabilities" if np.allclose(scores.sum(1), 1, atol=1e-3) else "logits"
-    return "logits"
-
-
 def _with_logits(nodes: list[Node], classes: int) -> list[Node]:
-    """For a graph that gives probabilities."""
+    """For probabilities from a softmax that was written as arithmetic, or from none at all."""
     kept, output = without_final_activation(nodes)
-    if output != "logits":
-        return kept
-    graph = GraphBuilder()
-    graph.nodes, x = list(nodes), len(nodes)
-    if classes == 1:
-        x = graph.add("Concat", graph.add("Binary", graph.constant(1), x, function="sub"), x, dim=1)
-    x = graph.add("Hardtanh", x, min_val=LEAST_PROBABILITY, max_val=1.0)
-    return graph.finish(graph.add("Unary", x, function="log"))
+    return with_logarithm(nodes, classes) if output == "logits" else kept
 
 
 def _in_runtime(reference: _Reference, feed: Feed, kind: Output) -> RuntimeNetwork:

@@ -69,6 +69,8 @@ def _hard_sigmoid(call: Call) -> Flow:
 def _clip(call: Call) -> Flow:
     (low,), (high,) = call.numbers(1, "min", -_WIDEST), call.numbers(2, "max", _WIDEST)
     low, high = max(float(low), -_WIDEST), min(float(high), _WIDEST)
+    if not low < high:
+        raise Unsupported("with no room between its bounds")
     return call.layers.same_shape("Hardtanh", call.x, min_val=low, max_val=high)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import helper, numpy_helper
 
+from fissure.engine.errors import UserError
 from fissure.engine.models.onnx_import.calls import FOLDS, Call, Rule, rule
 from fissure.engine.models.onnx_import.values import Known, Unsupported
 
@@ -21,6 +22,13 @@ def _divide(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     if not right.all():
         raise ZeroDivisionError
     return (left - np.fmod(left, right)) // right  # towards zero
+
+
+def _overflows(left: np.ndarray, right: np.ndarray) -> bool:
+    """In ONNX Runtime, such a division would end the whole process."""
+    return left.dtype.kind == "i" and bool(
+        ((left == np.iinfo(left.dtype).min) & (right == -1)).any()
+    )
 
 
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
@@ -69,6 +77,11 @@ _REDUCTIONS: dict[str, Callable[..., Any]] = {
 @_fold(*_ELEMENTWISE, "Mod")
 def _elementwise(call: Call) -> Known:
     call.reserve(np.broadcast_shapes(*(x.shape for x in call.inputs)))
+    if call.op in ("Div", "Mod") and _overflows(*(x.array for x in call.inputs)):
+        raise UserError(
+            "The model divides two whole numbers whose result is too large to hold.",
+            "It may be damaged: copy or export it again.",
+        )
     function = _ELEMENTWISE.get(call.op, np.fmod if call.get("fmod") else np.mod)
     return Known(np.asarray(function(*(x.array for x in call.inputs))))
 

@@ -3,41 +3,47 @@
 Dropout placement, neuron coverage and training all work on whole layers.
 """
 
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import permutations, product
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from fissure.engine.models.graph import Node
-from fissure.engine.models.layers import ACTIVATIONS, LAYERS
+from fissure.engine.models.layers import ACTIVATIONS, LAYERS, WEIGHTED
 from fissure.engine.models.onnx_import.values import Dims
 
-_NOTHING = Node("", ())
 _NAMED_CURVES: list[tuple[str, dict[str, Any]]] = [
     *((op, {}) for op in "ReLU ReLU6 SiLU Mish SELU ELU Hardswish Hardsigmoid Sigmoid".split()),
     *(("GELU", {"approximate": kind}) for kind in ("none", "tanh")),
 ]
 _LONGEST_FORMULA = 24  # in nodes, constants included
+_WIDEST_NORM = 2**16
 
 
 def fused(nodes: Sequence[Node], shapes: Mapping[int, Dims]) -> list[Node]:
     """Every value keeps its number and its meaning. The parts of a fused layer are left unused."""
     graph = _Graph(nodes, shapes)
     for value in range(1, len(nodes) + 1):
-        for pattern in (_activation, _bias, _layer_norm, _layer_norm_weight, _softmax):
+        for pattern in (_activation, _bias, _layer_norm, _softmax):
             if node := pattern(graph, value):
                 graph.nodes[value] = node
                 break
+        graph.curves.pop(value - _LONGEST_FORMULA, None)
     return graph.nodes[1:]
 
 
 class _Graph:
     def __init__(self, nodes: Sequence[Node], shapes: Mapping[int, Dims]) -> None:
-        self.nodes = [_NOTHING, *nodes]
+        self._written = [Node("Input", ()), *nodes]
+        self.nodes = list(self._written)
         self.shapes = shapes
         self.readers = Counter(used for node in nodes for used in node.inputs)
         # For each value that is a function of one earlier value alone: that function on a grid.
@@ -52,14 +58,24 @@ class _Graph:
         tensor = self.nodes[value].tensors.get("value")
         return tensor.reshape(()).double() if tensor is not None and tensor.numel() == 1 else None
 
-    def layer_and_constant(self, value: int, function: str) -> tuple[Node, Node]:
-        """The operands, if one is a constant and nothing else reads the other."""
-        operands = self.inputs(value, function)
-        for layer, constant in (operands, operands[::-1]) if operands else ():
-            alone = self.readers[layer] == 1 and self.shapes[layer] == self.shapes[value]
-            if alone and self.nodes[constant].op == "Constant":
-                return self.nodes[layer], self.nodes[constant]
-        return _NOTHING, _NOTHING
+    def formula(self, root: int, value: int) -> dict[int, Node]:
+        """The steps from `root` to `value`, in order; none unless all of them are arithmetic."""
+        steps, pending = {}, {value}
+        while pending:
+            step = pending.pop()
+            node = steps[step] = self._written[step]
+            keeps_rank = node.op == "Reduce" and node.args["keepdim"]
+            if not (keeps_rank or _pointwise(node) or node.op == "Constant"):
+                return {}
+            if len(steps) > _LONGEST_FORMULA:
+                return {}
+            pending |= set(node.inputs) - steps.keys() - {root}
+        return dict(sorted(steps.items()))
+
+
+def _pointwise(node: Node) -> bool:
+    kind = node.op in ("Unary", "Binary", "Compare", "Where", *ACTIVATIONS)
+    return kind and not node.tensors and node.args.get("function") != "matmul"
 
 
 @cache
@@ -77,8 +93,7 @@ def _named_curves() -> Tensor:
 def _activation(graph: _Graph, value: int) -> Node | None:
     """Exporters order and group a formula as they like, so it is known by its values."""
     node = graph.nodes[value]
-    pointwise = node.op in ("Unary", "Binary", "Compare", "Where", *ACTIVATIONS)
-    if not pointwise or node.tensors or node.args.get("function") == "matmul":
+    if not _pointwise(node):
         return None
     numbers = {used: number for used in node.inputs if (number := graph.number(used)) is not None}
     known = {x: {x: _grid()} | graph.curves.get(x, {}) for x in node.inputs if x not in numbers}
@@ -115,44 +130,55 @@ def _spans(constant: Node, shape: Dims) -> bool:
 
 
 def _bias(graph: _Graph, value: int) -> Node | None:
-    layer, constant = graph.layer_and_constant(value, "add")
-    if layer.op not in ("Conv2d", "Linear", "LayerNorm") or set(layer.tensors) != {"weight"}:
-        return None
-    weight = layer.tensors["weight"]
-    shape = tuple(weight.shape) if layer.op == "LayerNorm" else (len(weight),)
-    if not _spans(constant, (*shape, 1, 1) if layer.op == "Conv2d" else shape):
-        return None
-    return _holding(layer, "bias", constant, shape, bias=True)
+    operands = graph.inputs(value, "add")
+    for first, second in (operands, operands[::-1]) if operands else ():
+        layer, constant = graph.nodes[first], graph.nodes[second]
+        if layer.op in WEIGHTED and not layer.args["bias"] and constant.op == "Constant":
+            size = len(layer.tensors["weight"])
+            fits = _spans(constant, (size, 1, 1) if layer.op == "Conv2d" else (size,))
+            if fits and graph.readers[first] == 1:
+                return _holding(layer, "bias", constant, (size,), bias=True)
+    return None
 
 
 def _layer_norm(graph: _Graph, value: int) -> Node | None:
-    """(x - mean(x)) / sqrt(mean((x - mean(x))²) + eps), over the last dimensions."""
-    try:
-        centred, deviation = graph.inputs(value, "div")
-        x, mean = graph.inputs(centred, "sub")
-        (shifted,) = graph.inputs(deviation, "sqrt")
-        variance, eps = graph.inputs(shifted, "add")
-        (squares,) = graph.inputs(variance, "mean")
-    except ValueError:  # some step is of another kind
+    """Also known by its values: a formula of a tensor's mean, tried against the real layer."""
+    if graph.nodes[value].op != "Binary":
         return None
-    square = graph.curves.get(squares, {}).get(centred)
-    over, number, shape = graph.nodes[mean].args, graph.number(eps), graph.shapes[x]
-    if graph.inputs(mean, "mean") != (x,) or over != graph.nodes[variance].args or number is None:
-        return None
-    first = over["dims"][0]
-    last_dims = over["keepdim"] and over["dims"] == list(range(first, len(shape) + 1))
-    if not last_dims or square is None or not torch.allclose(square, _grid() ** 2):
-        return None
-    args = {"normalized_shape": list(shape[first - 1 :]), "eps": float(number)}
-    return Node("LayerNorm", (x,), args | {"elementwise_affine": False})
+    for mean in range(value - 1, max(value - _LONGEST_FORMULA, 0), -1):
+        for x in graph.inputs(mean, "mean"):
+            first, shape = graph.nodes[mean].args["dims"][0], graph.shapes[x]
+            if shape == graph.shapes[value] and (steps := graph.formula(x, value)):
+                over = {tuple(node.args["dims"]) for node in steps.values() if node.op == "Reduce"}
+                last_dims = over == {tuple(range(first, len(shape) + 1))}
+                if last_dims and (layer := _as_layer_norm(x, steps, first, shape[first - 1 :])):
+                    return layer
+    return None
 
 
-def _layer_norm_weight(graph: _Graph, value: int) -> Node | None:
-    layer, constant = graph.layer_and_constant(value, "mul")
-    shape = tuple(layer.args.get("normalized_shape", ()))
-    if layer.op != "LayerNorm" or layer.tensors or not _spans(constant, shape):
+def _as_layer_norm(x: int, steps: Mapping[int, Node], first: int, shape: Dims) -> Node | None:
+    constants = [node for node in steps.values() if node.op == "Constant"]
+    numbers = {float(t) for node in constants if (t := node.tensors["value"]).numel() == 1}
+    vectors = [node for node in constants if node.tensors["value"].numel() > 1]
+    if len(vectors) > 2 or math.prod(shape) > _WIDEST_NORM or not numbers:
         return None
-    return _holding(layer, "weight", constant, shape, elementwise_affine=True, bias=False)
+    if not all(_spans(vector, shape) for vector in vectors):
+        return None
+    noise = np.random.default_rng(0).normal(0.3, 1, (3, math.prod(shape))) * [[1e-3], [1], [1e3]]
+    values = {x: torch.from_numpy(noise).reshape(3, *[1] * (first - 1), *shape)}
+    for step, node in steps.items():
+        inputs = [values[used] for used in node.inputs]
+        values[step] = LAYERS[node.op](**node.args)(*inputs) if inputs else node.tensors["value"]
+    for eps, held in product(numbers, permutations(vectors)):
+        args = {"elementwise_affine": bool(held), "bias": len(held) == 2, "eps": eps}
+        layer = Node("LayerNorm", (x,), {"normalized_shape": list(shape), **args})
+        for name, constant in zip(("weight", "bias"), held, strict=False):
+            layer = _holding(layer, name, constant, shape)
+        tensors = {name: tensor.double() for name, tensor in layer.tensors.items()}
+        expected = F.layer_norm(values[x], shape, eps=eps, **tensors)
+        if torch.allclose(values[max(steps)].double(), expected, rtol=1e-6, atol=1e-6):
+            return layer
+    return None
 
 
 def _softmax(graph: _Graph, value: int) -> Node | None:

@@ -8,6 +8,7 @@ from fissure.engine.errors import UserError
 FILE_BYTES = 2**31 - 1  # what one protobuf message can hold
 WEIGHTS = 500_000_000
 NODES = 50_000
+LAYERS = 20_000  # that the operators become
 NESTING = 16
 RANK = 12
 INPUT_VALUES = 3 * 4096 * 4096

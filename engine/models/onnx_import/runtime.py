@@ -15,10 +15,10 @@ from fissure.engine.models.onnx_import.feeds import Feed
 from fissure.engine.models.onnx_import.protos import all_nodes, tensors
 from fissure.engine.models.onnx_import.session import Refusal, Session
 from fissure.engine.models.opaque import Opaque
+from fissure.engine.models.outputs import probabilities_as_logits
 
 _MODEL, _SETTINGS = "model.onnx", "settings.json"
 _LOADS_FILES = {"EPContext", "Snpe"}  # operators that stand for a compiled model kept elsewhere
-LEAST_PROBABILITY = torch.finfo(torch.float32).tiny
 
 
 class Settings(msgspec.Struct, frozen=True):
@@ -48,11 +48,7 @@ class RuntimeNetwork(Opaque):
                 "Check that these are the images that it was made for.",
             ) from error
         scores = torch.from_numpy(rows).to(images.device)
-        if settings.kind != "probabilities":
-            return scores
-        if scores.shape[1] == 1:
-            scores = torch.cat([1 - scores, scores], 1)
-        return scores.clamp(min=LEAST_PROBABILITY).log()
+        return probabilities_as_logits(scores) if settings.kind == "probabilities" else scores
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "RuntimeNetwork":
         return RuntimeNetwork(self.parts[_MODEL], self._settings, self._session)  # thread-safe

@@ -116,7 +116,7 @@ def _reason(message: str) -> str:
     if "Available memory of" in message:
         return f"it needs more than the limit of {limits.RUNTIME_BYTES >> 30} GB of memory"
     message = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", message)
-    for lead_in in ("Status Message: ", " was false. "):
+    for lead_in in ("Status Message: ", " was false. ", " , Error "):
         message = message.rpartition(lead_in)[2] or message
     message = re.sub(r"\S+\.(cc|h):\d+ [^()]*(\(.*?\)( const)? )?", "", message)
     return textwrap.shorten(message, 200, placeholder="…").rstrip(".")

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
 from onnx.defs import onnx_opset_version
 
 from fissure.engine.models.onnx_import.protos import (
@@ -28,6 +28,7 @@ _OTHER_FLOATS: dict[int, str] = {
 def tidy(model: ModelProto) -> Iterator[str]:
     """Changes `model` in place, and says what a user should know of that."""
     del model.graph.value_info[:]  # hints, which hand-edited files leave stale
+    _spell_out_erfc(model.graph)
     _sort(model.graph)
     yield from _restamp(model)
     if kinds := _to_float32(model):
@@ -46,6 +47,16 @@ def _restamp(model: ModelProto) -> Iterator[str]:
             if newest < entry.version:
                 yield f"Opset {entry.version} is newer than ONNX Runtime's. It is read as {newest}."
                 entry.version = newest
+
+
+def _spell_out_erfc(graph: GraphProto) -> None:
+    """tf2onnx writes Keras 3's GELU with this operator, which ONNX does not have."""
+    for node in [node for node in graph.node if node.op_type == "Erfc"]:
+        one, erf = (f"{node.output[0]}/{part}" for part in ("one", "erf"))
+        graph.initializer.append(numpy_helper.from_array(np.array(1, np.float32), one))
+        difference = helper.make_node("Sub", [one, erf], node.output)
+        node.CopyFrom(helper.make_node("Erf", node.input, [erf]))
+        graph.node.append(difference)
 
 
 def _sort(graph: GraphProto) -> None:

@@ -59,7 +59,7 @@ class Layers:
         self._views: dict[tuple[int, Dims], int] = {}
         self._past_weights: set[int] = set()
         self._weights = limits.Allowance(limits.WEIGHTS, "weights")
-        self._layers = limits.Allowance(4 * limits.NODES, "layers")
+        self._layers = limits.Allowance(limits.LAYERS, "layers")
         self.operations = limits.Allowance(limits.OPERATIONS, "multiplications for each image")
 
     @property

@@ -162,6 +162,13 @@ def test_the_habits_of_tf2onnx(tmp_path):
     assert_same(candidate.network(images(5)).softmax(1), expected)
 
 
+def test_the_gelu_of_keras_3_as_tf2onnx_writes_it(tmp_path):
+    body = "n = Mul(x, k) e = Erfc(n) h = Mul(half, x) g = Mul(h, e) y = Flatten(g)"
+    candidate = opened(saved(model(body, k=-(0.5**0.5), half=0.5), tmp_path))
+    assert layers(candidate) == ["GELU"]
+    assert_same(candidate.network(images(2)), nn.functional.gelu(images(2)).flatten(1))
+
+
 @pytest.mark.parametrize(
     "name", ["mnist_model_zoo", "mnist_pytorch_dynamic", "lenet_batch10_softmax", "cifar10_tf2onnx"]
 )

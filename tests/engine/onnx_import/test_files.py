@@ -150,6 +150,14 @@ def test_limits(tmp_path, case):
         opened(saved(PAST_A_LIMIT[case], tmp_path))
 
 
+@pytest.mark.parametrize("op", ["Div", "Mod"])
+@pytest.mark.parametrize(("left", "right"), [(1, 0), (-(2**63), -1)])
+def test_a_division_that_would_end_the_process(tmp_path, op, left, right):
+    body = f"f = Flatten(x) d = {op}(a, b) c = Cast <to=1> (d) y = Add(f, c)"
+    with pytest.raises(UserError, match=r"by zero|too large"):
+        opened(saved(model(body, a=[left], b=[right]), tmp_path))
+
+
 def test_every_truncation_is_refused(tmp_path):
     made, path = small(), tmp_path / "m.onnx"
     made.opset_import.pop()  # unused, and last in the file

@@ -174,7 +174,19 @@ FUSIONS = [
         {},
         ["ReLU"],
     ),
+    (
+        "m = ReduceMean <axes=[3]> (x) c = Sub(x, m) p = Mul(c, c) v = ReduceMean <axes=[3]> (p) "
+        "e = Add(v, eps) d = Sqrt(e) r = Reciprocal(d) k = Mul(r, g) s = Mul(x, k) "
+        "o = Mul(m, k) h = Sub(b, o) z = Add(s, h)",
+        {"eps": 1e-3, "g": (1, 1, 1, 8), "b": (8,)},
+        ["LayerNorm"],
+    ),
     # These only look like layers.
+    (
+        MOMENTS + "z = Mul(n, g)",
+        {"two": 2.0, "eps": 1e-3, "g": (8, 1)},
+        ["LayerNorm", "Constant", "mul"],
+    ),
     ("z = Clip(x, low, high)", {"low": 0.0, "high": 1000.0}, ["Hardtanh"]),
     ("c = Conv(x, w) z = Add(c, b)", {"w": (8, 3, 1, 1), "b": (8,)}, ["Conv2d", "Constant", "add"]),
     (
