@@ -99,7 +99,7 @@ def _parts(layer: StoredLayer, outputs_first: bool, flipped: bool) -> list[_Part
         return weighted(name, "conv", depthwise_kernel(tensors[0]), bias, tensors[0].shape[2])
 
     match [tensor.ndim for tensor in tensors]:
-        case []:
+        case ranks if not any(ranks):  # no weights, or the counts of a metric
             kinds = (kind for kind, usual in _WEIGHTLESS.items() if re.search(usual, words))
             return [_Part(name, kind, {}) for kind in kinds][:1]
         case [2] | [2, 1]:

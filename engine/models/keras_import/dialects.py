@@ -137,6 +137,8 @@ def plain(value: Any) -> Any:
         case {"class_name": "__tuple__" | "__numpy__" | "__tensor__" | "TensorShape"}:
             inner = value.get("items", value.get("config"))
             return plain(inner["value"] if isinstance(inner, dict) else inner)
+        case {"type": "ndarray", "value": inner}:
+            return inner
         case {"class_name": "__slice__", "config": bounds}:
             return plain(bounds)
         case {"start": start, "stop": stop, "step": step}:

@@ -26,6 +26,7 @@ class Contents:
 
     labels: dict[str, dict[str, list[str]]]  # every group, with its text attributes
     tensors: dict[str, Tensor]
+    counters: set[str]  # the tensors that were stored as whole numbers
     addresses: dict[str, int]  # where each group and data set lies in the file
 
     def texts(self, group: str, label: str) -> list[str]:
@@ -39,7 +40,7 @@ class Contents:
 
 
 def read_contents(stream: BinaryIO, size: int) -> Contents:
-    contents = Contents({}, {}, {})
+    contents = Contents({}, {}, set(), {})
     _check_heaps(stream)
     with h5py.File(stream, "r") as file:
         datasets, declared = {}, 0
@@ -53,6 +54,8 @@ def read_contents(stream: BinaryIO, size: int) -> Contents:
                 limits.check_size(declared, size)
         for path, dataset in datasets.items():
             contents.tensors[path] = _tensor(path, dataset)
+            if dataset.dtype.kind in "iu":
+                contents.counters.add(path)
     return contents
 
 

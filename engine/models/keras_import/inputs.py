@@ -11,7 +11,7 @@ from fissure.engine.models.keras_import.values import constant
 
 _USUAL_SIZE = (224, 224)
 _MOST_CHANNELS = 4
-_SCALED_DOWN = 1 / 100  # a model that shrinks its input this much was made for 0..255
+_LARGE_DIVISOR = 30  # a model that shrinks its input this much was made for 0..255
 
 
 @dataclass(frozen=True)
@@ -93,12 +93,19 @@ def _flat(count: int, shape: tuple[int, ...], data: Shape | None) -> list[Feed]:
 def scales_its_input(calls: Sequence[Call]) -> bool:
     """Whether the model itself brings pixels down from 0..255, before its first weights."""
     for call in calls:
-        kind, settings = call.layer.kind, call.layer.settings
-        numbers = [x for x in call.operands[1:] if isinstance(x, int | float)]
-        if kind == "Rescaling" and constant(settings["scale"]).abs().max() < _SCALED_DOWN:
-            return True
-        if kind == "Divide" and numbers and numbers[0] > 1 / _SCALED_DOWN:
-            return True
-        if "use_bias" in settings:
+        if "use_bias" in call.layer.settings:
             break
+        if _divisor(call) > _LARGE_DIVISOR:
+            return True
     return False
+
+
+def _divisor(call: Call) -> float:
+    match call.layer.kind, call.layer.settings, call.operands:
+        case "Rescaling", {"scale": scale}, _:
+            return float(constant(scale).abs().max().reciprocal())
+        case "Normalization", {"variance": variance}, _ if variance is not None:
+            return float(constant(variance).min().sqrt())
+        case "Divide", _, [_, int(number) | float(number)]:
+            return number
+    return 1

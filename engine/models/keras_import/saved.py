@@ -145,6 +145,7 @@ def _listed(contents: Contents, root: str) -> list[StoredLayer]:
         weights = [
             Weight(weight, contents.tensors[f"{group}/{weight}"])
             for weight in contents.texts(group, "weight_names")
+            if not _is_random_state(contents, f"{group}/{weight}")
         ]
         layers.append(StoredLayer(name, weights))
     return layers
@@ -173,7 +174,12 @@ def _series(contents: Contents, prefix: str) -> list[Weight]:
     weights: list[Weight] = []
     while (name := f"{prefix}{len(weights)}") in contents.tensors:
         weights.append(Weight(name, contents.tensors[name]))
-    return weights
+    return [weight for weight in weights if not _is_random_state(contents, weight.name)]
+
+
+def _is_random_state(contents: Contents, path: str) -> bool:
+    """Some releases list a dropout or augmentation layer's generator among its weights."""
+    return path in contents.counters and contents.tensors[path].ndim == 1
 
 
 def class_and_number(key: str) -> tuple[str, int]:

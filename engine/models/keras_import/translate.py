@@ -121,10 +121,10 @@ def translate(calls: Mapping[Result, Call], bound: Bound, saved: Saved, feed: Fe
         operands = [values[x] if isinstance(x, Result) else x for x in call.operands]
         try:
             needed, weights = roles(layer), bound.get(layer, [])
-            if len(weights) != len(needed) and layer.kind not in _TRAINING_ONLY.split():
+            if len(weights) != len(needed):
                 raise ValueError(f"{len(weights)} weights where {len(needed)} are needed")
             settings = {**layer.settings, **call.keywords}
-            step = Step(layer.kind, operands, settings, dict(zip(needed, weights, strict=False)))
+            step = Step(layer.kind, operands, settings, dict(zip(needed, weights, strict=True)))
             values[result] = RULES[layer.kind](t, step)
         except Unsupported as error:
             raise UserError(

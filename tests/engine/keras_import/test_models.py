@@ -18,6 +18,7 @@ from tests.engine.keras_import.support import (
     pictures,
     scrambled,
 )
+from tests.support import demo_network
 
 L = keras.layers
 COLOUR = (11, 10, 3)
@@ -172,10 +173,45 @@ def test_the_closing_activation_is_cut_off(ending, output, tmp_path):
     assert_agrees(candidate, model)
 
 
-def test_rescaling_inside_means_bytes_outside(tmp_path):
-    model = sequential(COLOUR, L.RandomFlip(), L.Rescaling(1 / 255), L.Flatten(), L.Dense(5))
-    found = candidates(saved(model, tmp_path))
-    assert [each.preprocessing for each in found] == [Preprocessing(255), None]
+@pytest.mark.parametrize(
+    ("layer", "expected"),
+    [
+        (lambda: L.Rescaling(1 / 255), [Preprocessing(255), None]),
+        (lambda: L.Normalization(None, mean=120.0, variance=3600.0), [Preprocessing(255), None]),
+        (lambda: L.Rescaling(2.0, -1), [None]),
+    ],
+)
+def test_scaling_down_inside_means_bytes_outside(layer, expected, tmp_path):
+    model = sequential(COLOUR, L.RandomFlip(), layer(), L.Flatten(), L.Dense(5))
+    assert [each.preprocessing for each in candidates(saved(model, tmp_path))] == expected
+
+
+def demo_in_keras(image):
+    """The demo's LeNet-5, whose weights expect 0..1."""
+    first, _, _, second, _, _, _, *dense = demo_network()
+    x = image
+    for layer, padding in ((first, "same"), (second, "valid")):
+        twin = L.Conv2D(layer.out_channels, 5, padding=padding, activation="relu")
+        x = L.MaxPooling2D()(twin(x))
+        twin.set_weights([layer.weight.data.permute(2, 3, 1, 0), layer.bias.data])
+    x = L.Flatten()(L.Permute((3, 1, 2))(x))
+    for layer, activation in zip(dense[::2], ("relu", "relu", "softmax"), strict=True):
+        twin = L.Dense(layer.out_features, activation)
+        x = twin(x)
+        twin.set_weights([layer.weight.data.T, layer.bias.data])
+    return x
+
+
+def test_an_ensemble_with_scaling_inside_from_the_command_line(
+    command, digits, digits_file, tmp_path
+):
+    image = keras.Input((28, 28, 1))
+    scaled = L.Rescaling(1 / 255)(image)
+    model = keras.Model(image, L.Average()([demo_in_keras(scaled), demo_in_keras(scaled)]))
+    report = command.json("check", "--model", saved(model, tmp_path), "--data", digits_file)
+    expected = model(digits[0][..., None].astype("float32")).argmax(1).numpy() == digits[1]
+    assert report["accuracy"] == pytest.approx(expected.mean()) and expected.mean() > 0.95
+    assert (report["preprocessing"]["scale"], report["output"]) == (255, "probabilities")
 
 
 def test_several_outputs(tmp_path):
