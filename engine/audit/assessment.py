@@ -9,7 +9,7 @@ from fissure.engine.audit.figures import CLEAN_NAME, ROBUST_NAME
 from fissure.engine.audit.plan import ATTACK, Plan, usual_sample
 from fissure.engine.audit.verdict import TAIL, Criterion
 from fissure.engine.job import Job
-from fissure.engine.results import Cell, Table, where
+from fissure.engine.results import Cell, Table, Verdict, where
 from fissure.engine.running import child
 from fissure.engine.stats import Rate, percent
 
@@ -90,6 +90,18 @@ def doubts_of(job: Job, params: AuditParams, evidence: Evidence | None) -> dict[
         further = "Run a Thorough audit, or have" if params.preset != "thorough" else "Have"
         doubts["masked_gradients"] = f"{' '.join(signs)} {further} a specialist attack it."
     return doubts
+
+
+def caveats(job: Job, verdict: Verdict, doubts: dict[str, str]) -> list[str]:
+    """What may mean that the set-up was judged, and not the model."""
+    suspect = ("near_chance", "architecture") if verdict.outcome == "fail" else ()
+    told = [doubts[key] for key in suspect if key in doubts]
+    if "preprocessing" in job.info.assumed:
+        told.append(
+            "The model's file does not say how images must be prepared for it, so that was found "
+            f"by trial ({job.info.preprocessing}). The result holds only if its maker agrees."
+        )
+    return told
 
 
 def _near_chance(evidence: Evidence) -> bool:

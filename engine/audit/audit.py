@@ -8,7 +8,13 @@ from msgspec.structs import replace
 from fissure.engine.attacks.attack import STAGE
 from fissure.engine.attacks.outcome import budget_notes
 from fissure.engine.audit import figures
-from fissure.engine.audit.assessment import criteria_of, criteria_table, doubts_of, more_images
+from fissure.engine.audit.assessment import (
+    caveats,
+    criteria_of,
+    criteria_table,
+    doubts_of,
+    more_images,
+)
 from fissure.engine.audit.criteria import AuditParams
 from fissure.engine.audit.evidence import ATTACKED, gather, with_missed_cases
 from fissure.engine.audit.findings import findings_of
@@ -24,7 +30,7 @@ from fissure.engine.running import child, run_child
 from fissure.engine.runs import SetRef
 
 PLAN = "plan"
-_LIVE_STEPS, _SMALLEST_SHARD = 4, 16
+_LIVE_STEPS = 4
 
 
 def estimate(job: Job, params: AuditParams) -> float:
@@ -88,7 +94,7 @@ def _take_turn(
     given = child(job, part.after) if part.after else None
     sets = (SetRef(given.key("stages", STAGE)),) if given else ()
     inputs = replace(job.inputs, sets=sets, limit=count)
-    shard = max(-(-count // _LIVE_STEPS), _SMALLEST_SHARD) if part.live else None
+    shard = -(-max(count, job.model.batch_size) // _LIVE_STEPS) if part.live else None
 
     def paused() -> bool:
         begun = child(job, part.name) if after < 1 else None
@@ -118,10 +124,8 @@ def describe(job: Job, params: AuditParams) -> Result:
         verdict = decide(criteria, list(doubts.values()), more_images(job, params, plan))
         summary |= {"verdict": verdict.outcome, "doubts": list(doubts)}
         summary["criteria"] = [criterion.summary() for criterion in criteria]
-        if verdict.outcome == "fail":  # these two may mean that the set-up is what failed
-            caveats = (doubts[key] for key in ("near_chance", "architecture") if key in doubts)
-            verdict = replace(verdict, reasons=(*verdict.reasons, *caveats))
-        blocks.append(replace(verdict, scope=_scope(job, params, plan)))
+        reasons = (*verdict.reasons, *caveats(job, verdict, doubts))
+        blocks.append(replace(verdict, reasons=reasons, scope=_scope(job, params, plan)))
     if evidence is None:
         return Result(summary, tuple(blocks))
     counted, headlines = figures.headlines(evidence)
@@ -142,6 +146,7 @@ def describe(job: Job, params: AuditParams) -> Result:
     if job.run.complete and criteria:
         blocks.append(criteria_table(criteria))
     blocks += _notes(job, params, plan)
+    blocks.sort(key=lambda block: isinstance(block, Note))
     return Result(summary, tuple(blocks), (*evidence.sets, *sets))
 
 

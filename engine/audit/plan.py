@@ -26,8 +26,10 @@ _LARGE_SIDE = 64
 _CURVE_STEPS = {"quick": 40, "standard": 100, "thorough": 200}
 _PASSES = {"quick": 20, "standard": 50, "thorough": 100}
 _STEPS_TO_BREAK = 15  # that the attack spends on an image that is easily broken, with its checks
+_SMALL_BATCHES = 1.5  # its later stages take few images at a time, which costs more for each
 _FIRST_STEPS = 10  # that the search for the smallest change spends on choosing where to start
-_HEADROOM = 0.7  # the share of a time budget that is planned for, since the estimate is rough
+_CALIBRATION_PASSES = 64
+_HEADROOM = 0.6  # the share of a time budget that is planned for, since the estimate is rough
 _WORTH_EXTRAS = 100  # a budget that allows fewer images is spent on the verdict alone
 _SMALLEST_SAMPLE = 10
 
@@ -61,7 +63,7 @@ def _no_dropout(job: Job) -> str | None:
 
 
 def _attack_seconds(trial: Trial, preset: Preset, count: int) -> float:
-    standing = trial.standing * survivor_cost(preset, trial.gradients)
+    standing = trial.standing * _SMALL_BATCHES * survivor_cost(preset, trial.gradients)
     return count * trial.step * (standing + trial.correct * _STEPS_TO_BREAK)
 
 
@@ -75,7 +77,7 @@ def _map_seconds(trial: Trial, preset: Preset, count: int) -> float:
 
 
 def _calibration_seconds(trial: Trial) -> float:
-    return 64 * min(500, 16 * trial.batch_size) * trial.forward
+    return _CALIBRATION_PASSES * trial.calibrating * trial.forward
 
 
 PARTS = (

@@ -24,7 +24,7 @@ class Trial:
     step: float  # one step of an attack: a gradient, and making the result lawful
     correct: float  # the share of images that are right unchanged
     standing: float  # the share that a brief attack does not break
-    batch_size: int
+    calibrating: int  # the images on which a dropout rate would be chosen
     gradients: bool
 
 
@@ -32,7 +32,9 @@ def run_trial(job: Job, budget: Budget) -> Work[Trial]:
     """On calibration images, so that the size of the sample owes nothing to what is in it."""
     yield Progress(0, _NOTE)
     model = job.model
-    clean, labels = job.tensors(job.imported("calibration").head(model.batch_size))
+    calibration = job.imported("calibration")
+    # An attack's batches shrink as images are broken, and a small batch costs more per image.
+    clean, labels = job.tensors(calibration.head(max(model.batch_size // 4, 4)))
     forwards = []
     for _ in range(_LEAST_STEPS):
         began = time.perf_counter()
@@ -59,7 +61,7 @@ def run_trial(job: Job, budget: Budget) -> Work[Trial]:
         (_middle(gradients[1:]) if gradients else _middle(forwards[1:]) / QUERY_COST) / count,
         (int(right.sum()) + 0.5) / (count + 0.5),
         (int(standing.sum()) + 0.5) / (count + 0.5),
-        model.batch_size,
+        min(len(calibration), 16 * model.batch_size, 500),
         bool(gradients),
     )
 

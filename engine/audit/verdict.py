@@ -69,7 +69,7 @@ class Criterion:
             way = "No practical number of images would settle it: reconsider the requirement."
         else:
             way = f"About {needed:,} {kind} would settle it."
-        return f"{measured}, too close to {required} to tell. {way}"
+        return f"{measured}: too few images to be sure about {required}. {way}"
 
 
 def decide(criteria: Sequence[Criterion], doubts: Sequence[str], advice: str = "") -> Verdict:

@@ -23,6 +23,7 @@ class ShownImages:
     def __init__(self, project: Project, shown: Sequence[ShownSet]) -> None:
         self._project = project
         self._shown = shown
+        self._seen: list[int] = []
         self.sets = [replace(project.stage_images(SetRef(s.key)), name=s.name) for s in shown]
         self._starts = np.cumsum([0, *map(len, self.sets)])
         tables = [
@@ -36,12 +37,17 @@ class ShownImages:
         if not self.sets:
             return []
         rows = np.flatnonzero(matching(finding.images, self.columns))
+        ranks = np.zeros_like(rows)
         if finding.order in self.columns:
             ranks = np.unique(self.columns[finding.order][rows], return_inverse=True)[1]
-            rows = rows[np.argsort(-ranks if finding.descending else ranks, kind="stable")]
-        cases = [self._case(row) for row in rows[: rows_wanted * _UNCHANGED_CASES]]
-        changed = [case for case in cases if len(case) > 1]
-        return changed[: rows_wanted * _CHANGED_CASES] or cases
+        # Among equals, prefer an image that the reader has not seen yet.
+        seen = np.isin(self.columns["source"][rows], self._seen)
+        rows = rows[np.lexsort((seen, -ranks if finding.descending else ranks))]
+        cases = [(row, self._case(row)) for row in rows[: rows_wanted * _UNCHANGED_CASES]]
+        changed = [(row, case) for row, case in cases if len(case) > 1]
+        chosen = changed[: rows_wanted * _CHANGED_CASES] or cases
+        self._seen += [self.columns["source"][row] for row, _ in chosen]
+        return [case for _, case in chosen]
 
     def examples(self) -> list[Case]:
         """The cases that fool the model if there are any; otherwise its mistakes, or the first."""

@@ -1,6 +1,7 @@
 """Gathers what a report says about some runs, and writes it as HTML or PDF."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -37,10 +38,10 @@ def write_report(project: Project, run_ids: Sequence[str], target: Path) -> Work
     if not run_ids:
         raise UserError("There is no run to report on.", "Run an audit or another method first.")
     runs = [project.run_info(run_id) for run_id in dict.fromkeys(run_ids)]
-    sections = []
+    sections: list[Section] = []
     for done, run in enumerate(runs):
         yield Progress(0.3 * done / len(runs), "Writing the report")
-        sections.append(_section(project, run))
+        sections.append(_without_repeats(_section(project, run), sections))
     report = Report(_title(project, runs), _byline(project), sections)
     # Imported here, because Matplotlib takes a second to load.
     if target.suffix.lower() == ".pdf":
@@ -50,6 +51,14 @@ def write_report(project: Project, run_ids: Sequence[str], target: Path) -> Work
     content = yield from within(lay_out(report), 0.3, 1, "Writing the report")
     with replacing(target) as file:
         file.write(content)
+
+
+def _without_repeats(section: Section, earlier: list[Section]) -> Section:
+    def once(told: Facts) -> Facts:
+        first = next((other for other in earlier if told in other.facts), None)
+        return Facts(told.heading, [("The same as in", first.title)]) if first else told
+
+    return replace(section, facts=list(map(once, section.facts)))
 
 
 def _title(project: Project, runs: list[RunInfo]) -> str:
@@ -118,7 +127,7 @@ def _facts(project: Project, run: RunInfo) -> list[Facts]:
             rows += [("Labels", "The model's own answers")] * (not data.labelled)
             found.append(Facts(heading, rows))
     settings = [
-        (field.about.label, "none" if value is None else field.show(value))
+        (field.about.label, "not set" if value is None else field.show(value))
         for field in method.fields
         for value in [run.params.get(field.key)]
     ]

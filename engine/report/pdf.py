@@ -141,6 +141,7 @@ def as_pdf(report: Report) -> Work[bytes]:
             pages.add_page()
         if len(report.sections) > 1:
             pages.say(section.title, 16, "clean", bold=True)
+            pages.ln(2)
         for _ in _section(pages, section):
             yield Progress(number / len(report.sections))
     return bytes(pages.output())
@@ -235,13 +236,16 @@ def _headline(pages: _Pages, headline: Headline, width: float) -> None:
 
 
 def _finding(pages: _Pages, finding: Illustrated) -> None:
-    pages.room_for(4.75 * pages.lines_of(finding.text, 9.5, pages.epw) + 30 * bool(finding.cases))
+    captions = (f"{one.caption}\n{one.detail}" for case in finding.cases for one in case)
+    heights = (_PICTURE + 6.5 * _LEADING * pages.lines_of(text, 6.5, _PICTURE) for text in captions)
+    height = max(heights, default=0)
+    pages.room_for(9.5 * _LEADING * pages.lines_of(finding.text, 9.5, pages.epw) + 2 + height)
     if finding.text:
         pages.say(finding.text)
     pages.ln(1.5)
     across = 3 if any(len(case) > 1 for case in finding.cases) else 7
     for row in _rows(finding.cases, across):
-        pages.room_for(28)
+        pages.room_for(height)
         pages.side_by_side([partial(_case, pages, case) for case in row], across)
 
 

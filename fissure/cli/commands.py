@@ -61,9 +61,8 @@ def _request(project: Project, options: Namespace) -> Request:
         model = project.model_of_run(model.removeprefix("run:"))
     elif model is not None:
         model = _file_or_id(project, "models", Path(model))
-    settings = ModelOptions(
-        *(getattr(options, name, None) for name in ModelOptions.__struct_fields__)
-    )
+    said = {k: v for k, v in vars(options).items() if k in ModelOptions.__struct_fields__}
+    settings = ModelOptions(**said)
     if options.classes:
         from fissure.engine.models.labels import read_class_names
 

@@ -260,4 +260,5 @@ def test_the_demo_model_fails_at_a_large_budget(command, digits_file, tmp_path):
     outcome = command("audit", "--project", tmp_path / "p.h5", *subject, "--set", "epsilon=0.3")
     assert outcome.status == 1
     assert "FAIL" in outcome.out and "No class withstands the attack" in outcome.out
+    assert "confirm the architecture" in outcome.out
     assert "This should take" in outcome.err
