@@ -18,6 +18,7 @@ from fissure.engine.demo import DEMO
 from fissure.engine.devices import choose_device, set_threads
 from fissure.engine.errors import UserError
 from fissure.engine.files import require_content, unused_path
+from fissure.engine.models.class_files import read_class_names
 from fissure.engine.models.consent import trust_for_this_process
 from fissure.engine.models.info import ModelOptions
 from fissure.engine.params import build
@@ -64,8 +65,6 @@ def _request(project: Project, options: Namespace) -> Request:
     said = {k: v for k, v in vars(options).items() if k in ModelOptions.__struct_fields__}
     settings = ModelOptions(**said)
     if options.classes:
-        from fissure.engine.models.labels import read_class_names
-
         settings = replace(settings, class_names=read_class_names(options.classes))
     images = (getattr(options, name, None) for name in ("data", "train_data"))
     data, train_data = (given and _file_or_id(project, "data", given) for given in images)
