@@ -55,13 +55,13 @@ def choose(
         and winner.model.info.input_shape[0] == 3
     ):
         ranked = sorted(finalists, key=lambda trial: trial.loss)
-        close = [t for t in ranked if t.subject is winner.subject][:2]
+        close = [t.preprocessing for t in ranked if t.subject is winner.subject]
         kinds = [
             kind
-            for trial in dict.fromkeys([winner, *close])
-            for kind in with_other_order(trial.preprocessing)[: 1 if options.mean else 2]
-            if kind not in tried
+            for base in (winner.preprocessing, *close[:2], *tried[:3])
+            for kind in with_other_order(base)[: 1 if options.mean else 2]
         ]
+        kinds = [kind for kind in dict.fromkeys(kinds) if kind not in tried]
         turned = yield from race([winner, *(Trial(winner.subject, kind) for kind in kinds)])
         tried += kinds
         best, statistics = _preferred(turned, {winner.subject: winner})

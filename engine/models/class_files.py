@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fissure.engine.data.class_lists import read_class_list
-from fissure.engine.data.tables import cleaned, is_table, is_workbook, text_lines
+from fissure.engine.data.tables import TABLE_SUFFIXES, cleaned, is_table, is_workbook, text_lines
 from fissure.engine.errors import UserError, reading
 from fissure.engine.files import require_content
 
@@ -24,7 +24,8 @@ _FIX = "Write one name on each line, in the order of the model's outputs."
 def read_class_names(path: Path) -> tuple[str, ...]:
     """From lines of text, a table, JSON, or a list or dict as Python prints it."""
     require_content(path)
-    if not path.is_file() or path.stat().st_size > _LARGEST or not is_table(path):
+    small = path.is_file() and path.stat().st_size <= _LARGEST
+    if not small or not (path.suffix.lower() in TABLE_SUFFIXES or is_table(path)):
         raise UserError(f"{path.name} is not a list of class names.", _FIX)
     with reading(path, "a list of class names"):
         lines = [] if is_workbook(path) else [cleaned(line) for line, _ in text_lines(path)]

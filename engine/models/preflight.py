@@ -146,7 +146,7 @@ def _described(
     network, fit, assumed = candidate.network, options.fit or candidate.fit, dict(candidate.assumed)
     if options.fit:
         assumed.pop("resizing", None)
-    elif fit == Fit() and outputs in imagenet.SIZES and data.shape is None:
+    elif fit == Fit() and outputs in imagenet.SIZES and (data.shape or ())[1:] != shape[1:]:
         fit = _IMAGENET_CROP
         assumed["resizing"] = f"Images are {fit}, as is usual for ImageNet."
     names = candidate.class_names if len(candidate.class_names) == outputs else ()

@@ -73,7 +73,8 @@ def standing_alone(program: Program) -> Built:
     failure: Exception | None = None
     with running(program.recipe.name, program.folder):
         makers = _makers(program)
-        for name in sorted(reversed(makers), key=lambda name: _rank(name, makers[name])):
+        latest_first = list(makers)[::-1]
+        for name in sorted(latest_first, key=lambda name: _rank(name, makers[name])):
             try:
                 module = _made(makers[name], {})
             except Exception as error:

@@ -8,6 +8,7 @@ import zipfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from msgspec.structs import replace
 from torch import Tensor, nn
 
 from fissure.engine.errors import UserError, first_line, reading
@@ -20,6 +21,7 @@ from fissure.engine.models.programs.building import Built, fitted, standing_alon
 from fissure.engine.models.programs.candidates import model_file
 from fissure.engine.models.programs.program import (
     FILE,
+    WEIGHTS,
     Kind,
     Program,
     Recipe,
@@ -86,7 +88,11 @@ def read_archive(path: Path, kind: Kind, options: ModelOptions) -> ModelFile:
 def read_python(path: Path, wanted: str, options: ModelOptions) -> ModelFile:
     program = _python_program(path, wanted, alone=True)
     _require_consent(program, options)
-    return model_file(path.name, digest(program.parts), [standing_alone(program)], options)
+    built = standing_alone(program)
+    # The same code is another model once the weights that it loads have changed.
+    tensors = (t for t in built.module.state_dict().values() if isinstance(t, Tensor))
+    weights = b"".join(t.dequantize().float().contiguous().numpy().tobytes() for t in tensors)
+    return model_file(path.name, digest({**program.parts, WEIGHTS: weights}), [built], options)
 
 
 def read_with_code(
@@ -95,7 +101,17 @@ def read_with_code(
     program = _python_program(*code, alone=False)
     _require_consent(program, options)
     both = digest({**program.parts, FILE: sha256(path).encode(), "name": code[1].encode()})
-    return model_file(path.name, both, fitted(program, path.name, tensors), options)
+    try:
+        networks = fitted(program, path.name, tensors)
+    except UserError as error:
+        # A script's own `model = Net().cuda()` may fail here, where its class works.
+        tree = sources.parsed(program.sources[program.recipe.main], program.recipe.name)
+        definitions = tuple(model_names(tree, variables=False))
+        if code[1] or error.__cause__ is None or definitions == program.recipe.wanted:
+            raise
+        program = Program(replace(program.recipe, wanted=definitions), program.parts)
+        networks = fitted(program, path.name, tensors)
+    return model_file(path.name, both, networks, options)
 
 
 def read_pickled(path: Path, classes: Iterable[str], options: ModelOptions) -> ModelFile | None:

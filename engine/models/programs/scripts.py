@@ -10,6 +10,7 @@ _TRAINS = {"backward", "fit", "DataLoader", "parse_args", "download"}
 _NETWORKS = {"nn", "models", "timm", "create_model", "Module", "Sequential", "LightningModule"}
 _NOT_A_MODEL = re.compile("loss|criterion|optim|schedul|dataset|datamodule", re.IGNORECASE)
 _SETS_UP = {"append", "extend", "update", "add_module", "add_argument", "set_defaults", "insert"}
+_LIBRARY = re.compile("torch|timm|sklearn")
 _DEFINITIONS = ast.FunctionDef | ast.ClassDef
 
 
@@ -18,42 +19,43 @@ def _words(node: ast.AST) -> set[str]:
     return {getattr(inner, f) for inner in ast.walk(node) for f in fields if hasattr(inner, f)}
 
 
-def model_names(tree: ast.Module) -> list[str]:
+def model_names(tree: ast.Module, *, variables: bool = True) -> list[str]:
     """The classes, functions and variables that look as if they are, or make, a network."""
     found: list[str] = []
     for statement in tree.body:
-        if isinstance(statement, ast.ImportFrom) and not re.match(
-            "torch|timm", str(statement.module)
-        ):
+        if isinstance(statement, ast.ImportFrom) and not _LIBRARY.match(statement.module or ""):
             found += [a.asname or a.name for a in statement.names if _is_model_name(a.name)]
-    for _ in range(2):  # a function may come before the class that it builds
-        for statement in tree.body:
-            if _makes_network(statement, _NETWORKS | set(found)):
-                found += [name for name in _bound(statement) if name not in found]
-    return [name for name in found if not _NOT_A_MODEL.search(name)]
+    definitions = [statement for statement in tree.body if isinstance(statement, _DEFINITIONS)]
+    for definition in definitions * 2:  # a function may come before the class that it builds
+        if _defines_network(definition, _NETWORKS | set(found)):
+            found.append(definition.name)
+    known = _NETWORKS | set(found)
+    for statement in tree.body if variables else ():
+        made = statement.value if isinstance(statement, ast.Assign | ast.AnnAssign) else None
+        words = _words(made.func) if isinstance(made, ast.Call) else set()
+        if words & known or {"torch", "load"} <= words:
+            found += _bound(statement)
+    return [name for name in dict.fromkeys(found) if not _NOT_A_MODEL.search(name)]
 
 
 def _is_model_name(name: str) -> bool:
     return bool(re.search("net|model|classifier|cnn|mlp|vgg|vit", name, re.IGNORECASE))
 
 
-def _makes_network(statement: ast.stmt, known: set[str]) -> bool:
-    if isinstance(statement, ast.ClassDef):
-        runs = any(getattr(part, "name", "") == "forward" for part in statement.body)
-        return runs or any(_words(base) & known for base in statement.bases)
-    if isinstance(statement, ast.FunctionDef):
-        returns = any(isinstance(n, ast.Return) and n.value for n in ast.walk(statement))
-        words = _words(statement)
-        return returns and bool(words & known) and not words & _TRAINS
-    if isinstance(statement, ast.Assign | ast.AnnAssign) and isinstance(statement.value, ast.Call):
-        return bool(_words(statement.value.func) & (known | {"load"}))
-    return False
+def _defines_network(definition: ast.FunctionDef | ast.ClassDef, known: set[str]) -> bool:
+    if isinstance(definition, ast.ClassDef):
+        runs = any(getattr(part, "name", "") == "forward" for part in definition.body)
+        return runs or any(_words(base) & known for base in definition.bases)
+    returns = any(isinstance(node, ast.Return) and node.value for node in ast.walk(definition))
+    words = _words(definition)
+    return returns and bool(words & known or {"torch", "load"} <= words) and not words & _TRAINS
 
 
 def without_training(tree: ast.Module, wanted: list[str], *, loads_weights: bool) -> ast.Module:
     """Only what the `wanted` names depend on. A file that trains nothing is kept whole."""
     if not _words(tree) & _TRAINS:
         return tree
+    tree = ast.Module([part for statement in tree.body for part in _one_by_one(statement)], [])
     calls = _SETS_UP | ({"load_state_dict"} if loads_weights else set())
     needed, kept, count = set(wanted), set(), -1
     while len(kept) > count:
@@ -65,6 +67,12 @@ def without_training(tree: ast.Module, wanted: list[str], *, loads_weights: bool
                 code = compile(ast.Module([statement], []), "", "exec", dont_inherit=True)
                 needed.update(_globals_read(code))
     return ast.Module([statement for statement in tree.body if statement in kept], [])
+
+
+def _one_by_one(statement: ast.stmt) -> list[ast.stmt]:
+    if not isinstance(statement, ast.Import):
+        return [statement]
+    return [ast.copy_location(ast.Import([alias]), statement) for alias in statement.names]
 
 
 def _always_runs(statement: ast.stmt) -> bool:

@@ -39,7 +39,7 @@ def complaint(error: BaseException) -> str:
 
 @contextmanager
 def running(name: str, folder: Path | None = None) -> Iterator[None]:
-    """As if it had been started in its own folder, with no arguments. Its prints stay off stdout."""
+    """As if it were started in its own folder, with no arguments. Its prints stay off stdout."""
     moved = chdir(folder) if folder and folder.is_dir() else nullcontext()
     with _one_at_a_time, moved, redirect_stdout(sys.stderr), torch.device("cpu"):
         arguments, sys.argv = sys.argv, [name]
