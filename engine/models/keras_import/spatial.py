@@ -137,7 +137,7 @@ def pooling(t: Translation, step: Step) -> Value:
             raise Unsupported(f"this padding for a pool of {window}")
     if min(positions) < 1:
         raise TooSmall("nothing is left of the image")
-    averaging = {} if step.kind == "MaxPooling2D" else {"count_include_pad": False}
+    averaging: dict[str, Any] = {} if step.kind == "MaxPooling2D" else {"count_include_pad": False}
     number = t.graph.add(
         "AvgPool2d" if averaging else "MaxPool2d",
         x.number,

@@ -138,7 +138,7 @@ def translate(calls: Mapping[Result, Call], bound: Bound, saved: Saved, feed: Fe
                 "Some layers are Python code, which is never run. They are named like those of "
                 "Keras' ConvNeXt or Inception-ResNet, and are taken to do the same."
             )
-    output = values[next(reversed(calls))]
+    output = values[list(calls)[-1]]
     nodes = t.graph.finish(t.reshaped(output, [-1]).number)
     return Translated(nodes, output.shape[1:], t.assumed, tuple(dict.fromkeys(t.warnings)))
 
