@@ -138,7 +138,7 @@ def _reference(document: Document, feed: Feed, sample: Sample, wanted: str | Non
     except Refusal as error:
         raise UserError(
             f"{name} is not a model that ONNX Runtime can load ({error}).",
-            "Export it again, with ONNX's standard operators only.",
+            "It may be damaged: copy it again, or export it with ONNX's standard operators only.",
         ) from error
     try:
         (outputs,) = session.run(feed, images[:1], names)

@@ -117,7 +117,7 @@ def _filled(call: Call) -> Known:
 def _range(call: Call) -> Known:
     start, stop, step = (x.array.item() for x in call.inputs)
     call.reserve((max(int((stop - start) / step), 0),))
-    return Known(np.arange(start, stop, step, call.known(0).array.dtype))
+    return Known(np.arange(start, stop, step, dtype=call.known(0).array.dtype))
 
 
 @_fold("Cast", "CastLike")

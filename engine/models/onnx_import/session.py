@@ -26,6 +26,7 @@ class Refusal(Exception):
 
 class Session:
     def __init__(self, content: bytes) -> None:
+        ort.disable_telemetry_events()  # older releases do not read the environment
         _register_bounded_memory()
         options = ort.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
@@ -115,8 +116,11 @@ def _reason(message: str) -> str:
     """Without the error's code and its place in the runtime's source."""
     if "Available memory of" in message:
         return f"it needs more than the limit of {limits.RUNTIME_BYTES >> 30} GB of memory"
-    message = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", message)
+    operator = re.search(r"while running (\w+) node", message)
+    message = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : ?", "", message)
     for lead_in in ("Status Message: ", " was false. ", " , Error "):
         message = message.rpartition(lead_in)[2] or message
     message = re.sub(r"\S+\.(cc|h):\d+ [^()]*(\(.*?\)( const)? )?", "", message)
+    if not re.search("[a-z]{3}", message):
+        return f"its {operator[1]} operator fails" if operator else "it gives no reason"
     return textwrap.shorten(message, 200, placeholder="…").rstrip(".")

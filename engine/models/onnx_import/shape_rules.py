@@ -10,7 +10,7 @@ import numpy as np
 
 from fissure.engine.models.onnx_import import limits
 from fissure.engine.models.onnx_import.calls import Call, rule
-from fissure.engine.models.onnx_import.values import Dims, Flow, Known, Operand, Unsupported, lead
+from fissure.engine.models.onnx_import.values import Dims, Flow, Known, Operand, lead
 
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "edge": "replicate", "wrap": "circular"}
 _INTEGER = 8  # one of Python's integers takes the memory of this many floats
@@ -271,37 +271,3 @@ def padded(
     source = [call.layers.view(x, x.shape[skip:])]
     made = call.layers.add("Pad", source, shape[skip:], pad=pad, mode=mode, value=float(value))
     return Flow(made, shape)
-
-
-@rule("Resize", "Upsample")
-def _resize(call: Call) -> Operand:
-    x, old = call.x, call.op == "Upsample" or call.opset < 11
-    axes = [range(len(x.shape))[axis] for axis in call.get("axes", range(len(x.shape)))]
-    scales = dict(zip(axes, call.numbers(1 if old else 2, "scales"), strict=False))
-    sizes = {axis: int(np.float32(x.shape[axis]) * np.float32(s)) for axis, s in scales.items()}
-    sizes |= dict(zip(axes, call.numbers(3, "sizes"), strict=False))
-    shape = (x.shape[0], *(sizes.get(axis, x.shape[axis]) for axis in range(1, len(x.shape))))
-    mode = call.get("mode", "nearest")
-    grid = "asymmetric" if old else call.get("coordinate_transformation_mode", "half_pixel")
-    grid = grid.removeprefix("pytorch_")
-    if shape == x.shape:
-        return x
-    if call.get("antialias") or len(shape) != 4 or shape[:2] != (1, x.shape[1]):
-        raise Unsupported("with antialiasing, or across channels")
-    if mode == "nearest":
-        rounding = "floor" if old else call.get("nearest_mode", "round_prefer_floor")
-        exact = {("asymmetric", "floor"): "nearest", ("tf_half_pixel_for_nn", "floor"): "exact"}
-        kind = exact.get((grid, rounding), "exact" if grid == "half_pixel" else None)
-        if kind is None:
-            raise Unsupported(f"on the grid {grid}")
-        args: dict[str, Any] = {"mode": "nearest-exact" if kind == "exact" else kind}
-    elif grid in ("half_pixel", "align_corners"):
-        args = {"mode": f"bi{mode}", "align_corners": grid == "align_corners"}
-    else:
-        raise Unsupported(f"on the grid {grid}")
-    if scales and call.optional(3) is None:  # the scale, not the rounded size, places the samples
-        args["scale_factor"] = [scales.get(2, 1.0), scales.get(3, 1.0)]
-    else:
-        args["size"] = list(shape[2:])
-    source = [call.layers.view(x, x.shape[1:])]
-    return Flow(call.layers.add("Upsample", source, shape[1:], **args), shape)

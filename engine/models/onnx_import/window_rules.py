@@ -1,7 +1,8 @@
-"""Convolution and pooling, in one or two dimensions."""
+"""Convolution and pooling, in one or two dimensions, and resizing."""
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -147,3 +148,36 @@ def _global_pool(call: Call) -> Flow:
     op = "AdaptiveAvgPool2d" if average else "AdaptiveMaxPool2d"
     source = [call.layers.view(x, x.shape[1:])]
     return _as_in_file(call, call.layers.add(op, source, (x.shape[1], 1, 1), output_size=1))
+
+
+@rule("Resize", "Upsample")
+def _resize(call: Call) -> Flow:
+    x, old = call.x, call.op == "Upsample" or call.opset < 11
+    axes = [range(len(x.shape))[axis] for axis in call.get("axes", range(len(x.shape)))]
+    scales = dict(zip(axes, call.numbers(1 if old else 2, "scales"), strict=False))
+    sizes = {axis: int(np.float32(x.shape[axis]) * np.float32(s)) for axis, s in scales.items()}
+    sizes |= dict(zip(axes, call.numbers(3, "sizes"), strict=False))
+    shape = (x.shape[0], *(sizes.get(axis, x.shape[axis]) for axis in range(1, len(x.shape))))
+    mode = call.get("mode", "nearest")
+    grid = "asymmetric" if old else call.get("coordinate_transformation_mode", "half_pixel")
+    grid = grid.removeprefix("pytorch_")
+    if shape == x.shape:
+        return x
+    if call.get("antialias") or len(shape) != 4 or shape[:2] != (1, x.shape[1]):
+        raise Unsupported("with antialiasing, or across channels")
+    if mode == "nearest":
+        rounding = "floor" if old else call.get("nearest_mode", "round_prefer_floor")
+        centred = grid == "half_pixel" or (grid, rounding) == ("tf_half_pixel_for_nn", "floor")
+        if not (centred or (grid, rounding) == ("asymmetric", "floor")):
+            raise Unsupported(f"on the grid {grid}")
+        args: dict[str, Any] = {"mode": "nearest-exact" if centred else "nearest"}
+    elif grid in ("half_pixel", "align_corners"):
+        args = {"mode": f"bi{mode}", "align_corners": grid == "align_corners"}
+    else:
+        raise Unsupported(f"on the grid {grid}")
+    if scales and call.optional(3) is None:  # the scale, not the rounded size, places the samples
+        args["scale_factor"] = [scales.get(2, 1.0), scales.get(3, 1.0)]
+    else:
+        args["size"] = list(shape[2:])
+    source = [call.layers.view(x, x.shape[1:])]
+    return Flow(call.layers.add("Upsample", source, shape[1:], **args), shape)

@@ -4,7 +4,6 @@ import warnings
 
 import numpy as np
 import onnx
-import onnxruntime
 import torch
 from onnx import numpy_helper
 
@@ -71,6 +70,8 @@ def images(count, shape=(3, 8, 8)):
 
 def in_runtime(made, batch):
     """What ONNX Runtime makes of the untouched model, one image at a time."""
+    import onnxruntime  # after Fissure has turned its telemetry off
+
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 3, 1
     session = onnxruntime.InferenceSession(made.SerializeToString(), options)

@@ -53,9 +53,13 @@ def test_other_files_are_not_taken_for_it(tmp_path):
     assert not any(map(is_onnx, (tmp_path, resources.DEMO_MODEL, resources.DEMO_TEST)))
 
 
-def test_recognising_does_not_load_onnx():
-    module = "fissure.engine.models.onnx_import.reader"
-    probe = f"import sys, {module}; sys.exit(bool({{'onnx', 'onnxruntime'}} & set(sys.modules)))"
+def test_telemetry_is_off_before_the_runtime_loads(monkeypatch):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY", raising=False)
+    probe = (
+        "import os, sys, fissure.engine.models.onnx_import.reader\n"
+        "assert not {'onnx', 'onnxruntime'} & set(sys.modules)\n"
+        "assert os.environ['ORT_DISABLE_TELEMETRY'] == '1'"
+    )
     assert subprocess.run([sys.executable, "-c", probe]).returncode == 0
 
 
