@@ -8,7 +8,7 @@ import tarfile
 import tempfile
 import weakref
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -56,7 +56,7 @@ def is_archive(path: Path) -> bool:
         return False
 
 
-def _members(path: Path) -> Iterator[_Member]:
+def _members(path: Path) -> Generator[_Member, None, None]:
     """Files and folders, within the limits. Links and devices are left out."""
     return _zip_members(path) if _is_zip(path) else _tar_members(path)
 
@@ -66,7 +66,7 @@ def _check_totals(path: Path, size: int, count: int) -> None:
     limits.check_count(path.name, count, "files")
 
 
-def _zip_members(path: Path) -> Iterator[_Member]:
+def _zip_members(path: Path) -> Generator[_Member, None, None]:
     with zipfile.ZipFile(path) as archive:
         entries = archive.infolist()
         _check_totals(path, sum(entry.file_size for entry in entries), len(entries))
@@ -84,7 +84,7 @@ def _zip_members(path: Path) -> Iterator[_Member]:
                 yield _Member(name, entry.file_size, content, done / len(entries))
 
 
-def _tar_members(path: Path) -> Iterator[_Member]:
+def _tar_members(path: Path) -> Generator[_Member, None, None]:
     with path.open("rb") as file, tarfile.open(fileobj=file) as archive:
         size = 0
         for count, entry in enumerate(archive, 1):

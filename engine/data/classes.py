@@ -118,7 +118,8 @@ def _is_grouped(labels: np.ndarray) -> bool:
     """Whether the class changes from row to row much less often than it would by chance."""
     shares = np.bincount(labels) / len(labels)
     changes = np.count_nonzero(np.diff(labels))
-    return len(labels) >= SMALLEST_SPLIT and changes < 0.6 * len(labels) * (1 - shares @ shares)
+    by_chance = len(labels) * float(1 - shares @ shares)
+    return len(labels) >= SMALLEST_SPLIT and int(changes) < 0.6 * by_chance
 
 
 def described(
@@ -131,7 +132,7 @@ def described(
     warnings: Sequence[str],
 ) -> DataInfo:
     name, labels = printable(name), classes.labels
-    grouped = bool(_is_grouped(labels))
+    grouped = _is_grouped(labels)
     if grouped and purpose == "evaluation":
         notes = [
             *notes,

@@ -1,8 +1,10 @@
 """Images and labels as data sets in an HDF5 file."""
 
 import math
+import mmap
+import struct
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     import h5py
 
 _MAGIC = b"\x89HDF\r\n\x1a\n"
+_HEAP = b"GCOL\x01\0\0\0"
 _MARKS_OF_OTHER_FILES = {"fissure_format", "model_config", "layer_names", "keras_version"}
 
 
@@ -42,7 +45,7 @@ def hdf5_keys(path: Path) -> list[str]:
         if _MARKS_OF_OTHER_FILES & set(file.attrs) or "vars" in file:
             return []
         file.visit_links(keys.append)
-    return keys if any(map(says_images, keys)) or any(map(says_labels, keys)) else []
+        return keys if any(map(says_images, keys)) or any(map(says_labels, keys)) else []
 
 
 def _data_sets(path: Path, file: "h5py.File") -> "dict[str, h5py.Dataset]":
@@ -54,7 +57,7 @@ def _data_sets(path: Path, file: "h5py.File") -> "dict[str, h5py.Dataset]":
     for key, link in links.items():
         limits.check_depth(path.name, key.count("/"))
         # A soft link names something that is listed anyway, and may lead through an external one.
-        item = file[key] if isinstance(link, h5py.HardLink) else None
+        item: Any = file[key] if isinstance(link, h5py.HardLink) else None
         is_array = isinstance(item, h5py.Dataset)
         if isinstance(link, h5py.ExternalLink) or (is_array and (item.is_virtual or item.external)):
             raise UserError(
@@ -81,11 +84,18 @@ def read_hdf5(path: Path, purpose: Purpose) -> Work[Arrays]:
 
 def _copied(path: Path, item: "h5py.Dataset") -> Work[np.ndarray]:
     """Copied out, so that no handle outlives the reading and the library's lock is held briefly."""
+    import h5py
+
+    # The library can crash on a damaged type that passes for one of variable length.
+    if item.dtype.kind not in "biufS" and not h5py.check_string_dtype(item.dtype):
+        raise ValueError(f"{quoted(item.name)} holds neither numbers nor text")
     for shape in (item.shape, item.chunks or ()):
         size = math.prod(shape) * item.dtype.itemsize
         limits.check_expansion(path.name, size, path.stat().st_size)
     if item.size and not item.id.get_storage_size():
         raise ValueError(f"nothing was ever written to {quoted(item.name)}")
+    if item.dtype.hasobject and item.file.id.get_create_plist().get_sizes()[1] == 8:
+        _check_heaps(path)
     if item.dtype.hasobject or not item.ndim or not item.size:
         limits.check_count(path.name, item.size, "entries of text")
         return np.asarray(item[()])
@@ -96,3 +106,17 @@ def _copied(path: Path, item: "h5py.Dataset") -> Work[np.ndarray]:
         yield Progress(start / len(array), f"Unpacking {path.name}")
         array[start : start + step] = item[start : start + step]
     return array
+
+
+def _check_heaps(path: Path) -> None:
+    """Text lies in heaps. The library walks a damaged one for ever, so we walk each first."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        place = 0
+        while (start := content.find(_HEAP, place)) >= 0:
+            place, end = start + 16, start + struct.unpack_from("<Q", content, start + 8)[0]
+            while place + 16 <= end:
+                number, size = struct.unpack_from("<H6xQ", content, place)
+                step = 16 + size + -size % 8 if number else size  # number 0 is the free space
+                if not 0 < step <= end - place:
+                    raise ValueError("its text is damaged")
+                place += step

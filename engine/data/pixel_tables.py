@@ -102,8 +102,8 @@ def _not_square(table: str, count: int) -> UserError:
 
 
 def _label_column(table: str, headings: dict[int, str]) -> int | None:
-    counters = ({"id"}, {"index"}, {"image", "id"}, {"unnamed", "0"}, set())
-    ranks = {p: label_rank(h) for p, h in headings.items() if set(words(h)) not in counters}
+    counters = ("id", "index", "image id", "unnamed 0", "")
+    ranks = {p: label_rank(h) for p, h in headings.items() if " ".join(words(h)) not in counters}
     best = [place for place in ranks if ranks[place] == max(ranks.values())]
     best = [place for place in best if headings[place].lower() == "label"] or best
     if len(best) > 1:

@@ -9,7 +9,7 @@ import unicodedata
 import warnings
 import zipfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
@@ -105,7 +105,7 @@ def is_unicode(path: Path) -> bool:
     return True
 
 
-def text_lines(path: Path) -> Iterator[tuple[str, float]]:
+def text_lines(path: Path) -> Generator[tuple[str, float], None, None]:
     encoding, size = _encoding(first_bytes(path, 200)), path.stat().st_size
     with path.open("rb") as file, io.TextIOWrapper(file, encoding, "fissure-windows") as text:
         while line := text.readline(_LONGEST_LINE):
@@ -159,7 +159,7 @@ def _text_rows(path: Path) -> Iterator[Row]:
         last = reader.line_num
 
 
-def _sheets(path: Path) -> Iterator[Iterator[Row]]:
+def _sheets(path: Path) -> Generator[Iterator[Row], None, None]:
     import openpyxl
 
     def rows(sheet: "openpyxl.worksheet._read_only.ReadOnlyWorksheet") -> Iterator[Row]:
@@ -198,7 +198,7 @@ def _main_sheet(path: Path) -> Iterator[Row]:
         yield from next(itertools.islice(sheets, best, None), ())
 
 
-def rows_of(path: Path) -> Iterator[Row]:
+def rows_of(path: Path) -> Generator[Row, None, None]:
     """The rows that hold anything, with their cells as they were written."""
     with reading(path, "a table"):
         for row in _main_sheet(path) if is_workbook(path) else _text_rows(path):

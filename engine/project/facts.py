@@ -25,7 +25,7 @@ def model_facts(model: ModelInfo) -> list[tuple[str, str]]:
         ("Architecture", marked("architecture", known.title if known else model.architecture)),
         ("Parameters", f"{model.parameters:,}"),
         ("Input", shape_text(model.input_shape)),
-        ("Other sizes", marked("fit", model.fit)),
+        ("Other sizes", marked("resizing", model.fit)),
         ("Preprocessing", marked("preprocessing", model.preprocessing)),
         ("Output", marked("output", model.output)),
         ("Classes", marked("classes", f"{model.classes}: {names}")),

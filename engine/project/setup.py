@@ -15,6 +15,7 @@ from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.info import ModelInfo, ModelOptions
 from fissure.engine.models.labels import map_classes, output_names
 from fissure.engine.models.loading import read_model
+from fissure.engine.models.opaque import Opaque
 from fissure.engine.models.preflight import SAMPLE_SIZE, preflight, recheck
 from fissure.engine.models.source import Candidate, ModelFile
 from fissure.engine.progress import Progress, Work, within
@@ -167,7 +168,8 @@ def _settle(
         )
     known = _known_data(project, data)
     is_new = known is None or known not in (base.data, base.train_data)
-    if is_new and data.info.labelled and _is_unproven(stored.info):
+    was_guess = "preprocessing" in stored.info.assumed and _is_unproven(stored.info)
+    if is_new and data.info.labelled and was_guess:
         stored = yield from _detected_again(stored, sample, options, device)
     checked = yield from recheck(stored, sample, options, device)
     assumed = {
@@ -200,14 +202,16 @@ def _is_unproven(model: ModelInfo) -> bool:
 def _detected_again(
     model: Classifier, sample: Sample, options: ModelOptions, device: torch.device
 ) -> Work[Classifier]:
-    """What the file declared and what the user gave stay as they are."""
+    """Its preprocessing and classes, as if it met these images first."""
     info = model.info
+    if options.trust_code and isinstance(model.network, Opaque):
+        model.network.trust()
     named_by_data = info.class_names == output_names(info.classes, info.label_map)
     candidate = Candidate(
         model.network,
         info.input_shape,
         info.architecture,
-        preprocessing=None if "preprocessing" in info.assumed else info.preprocessing,
+        info.output,
         fit=info.fit,
         class_names=() if named_by_data else info.class_names,
         assumed={k: v for k, v in info.assumed.items() if k not in ("preprocessing", "classes")},
@@ -217,8 +221,9 @@ def _detected_again(
     info = replace(
         info,
         preprocessing=found.preprocessing,
+        fit=found.fit,
         class_names=found.class_names,
-        label_map=info.label_map | found.label_map,
+        label_map=found.label_map | info.label_map | found.label_map,  # the new names come first
         assumed=found.assumed,
     )
     return Classifier(model.network, info)

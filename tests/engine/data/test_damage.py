@@ -132,6 +132,21 @@ def test_a_file_cut_short_is_refused(sample, name):
         assert name in refusal(path)
 
 
+@pytest.mark.parametrize(
+    ("whole", "broken"),
+    [
+        (b"\1\0\0\0\0\0\0\0c", b"\xe9\0\0\0\0\0\0\0c"),  # the length of one text
+        (b"\x19\1\1\0\x10", b"\x19\7\1\0\x10"),  # the type of them all
+    ],
+)
+def test_damaged_text_in_hdf5_neither_hangs_nor_crashes(tmp_path, whole, broken):
+    path = tmp_path / "set.h5"
+    with h5py.File(path, "w") as file:
+        file.update(images=IMAGES, labels=["a", "b", "c"])
+    path.write_bytes(path.read_bytes().replace(whole, broken))
+    assert "text" in refusal(path)
+
+
 def huge_png(path):
     def chunk(content):
         return (
