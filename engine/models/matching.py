@@ -21,9 +21,15 @@ from fissure.engine.models.recovery.guess import Guess
 from fissure.engine.models.recovery.papers import paper_guesses
 from fissure.engine.models.recovery.plans import Blueprint
 from fissure.engine.models.recovery.residual import residual_guesses
-from fissure.engine.models.recovery.scoring import Entrant, Score, Scorer
+from fissure.engine.models.recovery.scoring import Entrant, Score, Scorer, winner
 from fissure.engine.models.recovery.search import Search
-from fissure.engine.models.recovery.stored import Stored, layers_of, of_kind, without_normaliser
+from fissure.engine.models.recovery.stored import (
+    Stored,
+    in_torch_layout,
+    layers_of,
+    of_kind,
+    without_normaliser,
+)
 from fissure.engine.models.source import Candidate
 from fissure.engine.params import suggestion
 
@@ -92,6 +98,7 @@ def candidates_for_weights(
 
 def _checked_layers(name: str, tensors: Mapping[str, Tensor]) -> list[Stored]:
     layers = layers_of({k: t.float() if t.is_floating_point() else t for k, t in tensors.items()})
+    layers = in_torch_layout(layers)
     if not of_kind(layers, "conv", "dense"):
         raise UserError(
             f"{name} holds no weights of convolutions or dense layers.",
@@ -166,15 +173,14 @@ def _best(
         channels = guess.shape[0]
         if guess.preprocessing is None and channels not in kinds:
             usual = scorer.preprocessings(guess.shape, guess.fit)
+            usual = usual[:3] + [kind for kind in usual[3:] if kind.scale > 1][:1]
             scores = yield from scorer.scores([_entrant(guess, p) for p in usual], rows[:start])
             scores.sort(key=lambda score: score.total)
             trusted = 1 if scorer.convinces(scores[0]) else 2
             kinds[channels] = [score.entrant.preprocessing for score in scores[:trusted]]
         for preprocessing in [guess.preprocessing] if guess.preprocessing else kinds[channels]:
             entrants[_entrant(guess, preprocessing)] = guess
-    finalists = yield from scorer.race(list(entrants), rows, start)
-    usual_first = min(finalists, key=lambda score: score.entrant.prior)
-    best = finalists[0] if finalists[0].beats(usual_first) else usual_first
+    best = winner((yield from scorer.race(list(entrants), rows, start)))
     return _matched(entrants[best.entrant], best)
 
 
@@ -264,9 +270,3 @@ def _candidate(
         if max(outputs, 2) == len(class_names):
             return replace(candidate, class_names=tuple(class_names))
     return candidate
-
-
-def matching_architectures(
-    name: str, tensors: Mapping[str, Tensor], sample: Sample, wanted: str | None
-) -> Iterator[Candidate]:
-    return filter(None, candidates_for_weights(name, tensors, sample, ModelOptions(arch=wanted)))

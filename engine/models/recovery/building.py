@@ -1,7 +1,8 @@
 """Builds a known architecture round a file's tensors, or finds out early that they do not fit."""
 
+import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -12,6 +13,8 @@ from fissure.engine.models.recovery.stored import Stored, as_head, filled, layer
 
 _RANDOM_FILLS = {"uniform_", "normal_", "trunc_normal_", "kaiming_uniform_", "erfinv_"}
 _KINDS = ("conv", "dense", "batchnorm", "layernorm", "slopes", "other")
+_FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.rand, torch.randn)
+_LARGEST_BUFFER = 2**24
 _LONGEST_HEAD = 3
 
 
@@ -25,9 +28,10 @@ class _Blank(TorchFunctionMode):
     So a wrong architecture costs next to nothing, and none takes more memory than the file did.
     """
 
-    def __init__(self, tensors: Iterable[Tensor], spare: int) -> None:
+    def __init__(self, tensors: Sequence[Tensor], spare: int) -> None:
         super().__init__()
         self._shapes = Counter(_shape(tensor.shape) for tensor in tensors)
+        self._largest = max(_LARGEST_BUFFER, *(tensor.numel() for tensor in tensors))
         self._spare = spare  # dense layers that the file may have replaced
 
     def __torch_function__(
@@ -38,22 +42,22 @@ class _Blank(TorchFunctionMode):
             tensor = args[0] if args else kwargs["tensor"]
             tensor.detach().zero_()
             return tensor
-        if func in (torch.rand, torch.randn):
-            return torch.zeros(*args, **kwargs)
-        if func is torch.empty and args and isinstance(args[0], tuple):
-            kwargs = {**kwargs, "device": self._place(args[0], kwargs.get("dtype"))}
-        return func(*args, **kwargs)
-
-    def _place(self, shape: tuple[int, ...], dtype: torch.dtype | None) -> str:
-        if len(shape) not in (2, 4) or dtype not in (None, torch.float32):
-            return "cpu"
-        if self._shapes[_shape(shape)] > 0:
-            self._shapes[_shape(shape)] -= 1
-            return "cpu"
-        self._spare -= 1
-        if len(shape) == 4 or self._spare < 0:
+        if func not in _FACTORIES or not args:
+            return func(*args, **kwargs)
+        shape = tuple(args[0] if isinstance(args[0], Sequence) else args)
+        is_weight = func is torch.empty and kwargs.get("dtype") in (None, torch.float32)
+        if is_weight and len(shape) in (2, 4) and not self._take(shape):
+            self._spare -= 1
+            if len(shape) == 4 or self._spare < 0:
+                raise _Misfit
+            return func(*args, **{**kwargs, "device": "meta"})
+        if math.prod(shape) > self._largest:
             raise _Misfit
-        return "meta"
+        return (torch.zeros if func in (torch.rand, torch.randn) else func)(*args, **kwargs)
+
+    def _take(self, shape: Sequence[int]) -> bool:
+        self._shapes[_shape(shape)] -= 1
+        return self._shapes[_shape(shape)] >= 0
 
 
 def _shape(shape: Sequence[int]) -> tuple[int, ...]:

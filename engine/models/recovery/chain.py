@@ -88,8 +88,7 @@ def _attach_norms(stages: list[Stage], layers: Sequence[Stored]) -> bool:
             takers[0].before = group.pop(0)
         for norm, stage in zip(group, _owners(group, owners, layers), strict=True):
             stage.norm = norm
-    # After a convolution, two bare vectors are a GroupNorm, whose groups leave no trace.
-    return not any(stage.is_conv and of_kind(stage.stored, "layernorm") for stage in stages)
+    return True
 
 
 def _attach_slopes(stages: list[Stage], layers: Sequence[Stored]) -> bool:

@@ -1,8 +1,9 @@
-"""The input sizes, paddings, strides and pools that leave as many values as the dense layer takes."""
+"""The input sizes, paddings, strides and pools that leave what the dense layer takes."""
 
+from collections import Counter
 from collections.abc import Generator
 from itertools import product
-from math import isqrt
+from math import isqrt, log
 
 from fissure.engine.models.info import Shape
 from fissure.engine.models.recovery.plans import Blueprint, Choice, Plan, Size, pooled
@@ -50,7 +51,17 @@ def layouts(
             for size, group in starts.items()
             for summary, (cost, choices) in product(blueprint.summaries(size), group)
         ]
-    return [plan for _, plan in sorted(found, key=lambda pair: pair[0])]
+    return _varied(found)
+
+
+def _varied(found: list[tuple[float, Plan]]) -> list[Plan]:
+    """Anything fits before a global pool, so those layouts must not crowd out the exact fits."""
+    counts: Counter[tuple[Shape, str]] = Counter()
+    ranks = {}
+    for cost, plan in sorted(found, key=lambda pair: pair[0]):
+        counts[plan.shape, plan.summary] += 1
+        ranks[plan] = cost + 1.5 * log(counts[plan.shape, plan.summary])
+    return sorted(ranks, key=ranks.__getitem__)
 
 
 def _extended(
@@ -74,15 +85,16 @@ def _extended(
                     and left == pooled(convolved, window._replace(ceil=False))
                 )
                 if min(left) >= 1 and not needless:
-                    moves.append((choice._replace(window=window), left))
+                    both = priors.of_shrinking(stride, window, index)
+                    moves.append((choice._replace(window=window), left, both))
         for cost, earlier in group:
             paddings, strides, windows = (
                 {value: priors.of_value(field, value, earlier) for value in options[field]}
                 for field in ("padding", "stride", "window")
             )
-            for choice, left in moves:
+            for choice, left, both in moves:
                 total = cost + paddings[choice.padding] + strides[choice.stride]
-                total += windows[choice.window]
+                total += windows[choice.window] + both
                 if total <= limit:
                     longer.setdefault(left, []).append((total, (*earlier, choice)))
     return {

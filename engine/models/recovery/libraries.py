@@ -132,11 +132,14 @@ def _timm_shortlist(file_name: str, layers: Sequence[Stored]) -> list[str]:
         for start in range(layer.name.count(".") + 1)
     }
     endings |= {name.rpartition(".")[0] for name in endings}  # a head made of several layers
+
+    def present(names: Any) -> bool:
+        return names in endings if isinstance(names, str) else bool(endings & set(names or ()))
+
     ranks = {}
     for name in timm.list_models():
         config = timm.models.get_pretrained_cfg(name)
-        ends = (config.first_conv, config.classifier) if config else (None,)
-        if config and all((end[0] if isinstance(end, tuple) else end) in endings for end in ends):
+        if config and present(config.first_conv) and present(config.classifier):
             ranks[name] = (name not in file_name, not config.has_weights, len(name))
     return sorted(ranks, key=ranks.__getitem__)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from torch import nn
+from torch import Tensor, nn
 
 from fissure.engine.models.info import Preprocessing, Shape
 from fissure.engine.models.recovery import stored
@@ -23,6 +23,8 @@ class Choice(NamedTuple):
     pool: str = "max"
     activation: Activation = RELU
     order: str = "nap"  # of the normalisation, the activation and the pool
+    skip: str = ""  # the last stage's input is added "early" (before the activation) or "late"
+    groups: int = 1  # of a GroupNorm
 
 
 class Plan(NamedTuple):
@@ -31,6 +33,11 @@ class Plan(NamedTuple):
     summary: str  # how the last feature maps shrink to the dense layer: "", "average" or "max"
     channels_last: bool  # the order in which they are flattened
     preprocessing: Preprocessing = Preprocessing()
+
+
+class _Skipped(nn.Sequential):
+    def forward(self, x: Tensor) -> Tensor:
+        return x + super().forward(x)
 
 
 class Blueprint:
@@ -85,11 +92,7 @@ class Blueprint:
         return total
 
     def layers(self, plan: Plan) -> tuple[nn.Module, ...]:
-        steps = list(self._steps(plan))
-        for step in steps:
-            if step not in self._layers:
-                self._layers[step] = self._layer(*step).eval()
-        return tuple(self._layers[step] for step in steps)
+        return tuple(map(self._shared, self._steps(plan)))
 
     def in_words(self, plan: Plan) -> str:
         return ", ".join(self._words(*step) for step in self._steps(plan))
@@ -108,24 +111,32 @@ class Blueprint:
             return [stored.tensorflow_padding(n, reach, choice.stride) for n, reach in pairs]
         return [((reach - 1) // 2,) * 2 for _, reach in pairs]
 
-    def _steps(self, plan: Plan) -> Iterator[Step]:
+    def _steps(self, plan: Plan) -> list[Step]:
         sizes = self.sizes(plan)
-        for index, (stage, choice) in enumerate(zip(self.stages, plan.choices, strict=True)):
-            if index == self.convs:
-                yield from self._flattening(plan)
-            if stage.before:
-                yield "norm", index, stage.before
-            if stage.is_conv:
-                (top, bottom), (left, right) = self._padding(index, choice, sizes[index])
-                if (top, left) != (bottom, right):
-                    yield "pad", (left, right, top, bottom)
-                    top = left = 0
-                yield "conv", index, choice.stride, (top, left)
-            else:
-                yield "dense", index
-            yield from self._following(index, choice)
-        if self.convs == len(self.stages):
-            yield from self._flattening(plan)
+        groups: list[list[Step]] = []
+        for index, choice in enumerate(plan.choices[: self.convs]):
+            own = [*self._convolving(index, choice, sizes[index]), *self._following(index, choice)]
+            same_size = self.convolved(index, choice, sizes[index]) == sizes[index - 1]
+            if choice.skip and same_size and groups[-1][0][0] != "skip":
+                ends = ("pool", "dropout", *["activation", "slopes"] * (choice.skip == "early"))
+                cut = next((at for at, step in enumerate(own) if step[0] in ends), len(own))
+                own = [("skip", (*groups.pop(), *own[:cut])), *own[cut:]]
+            groups.append(own)
+        steps = [*(step for group in groups for step in group), *self._flattening(plan)]
+        for index in range(self.convs, len(self.stages)):
+            if before := self.stages[index].before:
+                steps.append(("norm", index, before, 1))
+            steps += [("dense", index), *self._following(index, plan.choices[index])]
+        return steps
+
+    def _convolving(self, index: int, choice: Choice, size: Size) -> Iterator[Step]:
+        if before := self.stages[index].before:
+            yield "norm", index, before, 1
+        (top, bottom), (left, right) = self._padding(index, choice, size)
+        if (top, left) != (bottom, right):
+            yield "pad", (left, right, top, bottom)
+            top = left = 0
+        yield "conv", index, choice.stride, (top, left)
 
     def _flattening(self, plan: Plan) -> Iterator[Step]:
         if plan.summary:
@@ -140,7 +151,7 @@ class Blueprint:
             order = order.replace("pa", "ap")  # the same function, near enough, either way
         for letter in order:
             if letter == "n":
-                yield "norm", index, stage.norm
+                yield "norm", index, stage.norm, choice.groups
             elif letter == "a" and stage.slopes:
                 yield "slopes", stage.slopes
             elif letter == "a" and choice.activation != LINEAR:
@@ -154,17 +165,25 @@ class Blueprint:
         if dropout and dropout.rate and index < len(self.stages) - 1:
             yield "dropout", dropout.rate, dropout.channelwise and stage.is_conv
 
+    def _shared(self, step: Step) -> nn.Module:
+        if step not in self._layers:
+            self._layers[step] = self._layer(*step).eval()
+        return self._layers[step]
+
     def _layer(self, *step: Any) -> nn.Module:
         match step:
+            case "skip", inner:
+                return _Skipped(*map(self._shared, inner))
             case "conv", index, stride, padding:
                 stage = self.stages[index]
                 settings = {"stride": stride, "padding": padding, "dilation": self._dilation(index)}
                 return stored.as_conv(stage.layer, stage.channels, **settings)
             case "dense", index:
                 return stored.as_dense(self.stages[index].layer)
-            case "norm", index, layer:
+            case "norm", index, layer, groups:
                 eps = self.clues.stages[index].eps or (stored.KERAS_EPS if self.keras else 1e-5)
-                return stored.as_norm(layer, spatial=self.stages[index].is_conv, eps=eps)
+                spatial = self.stages[index].is_conv
+                return stored.as_norm(layer, spatial=spatial, eps=eps, groups=groups)
             case "slopes", layer:
                 return stored.filled(nn.PReLU(layer.width, device="cpu"), layer)
             case "activation", (name, slope):
@@ -189,8 +208,12 @@ class Blueprint:
                 return words + _settings(stride if stride > 1 else 0, max(padding))
             case "dense", index:
                 return f"dense {self.stages[index].layer.width}"
-            case "norm", _, layer:
-                return "BatchNorm" if layer.kind == "batchnorm" else "LayerNorm"
+            case "skip", inner:
+                return f"a skip connection round ({', '.join(self._words(*s) for s in inner)})"
+            case "norm", _, layer, _ if layer.kind == "batchnorm":
+                return "BatchNorm"
+            case "norm", index, _, groups:
+                return f"GroupNorm {groups}" if self.stages[index].is_conv else "LayerNorm"
             case "slopes", _:
                 return "PReLU"
             case "activation", (name, slope):

@@ -9,10 +9,10 @@ from fissure.engine.models.recovery.plans import LINEAR, RELU, Blueprint, Choice
 
 CONTRADICTION = 8.0  # of what the file itself says
 GEOMETRY = ("padding", "stride", "window")
-STYLE = ("pool", "activation", "order")
+STYLE = ("pool", "activation", "order", "skip", "groups")
 
 _REPEATED = 0.2  # the share of its cost that a choice pays again in a later layer
-_SWITCH = {"padding": 1, "stride": 0, "window": 2, "pool": 2, "activation": 2.5, "order": 2}
+_SWITCH = {"padding": 1, "window": 2, "pool": 2, "activation": 2.5, "order": 2, "groups": 1}
 _WINDOWS = {
     Window(2, 2): 0.0,
     Window(3, 2): 3.0,
@@ -55,6 +55,8 @@ class Priors:
                 "pool": self._pools(index),
                 "activation": self._activations(index),
                 "order": self._orders(index),
+                "skip": self._skips(index),
+                "groups": self._groups(index),
             }
             for index in range(len(blueprint.stages))
         ]
@@ -74,8 +76,14 @@ class Priors:
             for index, choice in enumerate(earlier)
             if self._matters(index, field, choice)
         ]
-        switch = _SWITCH[field] if used and used[-1] != value else 0
+        switch = _SWITCH.get(field, 0) if used and used[-1] != value else 0
         return clued + switch + custom * (_REPEATED if value in used else 1)
+
+    def of_shrinking(self, stride: int, window: Window | None, index: int) -> float:
+        """A stride takes the place of a pool: few layers have both."""
+        if stride == 1 or len(self.options[index]["stride"]) == 1:
+            return 0
+        return 1.5 if window else -min(self.options[index]["window"].get(None, (0, 0))[1], 0.7)
 
     def of_ending(self, summary: str, channels_last: bool) -> float:
         blueprint = self._blueprint
@@ -85,14 +93,13 @@ class Priors:
             return cost + {"": 4, "average": 3, "max": 0}[summary]
         if "globalpool" in roles:
             return cost + {"": 2, "average": 0, "max": 2}[summary]
-        return (
-            cost
-            + {"": 0, "average": 0.5, "max": 3}[summary]
-            + 5 * (bool(summary) and blueprint.area > 1)
-        )
+        adaptive = 8 if summary and blueprint.area > 1 else 0  # a pool to several positions
+        return cost + adaptive + {"": 0, "average": 0.5, "max": 3}[summary]
 
     def of_plan(self, plan: Plan) -> float:
-        return self.of_ending(plan.summary, plan.channels_last) + sum(
+        cost = self.of_ending(plan.summary, plan.channels_last)
+        cost += sum(self.of_shrinking(c.stride, c.window, i) for i, c in enumerate(plan.choices))
+        return cost + sum(
             self.of_value(field, getattr(choice, field), plan.choices[:index])
             for index, choice in enumerate(plan.choices)
             for field in Choice._fields
@@ -125,8 +132,8 @@ class Priors:
         if given or not stage.is_conv:
             return _plain({given or 1: 0})
         reach = max(stage.layer.kernel)
-        usual = {1: 0, 2: 2.5 if reach > 1 else 6, 3: 6, 4: 3 if reach > 7 else 7}
-        return {s: (cost / 2, cost / 2) for s, cost in usual.items() if s <= max(reach, 2)}
+        usual = {1: 0, 2: 2.2 if reach > 1 else 6, 3: 7, 4: 3 if reach > 7 else 8}
+        return _plain({stride: cost for stride, cost in usual.items() if stride <= max(reach, 2)})
 
     def _windows(self, index: int) -> Costs:
         blueprint = self._blueprint
@@ -199,6 +206,21 @@ class Priors:
                 cost += 2  # a Keras layer's own activation comes before its BatchNorm
             costs[order] = (cost, 5.0 * wrong)
         return costs
+
+    def _skips(self, index: int) -> Costs:
+        stages = self._blueprint.stages
+        stage = stages[index]
+        if index < 2 or not stage.is_conv or stages[index - 1].channels != stage.layer.width:
+            return _plain({"": 0})
+        cost = 1 if "res" in stage.layer.name.lower() else 5
+        return _plain({"": 0, "late": cost, "early": cost})
+
+    def _groups(self, index: int) -> Costs:
+        stage = self._blueprint.stages[index]
+        if not (stage.is_conv and stage.norm and stage.norm.kind == "layernorm"):
+            return _plain({1: 0})
+        usual = (8, 4, 32, 16, 2, 1, stage.norm.width)
+        return _plain({n: usual.index(n) / 5 for n in usual if stage.norm.width % n == 0})
 
 
 def _plain(costs: Mapping[Any, float]) -> Costs:

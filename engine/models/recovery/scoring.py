@@ -12,6 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from fissure.engine.data.dataset import Sample
+from fissure.engine.errors import UserError
+from fissure.engine.models import imagenet, preprocessings
 from fissure.engine.models.classifier import Classifier, as_logits
 from fissure.engine.models.info import Fit, ModelInfo, ModelOptions, Preprocessing, Shape
 from fissure.engine.models.labels import as_outputs, map_classes
@@ -58,9 +60,16 @@ class Score:
 
     def beats(self, other: "Score") -> bool:
         """A less usual network must win by more than the luck of the sample."""
-        gaps = self.losses - other.losses
-        luck = float(gaps.square().sum().sqrt()) if self.entrant.prior > other.entrant.prior else 0
-        return self.total + luck < other.total - 1e-3
+        luck = float((self.losses - other.losses).square().sum().sqrt())
+        stranger = self.entrant.prior - other.entrant.prior
+        return self.total + luck * min(max(stranger / 3, -1.5), 1.5) < other.total - 1e-3
+
+
+def winner(finalists: Sequence[Score]) -> Score:
+    best, *others = sorted(finalists, key=lambda score: score.entrant.prior)
+    for other in others:
+        best = other if other.beats(best) else best
+    return best
 
 
 class Scorer:
@@ -70,14 +79,18 @@ class Scorer:
         self.classes = max(outputs, 2)
         data = sample.dataset.info
         self.labelled = data.labelled
-        # Folders with names say nothing of which output each one is.
-        self._any_order = not (
-            data.numbered or options.label_map or all(n.isdecimal() for n in data.class_names)
-        )
+        # Names say nothing of which output each class is, unless they are ImageNet's.
+        named = not (data.numbered or all(name.isdecimal() for name in data.class_names))
+        self._any_order = named and not options.label_map and outputs not in imagenet.SIZES
         labels = sample.labels
         if self.labelled and not self._any_order:
-            mapping = map_classes(data, self.classes, options.label_map or {})
-            labels = as_outputs(labels, data, mapping)
+            try:
+                mapping = map_classes(data, self.classes, options.label_map or {})
+                labels = as_outputs(labels, data, mapping)
+            except UserError:
+                self._any_order = True
+        if self.labelled and len(set(labels.tolist())) > self.classes:
+            map_classes(data, self.classes, {})  # which refuses them, before any work is done
         self._labels = torch.from_numpy(labels.astype("int64"))
         self._images: dict[tuple[Shape, Fit], dict[int, Tensor]] = {}
 
@@ -88,23 +101,11 @@ class Scorer:
         return not self.labelled or score.accuracy > (1 + 1 / self.classes) / 2
 
     def preprocessings(self, shape: Shape, fit: Fit) -> list[Preprocessing]:
-        """One of each broad kind, the commonest first. Preflight settles the exact figures."""
-        given = self.options
-        if given.scale or given.mean or given.std:
-            mean, std = given.mean or (0.0,), given.std or (1.0,)
-            if {len(mean), len(std)} <= {1, shape[0]} and min(std) > 0:
-                return [Preprocessing(given.scale or 1, mean, std, given.channels or "rgb")]
-        images = self.images(shape, fit, self.first(64 if shape[1] <= 64 else 16))
-        mean = tuple(images.mean((0, 2, 3)).tolist())
-        std = tuple(images.std((0, 2, 3)).nan_to_num().clamp_min(0.01).tolist())
-        order = given.channels or "rgb"
-        return [
-            Preprocessing(channels=order),
-            Preprocessing(1, mean, std, order),
-            Preprocessing(1, (0.5,), (0.5,), order),
-            Preprocessing(255, channels=order),
-            Preprocessing(1, (0.5,), channels=order),
-        ]
+        """The usual kinds that agree with what the user has said, the commonest first."""
+        preprocessings.check_options(self.options, shape[0])
+        images = self.images(shape, fit, self.first(256 if shape[1] <= 64 else 16))
+        usual = preprocessings.usual(images.numpy(), self.classes)
+        return preprocessings.allowed(usual, self.options)
 
     def images(self, shape: Shape, fit: Fit, rows: Tensor) -> Tensor:
         known = self._images.setdefault((shape, fit), {})
@@ -119,14 +120,18 @@ class Scorer:
     ) -> Generator[None, None, list[Score]]:
         """Successive halving from `start` images to all `rows`: the finalists, best first."""
         while True:
-            if len(entrants) <= 2 or 2 * start > len(rows):
+            if len(entrants) <= 3 or 2 * start > len(rows):
                 start = len(rows)
             scores = yield from self.scores(entrants, rows[:start], (start / len(rows)) ** 0.5)
             scores.sort(key=lambda score: score.total)
             if start == len(rows):
                 return scores
             kept = max(2, min(math.ceil(len(scores) / 4), len(rows) // start))
-            entrants = [score.entrant for score in scores[:kept]]
+            # Twins that compute the same thing would take each other's places.
+            distinct = {round(score.misfit, 3): score for score in reversed(scores)}
+            scores = sorted(distinct.values(), key=lambda score: score.total)
+            plainest = min(scores[: 3 * kept], key=lambda score: score.entrant.prior)
+            entrants = list(dict.fromkeys(score.entrant for score in (*scores[:kept], plainest)))
             start *= 4
 
     def scores(

@@ -1,7 +1,7 @@
-"""Reconstructs a sequential network: starts from the usual forms, then changes one thing at a time."""
+"""Reconstructs a sequential network: the usual forms first, then one change at a time."""
 
 from collections.abc import Generator, Iterable, Iterator
-from itertools import product
+from itertools import chain, product
 from typing import Any
 
 from fissure.engine.models.info import Fit, Preprocessing
@@ -9,12 +9,13 @@ from fissure.engine.models.recovery.clues import Activation
 from fissure.engine.models.recovery.layouts import input_shapes, layouts
 from fissure.engine.models.recovery.plans import Blueprint, Choice, Plan
 from fissure.engine.models.recovery.priors import GEOMETRY, STYLE, Priors
-from fissure.engine.models.recovery.scoring import Entrant, Score, Scorer
+from fissure.engine.models.recovery.scoring import Entrant, Score, Scorer, winner
 
 # Work is counted in multiplications, not seconds, so that every computer finds the same network.
 _WHOLE_SAMPLE = 2e10
 _FIRST_HEAT = 6e10
 _WHOLE_SEARCH = 1e12
+_SMALL_NETWORK = 4e6
 _MOST_ROUNDS = 10
 _MOST_LAYOUTS = 48
 
@@ -38,20 +39,22 @@ class Search:
             return None
         work = self.blueprint.multiplications(found[0])
         rows = self._scorer.first(max(int(_WHOLE_SAMPLE / work), 64))
-        start = min(max(len(rows) // 16, 16), 32)
+        start = min(max(len(rows) // 16, 16), 64 if work < _SMALL_NETWORK else 32)
         field = min(max(int(_FIRST_HEAT / work / start), 32), 256)
-        best = (yield from self._scorer.race(self._entrants(self._seeds(), field), rows, start))[0]
+        seeds = self._entrants(self._seeds(), field)
+        best = winner((yield from self._scorer.race(seeds, rows, start)))
         rounds = int(_WHOLE_SEARCH / work / (field * start + 4 * len(rows)))
         for _ in range(min(max(rounds, 2), _MOST_ROUNDS)):
-            rivals = self._entrants(self._neighbours(self.plans[best.entrant]), field)
+            doubtful = not self._scorer.convinces(best)
+            rivals = self._entrants(self._neighbours(self.plans[best.entrant], doubtful), field)
             if not rivals:
                 break
-            order = best.least_sure if self._scorer.convinces(best) else rows
+            order = rows if doubtful else best.least_sure
             finalists = yield from self._scorer.race(rivals, order, start)
             better = [s for s in (f.reordered(order) for f in finalists) if s.beats(best)]
             if not better:
                 break
-            best = better[0]
+            best = winner(better)
         return best
 
     def _entrants(self, plans: Iterable[Plan], most: int) -> list[Entrant]:
@@ -81,18 +84,19 @@ class Search:
         every = range(len(self.blueprint.stages))
         for place, layout in enumerate(self._layouts):
             usual = self._usual(layout)
-            yield from (layout._replace(preprocessing=p) for p in usual[: 5 if place < 4 else 2])
-            if place < 4:
+            yield from (layout._replace(preprocessing=p) for p in usual[: None if place < 3 else 2])
+            if place < 3:
                 # Changes that wreck a network, so that no small step would lead towards them.
                 styles = [layout._replace(channels_last=not layout.channels_last)]
                 styles += [self._with(layout, every, "order", order) for order in ("anp", "apn")]
+                styles += [self._with(layout, every, "skip", skip) for skip in ("late", "early")]
                 for name, pool in product(("Tanh", "Sigmoid"), ("max", "average")):
                     styled = self._with(layout, every, "activation", Activation(name))
                     styles.append(self._with(styled, every, "pool", pool))
                 for style, preprocessing in product(styles, usual[:2]):
                     yield style._replace(preprocessing=preprocessing)
 
-    def _neighbours(self, plan: Plan) -> Iterator[Plan]:
+    def _neighbours(self, plan: Plan, doubtful: bool) -> Iterator[Plan]:
         yield from (plan._replace(preprocessing=other) for other in self._usual(plan))
         yield plan._replace(channels_last=not plan.channels_last)
         convs, count = self.blueprint.convs, len(plan.choices)
@@ -100,7 +104,12 @@ class Search:
         for group, field in product(groups, STYLE):
             values = dict.fromkeys(v for i in group for v in self._priors.options[i][field])
             yield from (self._with(plan, group, field, value) for value in values)
-        for reshaped in self._reshaped(plan):
+        # An odd activation may only be making up for a wrong layout.
+        uniform = self._with(plan, range(count - 1), "activation", plan.choices[0].activation)
+        bases = [plan, uniform]
+        if doubtful:  # and so may the preprocessing
+            bases += [uniform._replace(preprocessing=other) for other in self._usual(plan)[:2]]
+        for reshaped in chain.from_iterable(map(self._reshaped, dict.fromkeys(bases))):
             if sizes := self.blueprint.sizes(reshaped):
                 summaries = self.blueprint.summaries(sizes[-1])
                 yield from (reshaped._replace(summary=summary) for summary in summaries)
@@ -124,6 +133,9 @@ class Search:
                     yield self._with(without, [other], "window", choice.window)
                     yield self._with(without, [other], "stride", choice.window.stride)
         pooling = [index for index in convs if plan.choices[index].window]
+        for group in (pooling, convs, convs[1:]):
+            strided = self._with(self._with(plan, group, "window", None), group, "stride", 2)
+            yield from (strided, self._with(strided, convs, "padding", "same"))
         for group, field in ((convs, "padding"), (pooling, "window")):
             for value in self._priors.options[0][field]:
                 yield self._with(plan, group, field, value)

@@ -92,6 +92,23 @@ def _plain(parts: dict[str, Tensor]) -> dict[str, Tensor]:
     return parts
 
 
+def in_torch_layout(layers: list[Stored]) -> list[Stored]:
+    """Other frameworks write safetensors with a kernel's channels last, or a dense layer turned."""
+    kernels = [layer.weight.shape for layer in of_kind(layers, "conv")]
+    last = all(k[1] == k[2] for k in kernels) and any(k[2] != k[3] for k in kernels)
+    biased = [layer for layer in of_kind(layers, "dense") if "bias" in layer.tensors]
+    turned = all(layer.tensors["bias"].shape == (layer.inputs,) for layer in biased) and any(
+        layer.inputs != layer.width for layer in biased
+    )
+    orders = {"conv": (0, 3, 1, 2) if last else None, "dense": (1, 0) if turned else None}
+    return [
+        Stored(layer.name, {**layer.tensors, "weight": layer.weight.permute(order).contiguous()})
+        if (order := orders.get(layer.kind))
+        else layer
+        for layer in layers
+    ]
+
+
 def of_kind(layers: Sequence[Stored], *kinds: Kind) -> list[Stored]:
     return [layer for layer in layers if layer.kind in kinds]
 
@@ -131,7 +148,9 @@ def as_dense(layer: Stored) -> nn.Module:
     return filled(nn.Linear(layer.inputs, layer.width, device="meta"), layer)
 
 
-def as_norm(layer: Stored, *, spatial: bool, eps: float = 1e-5) -> nn.Module:
+def as_norm(layer: Stored, *, spatial: bool, eps: float = 1e-5, groups: int = 1) -> nn.Module:
+    if layer.kind == "layernorm" and spatial:
+        return filled(nn.GroupNorm(groups, layer.width, eps, device="cpu"), layer)
     if layer.kind == "layernorm":
         return filled(nn.LayerNorm(layer.width, eps, device="cpu"), layer)
     norm = nn.BatchNorm2d if spatial else nn.BatchNorm1d

@@ -8,4 +8,3 @@ from fissure.engine.models.weights.reading import (
 )
 
 __all__ = ["is_weights_file", "pickled_classes", "read_tensors", "read_weights"]
-is_torch_file, read_torch_weights = is_weights_file, read_tensors

@@ -1,4 +1,4 @@
-"""The containers that PyTorch writes: a zip since 1.6, a run of pickles before, or a bare pickle."""
+"""The containers of PyTorch: a zip since 1.6, a run of pickles before, or a bare pickle."""
 
 import io
 import math

@@ -1,0 +1,187 @@
+"""torchvision and timm, as they come and as people change them."""
+
+import json
+
+import huggingface_hub
+import numpy as np
+import pytest
+import safetensors.torch
+import timm
+import torch
+from PIL import Image
+from torch import nn
+from torch.nn import functional as F
+from torchvision import models
+
+from fissure.engine.data.pixels import as_floats, fitted
+from fissure.engine.errors import UserError
+from fissure.engine.models.info import ModelOptions
+from fissure.engine.models.timm_models import is_timm_folder, is_timm_name, read_timm
+from fissure.engine.models.weights import read_weights
+from tests.engine.weights.support import (
+    assert_same_function,
+    first,
+    noise,
+    recovered,
+    sample_of,
+    settled,
+)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def photo():
+    return np.random.default_rng(0).integers(0, 256, (1, 300, 411, 3), dtype=np.uint8)
+
+
+def prepared(candidate):
+    images = torch.from_numpy(as_floats(fitted(photo(), candidate.input_shape, candidate.fit)))
+    mean, std = candidate.preprocessing.mean, candidate.preprocessing.std
+    return (images - torch.tensor(mean).view(3, 1, 1)) / torch.tensor(std).view(3, 1, 1)
+
+
+def test_an_imagenet_model_comes_with_torchvision_s_own_preprocessing(tmp_path):
+    network, images = models.shufflenet_v2_x0_5(), noise(2, 3, 224)
+    sample = settled(network, images)
+    safetensors.torch.save_file(network.state_dict(), tmp_path / "weights")
+    candidate = first(read_weights(tmp_path / "weights", ModelOptions()).candidates(sample))
+    assert candidate.architecture == "torchvision/shufflenet_v2_x0_5"
+    assert set(candidate.assumed) == {"architecture", "preprocessing"}
+    assert_same_function(candidate, network, images)
+    theirs = models.ShuffleNet_V2_X0_5_Weights.DEFAULT.transforms()(Image.fromarray(photo()[0]))
+    assert torch.allclose(prepared(candidate)[0], theirs, atol=1e-5)
+
+
+def test_a_grey_first_layer_and_a_new_head_inside_a_wrapper():
+    network, images = models.shufflenet_v2_x0_5(), noise(16, 1, 64)
+    network.conv1[0] = nn.Conv2d(1, 24, 3, 2, 1)
+    network.fc = nn.Sequential(nn.Linear(1024, 20), nn.ReLU(), nn.Dropout(), nn.Linear(20, 3))
+    sample = settled(network, images)
+    candidate = recovered(network.state_dict(prefix="model."), sample)
+    assert (candidate.input_shape, candidate.preprocessing) == ((1, 64, 64), None)
+    assert_same_function(candidate, network, images)
+
+
+def small_resnet(block, stem, pool):
+    network = models.ResNet(block, [1, 1, 1, 1], num_classes=4)
+    network.conv1, network.maxpool = stem, network.maxpool if pool else nn.Identity()
+    network.layer3 = network.layer4 = nn.Identity()
+    network.fc = nn.Linear(128 * block.expansion, 4)
+    return network
+
+
+class PreActivated(nn.Module):
+    def __init__(self, inputs, width, stride):
+        super().__init__()
+        self.bn1, self.conv1 = nn.BatchNorm2d(inputs), nn.Conv2d(inputs, width, 3, stride, 1)
+        self.bn2, self.conv2 = nn.BatchNorm2d(width), nn.Conv2d(width, width, 3, 1, 1)
+        self.shortcut = nn.Conv2d(inputs, width, 1, stride) if inputs != width else None
+
+    def forward(self, x):
+        opened = F.relu(self.bn1(x))
+        change = self.conv2(F.relu(self.bn2(self.conv1(opened))))
+        return change + (self.shortcut(opened) if self.shortcut else x)
+
+
+RESNETS = {
+    "3×3 stem": lambda: small_resnet(models.resnet.BasicBlock, nn.Conv2d(3, 64, 3, 1, 1), False),
+    "3×3 stem and the old pool": lambda: small_resnet(
+        models.resnet.BasicBlock, nn.Conv2d(3, 64, 3, 1, 1), True
+    ),
+    "bottlenecks": lambda: small_resnet(models.resnet.Bottleneck, nn.Conv2d(3, 64, 3, 1, 1), False),
+    "wide": lambda: nn.Sequential(
+        *(nn.Conv2d(3, 8, 3, 1, 1), PreActivated(8, 16, 1), PreActivated(16, 16, 1)),
+        *(PreActivated(16, 32, 2), nn.BatchNorm2d(32), nn.ReLU()),
+        *(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(32, 4)),
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", RESNETS)
+def test_resnets_for_small_images(kind):
+    network, images = RESNETS[kind](), noise(12, 3, 16)
+    sample = settled(network, images)
+    candidate = recovered(network.state_dict(), sample)
+    assert "ResNet" in candidate.assumed["architecture"]
+    assert_same_function(candidate, network, images)
+
+
+def test_a_timm_model_is_found_by_structure_or_by_name():
+    network, images = timm.create_model("lcnet_035", num_classes=5), noise(16, 3, 64)
+    sample = settled(network, images)
+    for arch in (None, "lcnet_035", "timm/lcnet_035"):
+        candidate = recovered(network.state_dict(), sample, arch)
+        assert candidate.architecture == "timm/lcnet_035"
+        assert ("architecture" in candidate.assumed) == (arch is None)
+    assert_same_function(candidate, network, images)
+
+
+def test_a_misspelt_architecture_gets_a_suggestion():
+    with pytest.raises(UserError, match="Did you mean resnet18"):
+        recovered({"fc.weight": torch.ones(2, 4)}, sample_of(noise(2, 1, 2), [0, 1]), "resnett18")
+
+
+@pytest.fixture
+def download(tmp_path):
+    """A folder as timm itself writes it."""
+    network = timm.create_model("test_resnet.r160_in1k", num_classes=3).eval()
+    config = {"label_names": ["cat", "dog", "eel"]}
+    timm.models.save_for_hf(network, tmp_path, model_config=config, safe_serialization=True)
+    return tmp_path, network
+
+
+@pytest.mark.parametrize("inside", ["", "model.safetensors", "config.json"])
+def test_a_downloaded_folder_gives_what_timm_s_pipeline_gives(inside, download):
+    folder, network = download
+    assert is_timm_folder(folder / inside)
+    candidate = first(read_timm(folder / inside, ModelOptions()).candidates(None))
+    assert (candidate.class_names, candidate.assumed) == (("cat", "dog", "eel"), {})
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
+    expected = network(transform(Image.fromarray(photo()[0]))[None])
+    assert torch.allclose(candidate.network(prepared(candidate)), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"architecture": "resnet50"}, "do not fit resnet50"),
+        ({"architecture": "hf-hub:someone/else"}, "no architecture called"),
+        ({"model_args": {"num_classes": 10**9}}, "do not fit"),
+        ({"model_args": {"checkpoint_path": "other.pt"}}, "other files"),
+        ({"pretrained_cfg": {"input_size": [3, 10**6, 10**6], "mean": [0], "std": [1]}}, "size"),
+        ({"pretrained_cfg": None}, "could not be read"),
+    ],
+)
+def test_a_wrong_configuration_is_refused(change, message, download):
+    config = download[0] / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | change))
+    with pytest.raises(UserError, match=message):
+        read_timm(download[0], ModelOptions())
+
+
+def test_names_and_folders_of_other_things_are_not_timm_s(tmp_path):
+    (tmp_path / "config.json").write_text('{"architectures": ["ResNetForImageClassification"]}')
+    assert not is_timm_folder(tmp_path) and not is_timm_folder(tmp_path / "missing")
+    assert is_timm_name("timm/resnet18.a1_in1k") and is_timm_name("hf-hub:owner/model")
+    assert not any(map(is_timm_name, ["resnet18.pt", "models/resnet18", "timm/a/b"]))
+
+
+def test_a_name_is_downloaded_and_being_offline_is_explained(download, monkeypatch):
+    asked = []
+
+    def online(repository, name):
+        asked.append(repository)
+        return download[0] / name
+
+    def offline(repository, name):
+        raise huggingface_hub.errors.LocalEntryNotFoundError("no connection")
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", online)
+    assert read_timm("timm/test_resnet", ModelOptions()).name == "timm/test_resnet"
+    assert set(asked) == {"timm/test_resnet.r160_in1k"}
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
+    with pytest.raises(UserError, match=r"cannot be reached.*open the folder"):
+        read_timm("timm/test_resnet", ModelOptions())
