@@ -97,6 +97,7 @@ class Watch:
     def __init__(self, campaign: Campaign) -> None:
         self.campaign = campaign
         self._blind = False  # the gradients stayed useless, whatever was done about them
+        self.straight_through: tuple[bool, ...] = (False,)  # the ways to take gradients
         self.before_squares()
         self._flags = campaign.judge.flags
         for column in (*(sign.column for sign in SIGNS), "in_doubt"):
@@ -124,7 +125,10 @@ class Watch:
         flat, broken = yield from self._faulty_gradients()
         if self._widespread(flat):
             self._mark(ZERO, flat)
-        campaign.straight_through = bool(self._flags[ROUNDING.column].any())
+        if self._flags[ROUNDING.column].any():
+            # Where a gradient gets past the rounding, it may be the better guide: try both.
+            self.straight_through = (True,) if self._widespread(flat) else (True, False)
+        campaign.straight_through = self.straight_through[-1]
         campaign.inset = len(broken) > 0
         if campaign.straight_through or campaign.inset:
             flat, broken = yield from self._faulty_gradients()

@@ -47,7 +47,11 @@ def worst_case(campaign: Campaign, params: WorstCaseParams) -> Steps[None]:
                     break
 
     def run_round(this: plan.Round, first: bool) -> Steps[None]:
-        yield from run(this.gradients)
+        for way in watch.straight_through:
+            if way != campaign.straight_through:
+                campaign.straight_through = way
+                aimed.zero_()
+            yield from run(this.gradients)
         if first:
             yield from watch.check_without_limit()
         watch.before_squares()

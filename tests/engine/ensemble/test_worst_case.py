@@ -82,6 +82,16 @@ def test_masking_buys_nothing_where_the_plain_model_partly_stands(norm, sample):
         assert (quick(network, sample, **budget)["robust"] != plain).sum() <= 2
 
 
+def test_a_true_gradient_beside_a_rounding_step_is_still_used():
+    # The step is constant on [0,1], but passing a gradient through it would reverse the slope.
+    idle_step = Apply(lambda images: images - 4 * (images / 2).floor())
+    plain = Case(linear(SHAPE, 2), grid_images(40, SHAPE))
+    masked = Case(nn.Sequential(idle_step, plain.network), plain.images)
+    expected, found = (c.run("worst-case", epsilon=0.06, effort="quick") for c in (plain, masked))
+    assert torch.equal(found["robust"], expected["robust"])
+    assert "Square" not in found.summary["broken_by"]
+
+
 def test_rounding_is_seen_inside_a_traced_program(sample):
     with pytest.warns(Warning):
         network = torch.jit.trace(before(eight_bits).requires_grad_(False), sample[0])
