@@ -11,6 +11,7 @@ import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 
 import torch
 from torch import Tensor
@@ -37,6 +38,7 @@ class Case:
     norm: str
     epsilon: float  # chosen to break about half
     steps: int = 1
+    seeds: int = 1  # a random start can move either tool by a point, so runs are averaged
 
     @property
     def step_size(self) -> float:
@@ -48,15 +50,15 @@ CASES = (
     Case("robust-lenet5", "fgsm", "l2", 28),  # the widest there is: no ε breaks half
     Case("robust-lenet5", "bim", "linf", 0.32, 40),
     Case("robust-lenet5", "bim", "l2", 2.5, 40),
-    Case("robust-lenet5", "pgd", "linf", 0.32, 40),
-    Case("robust-lenet5", "pgd", "l2", 2.5, 40),
+    Case("robust-lenet5", "pgd", "linf", 0.32, 40, seeds=4),
+    Case("robust-lenet5", "pgd", "l2", 2.5, 40, seeds=4),
     Case("resnet20", "fgsm", "linf", 1 / 255),
     Case("resnet20", "bim", "linf", 0.0025, 10),
     Case("resnet20", "pgd", "linf", 0.0025, 10),
 )
 
 
-def theirs(case: Case) -> tuple[Tensor, float]:
+def theirs(case: Case, seed: int) -> tuple[Tensor, float]:
     import foolbox
 
     subject = SUBJECTS[case.model]
@@ -64,13 +66,13 @@ def theirs(case: Case) -> tuple[Tensor, float]:
     settings = {"steps": case.steps, "abs_stepsize": case.step_size} if case.steps > 1 else {}
     attack = getattr(foolbox.attacks, PEERS[case.attack, case.norm])(**settings)
     batches = zip(*(part.split(BATCH) for part in subject.images(IMAGES)), strict=True)
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
     began = time.process_time()
     attacked = [attack(model, *batch, epsilons=case.epsilon)[1] for batch in batches]
     return torch.cat(attacked), time.process_time() - began
 
 
-def ours(case: Case) -> tuple[Tensor, float]:
+def ours(case: Case, seed: int) -> tuple[Tensor, float]:
     subject = SUBJECTS[case.model]
     model = fissure.load_model(subject.model_path, scale=1, mean=subject.mean, std=subject.std)
     # A first run reads and checks the files, which Foolbox is not timed for either.
@@ -79,7 +81,7 @@ def ours(case: Case) -> tuple[Tensor, float]:
     if case.steps > 1:
         settings |= {"steps": case.steps, "step_size": case.step_size}
     began = time.process_time()
-    run = fissure.run(case.attack, inputs=[set_up], device="cpu", **settings)
+    run = fissure.run(case.attack, inputs=[set_up], seed=seed, device="cpu", **settings)
     return torch.from_numpy(run.images), time.process_time() - began
 
 
@@ -96,10 +98,15 @@ def robust_accuracy(case: Case, attacked: Tensor) -> float:
 
 
 def measure(case: Case, tool: str) -> dict[str, float]:
+    runs = [measure_once(case, tool, seed) for seed in range(case.seeds)]
+    return {key: fmean(run[key] for run in runs) for key in runs[0]}
+
+
+def measure_once(case: Case, tool: str, seed: int) -> dict[str, float]:
     name = f"parity-{case.model}-{case.attack}-{case.norm}-{case.epsilon:g}-{case.steps}-{tool}"
-    kept = CACHE / f"{name}.json"
+    kept = CACHE / f"{name}-{seed}.json"
     if not kept.exists():
-        attacked, seconds = theirs(case) if tool == "foolbox" else ours(case)
+        attacked, seconds = (theirs if tool == "foolbox" else ours)(case, seed)
         CACHE.mkdir(exist_ok=True)
         kept.write_text(json.dumps({"robust": robust_accuracy(case, attacked), "cpu": seconds}))
     return json.loads(kept.read_text())
