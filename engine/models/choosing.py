@@ -10,6 +10,7 @@ from fissure.engine.progress import Steps
 from fissure.engine.stats import Rate
 
 _CLEAR_LOSS_RATIO = 1.05
+_CLOSE_ACCURACY = 0.03
 _CLEAR_MISMATCH_RATIO = 2.0
 
 
@@ -78,7 +79,10 @@ def _preferred(
     best = min(finalists, key=lambda trial: trial.loss)
     first = next(trial for trial in finalists if not _clearly_worse(trial, best))
     rivals = [trial for trial in finalists if trial.subject is first.subject]
-    if first is not likeliest[first.subject]:  # the other kinds have no such head start
+    usual = likeliest[first.subject]
+    if first is not usual and usual in rivals and _was_hardened_on(usual, first):
+        first = usual
+    if first is not usual:  # the other kinds have no such head start
         least = min(rivals, key=lambda trial: trial.loss)
         first = next(trial for trial in rivals if trial.lag(least) < CLEAR_LAG / 3)
     labelled = len(best.score.correct) > 0
@@ -91,7 +95,18 @@ def _preferred(
     return first, False
 
 
+def _was_hardened_on(usual: Trial, rival: Trial) -> bool:
+    """More contrast can flatter a robust network on clean images, and would magnify every ε.
+
+    It would not withstand attack so well at a scale that it was not trained on.
+    """
+    own, other = usual.score.correct, rival.score.correct
+    if not len(own) or other.mean() - own.mean() > _CLOSE_ACCURACY:
+        return False
+    resilience = usual.resilience()
+    return resilience > 0.5 and resilience > rival.resilience() - 0.05
+
+
 def _clearly_worse(trial: Trial, best: Trial) -> bool:
-    """More contrast helps some networks a little, robust ones above all, and proves nothing."""
     marked = trial.subject is not best.subject or trial.loss > _CLEAR_LOSS_RATIO * best.loss
     return marked and trial.lag(best) > CLEAR_LAG

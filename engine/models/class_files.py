@@ -17,6 +17,8 @@ _LIST_KEYS += ["class_to_idx", "class_indices", "idx_to_class"]
 _NAME_KEYS = ("name", "class_name", "display_name", "label", "class")
 _NUMBER_KEYS = ("index", "id", "idx", "class_id")
 _NUMBERED = re.compile(r"(\d+)\s*[:=.)]\s*(\D.*|\d+\D.*)")
+_REMARK = re.compile("```|# |// ")
+_NUMBERED_ROW = re.compile(r'(\d+)[,;|]"?(.+?)"?')
 _SYNSET_FIRST = re.compile(r"n\d{8}[\s,;:]+(.+)")
 _FIX = "Write one name on each line, in the order of the model's outputs."
 
@@ -29,7 +31,7 @@ def read_class_names(path: Path) -> tuple[str, ...]:
         raise UserError(f"{path.name} is not a list of class names.", _FIX)
     with reading(path, "a list of class names"):
         lines = [] if is_workbook(path) else [cleaned(line) for line, _ in text_lines(path)]
-        lines = [line for line in lines if line and not line.startswith("```")]
+        lines = [line for line in lines if line and not _REMARK.match(line)]
         if re.match(r"(\w+ ?= ?)?[\[{]", "".join(lines[:1])):
             names = _from_structure(_structure("\n".join(lines)))
         elif lines and all(line.isdecimal() for line in lines):
@@ -38,7 +40,14 @@ def read_class_names(path: Path) -> tuple[str, ...]:
             names = _once([(int(match[1]), match[2].strip("'\", ")) for match in found if match])
         else:
             names = read_class_list(path)
-    return _in_order(path, names)
+    return _in_order(path, _below_titles(names))
+
+
+def _below_titles(names: dict[int, str]) -> dict[int, str]:
+    """A table under a title looks like a plain list whose later names all start with numbers."""
+    rows = [_NUMBERED_ROW.fullmatch(name) for name in names.values()]
+    body = [(int(row[1]), row[2]) for row in rows if row]
+    return _once(body) if len(body) > 1 and all(rows[-len(body) :]) else names
 
 
 def _structure(text: str) -> object:

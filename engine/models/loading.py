@@ -19,6 +19,8 @@ from fissure.engine.models.weights import (
     read_weights,
 )
 
+_SAVED_MODEL = "saved_model.pb"
+
 
 def is_model(path: Path) -> bool:
     """Cheap, and never raises. It says what a file seems to be, not that it will open."""
@@ -50,10 +52,15 @@ def read_model(path: Path, options: ModelOptions) -> ModelFile:
         return _read_torch(path, options)
     if programs.is_python(path):
         return programs.read_python(path, options.arch or "", options)
+    if path.name == _SAVED_MODEL or (path / _SAVED_MODEL).is_file():
+        raise UserError(
+            f"{path.absolute().name} is a TensorFlow SavedModel, which Fissure does not read.",
+            "Save the model as .keras or .h5, or convert it to ONNX.",
+        )
     if path.is_dir():
         raise UserError(
             f"{path.absolute().name} is a folder, and not one of a timm or Keras model.",
-            "Choose the model's file inside it. Convert a TensorFlow SavedModel to ONNX first.",
+            "Choose the model's file inside it.",
         )
     raise UserError(
         f"{path.name} is not a model file that Fissure knows, or it is cut short.",

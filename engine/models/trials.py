@@ -99,6 +99,23 @@ class Trial:
         count = min(len(self.score.losses), len(other.score.losses))
         return float((self.score.losses[:count] - other.score.losses[:count]).sum())
 
+    @torch.enable_grad()
+    def resilience(self) -> float:
+        """The share of predictions that survive one gradient step of the usual budget."""
+        info = self.model.info
+        if "gradients" not in info.capabilities:
+            return 0.0
+        images = self.subject.images(0, min(self.subject.placed.batch_size, 128)).clone()
+        logits = self.model(images.requires_grad_())
+        predictions = logits.argmax(1, keepdim=True)
+        # A margin, because a confident softmax has no slope left to follow.
+        rival = logits.scatter(1, predictions, -torch.inf).amax(1, keepdim=True)
+        (slope,) = torch.autograd.grad((rival - logits.gather(1, predictions)).sum(), images)
+        budget = 0.3 if info.input_shape[0] == 1 else 8 / 255
+        with torch.no_grad():
+            after = self.model((images + budget * slope.sign()).clamp(0, 1))
+        return float((after.argmax(1, keepdim=True) == predictions).float().mean())
+
     @cached_property
     def mismatch(self) -> float | None:
         """How far what reaches the first BatchNorm is from what it saw in training, in nats."""

@@ -125,6 +125,7 @@ NAMES = ("T-shirt/top", "Ankle boot", "Crème brûlée")
         ("a.txt", f"classes = {list(NAMES)}"),
         ("a.csv", "name;index\nCrème brûlée;2\nT-shirt/top;0\nAnkle boot;1\n"),
         ("a.csv", "name\nT-shirt/top\nAnkle boot\nCrème brûlée\n"),
+        ("a.csv", "My classes,\n,\nindex,name\n0,T-shirt/top\n1,Ankle boot\n2,Crème brûlée\n"),
         ("a.json", json.dumps(NAMES)),
         ("a.json", json.dumps({NAMES[n]: n for n in (2, 0, 1)})),
         ("a.json", json.dumps({n: ["id", name] for n, name in enumerate(NAMES)})),

@@ -145,3 +145,9 @@ def test_real_models_get_the_preprocessing_they_were_trained_with(
     found = command.json("check", *paths, "--trust-code", "--limit", 10)["preprocessing"]
     assert (tuple(found["mean"]), tuple(found["std"])) == (expected.mean, expected.std)
     assert (found["scale"], found["channels"]) == (1, "rgb")
+
+
+def test_a_robust_model_keeps_its_scale_though_more_contrast_flatters_it(real_data, command):
+    paths = ("--model", real_data / "models/robust-lenet5.onnx", "--data", resources.DEMO_TEST)
+    found = command.json("check", *paths, "--limit", 10)["preprocessing"]
+    assert (found["scale"], found["mean"], found["std"]) == (1, [0], [1])
