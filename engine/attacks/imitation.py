@@ -60,7 +60,7 @@ class Imitator(nn.Module):
             for name, empty in self.state_dict().items()
         }
         self.load_state_dict(filled, assign=True)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor) -> Tensor:
         if images.shape[2:] != (self.side, self.side):
