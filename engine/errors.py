@@ -1,6 +1,6 @@
 """The error that users see."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -27,6 +27,17 @@ class ConsentNeeded(UserError):
         )
         self.name = name
         self.sha256 = sha256
+
+
+class HeadNeeded(UserError):
+    """A model has several outputs that could each be its class scores."""
+
+    def __init__(self, name: str, heads: Sequence[str]) -> None:
+        super().__init__(
+            f"{name} has several outputs that could be its class scores: {', '.join(heads)}.",
+            "Say which one to test (--head on the command line).",
+        )
+        self.heads = tuple(heads)
 
 
 def first_line(error: BaseException) -> str:

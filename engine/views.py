@@ -78,7 +78,9 @@ class Dropped:
 
     project: Path | None = None
     model: Path | None = None
-    architecture: Path | None = None  # Python source for a file of weights
+    architecture: Path | None = None  # Python source or Keras JSON, for a file of weights
+    class_list: Path | None = None
+    head: str | None = None  # the user's answer, if the model has several outputs
     data: Path | None = None
     train_data: Path | None = None
     pictures: tuple[Path, ...] = ()

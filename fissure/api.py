@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 import numpy as np
 from msgspec.structs import replace
@@ -16,7 +16,7 @@ from fissure.engine.data.loading import read_data
 from fissure.engine.devices import choose_device
 from fissure.engine.errors import UserError
 from fissure.engine.models import loading
-from fissure.engine.models.info import Channels, ModelOptions
+from fissure.engine.models.info import Channels, Layout, ModelOptions, Output
 from fissure.engine.models.source import ModelFile
 from fissure.engine.params import build
 from fissure.engine.progress import finish
@@ -121,12 +121,30 @@ def load_model(
     mean: Numbers | None = None,
     std: Numbers | None = None,
     channels: Channels | None = None,
+    layout: Layout | None = None,
+    output: Output | None = None,
+    head: str | None = None,
+    class_names: Sequence[str] | None = None,
     trust_code: bool = False,
 ) -> Model:
     """Read a model file, or take a module (which is never changed). The rest is detected."""
-    options = ModelOptions(arch, scale, _numbers(mean), _numbers(std), channels, trust_code)
+    for value, kind in ((channels, Channels), (layout, Layout), (output, Output)):
+        if value not in (None, *get_args(kind)):
+            raise UserError(f"{value!r} is not known.", f"Give one of {', '.join(get_args(kind))}.")
+    options = ModelOptions(
+        arch=arch,
+        scale=scale,
+        mean=_numbers(mean),
+        std=_numbers(std),
+        channels=channels,
+        layout=layout,
+        output=output,
+        head=head,
+        class_names=None if class_names is None else tuple(class_names),
+        trust_code=trust_code,
+    )
     if isinstance(source, nn.Module):
-        return Model(loading.from_module(source), options)
+        return Model(loading.from_module(source, options), options)
     return Model(loading.read_model(Path(source), options), options)
 
 

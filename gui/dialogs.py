@@ -1,12 +1,14 @@
 """Questions to the user."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QFileDialog, QMessageBox, QWidget
 
-from fissure.engine.errors import ConsentNeeded
+from fissure.engine.errors import ConsentNeeded, HeadNeeded
+from fissure.gui.widgets import literal
 
 
 def files_to_open(parent: QWidget, title: str, kinds: str = "") -> list[Path]:
@@ -33,17 +35,30 @@ def file_to_write(
     return chosen
 
 
-def ask_consent(parent: QWidget, request: ConsentNeeded, given: Callable[[], object]) -> None:
-    box = QMessageBox(QMessageBox.Icon.Warning, "Run this program?", "", parent=parent)
+def _ask(
+    parent: QWidget, title: str, text: str, answers: dict[str, Callable[[], object]], refusal: str
+) -> None:
+    box = QMessageBox(QMessageBox.Icon.Question, title, "", parent=parent)
     box.setTextFormat(Qt.TextFormat.PlainText)
-    box.setText(
-        f"{request.cause}\n\nAllow it only if you trust whoever made it. Your answer holds "
-        "for this exact file, on this computer.\n\n"
-        f"SHA-256: {request.sha256[:32]}\n{request.sha256[32:]}"
-    )
-    box.addButton("Allow it to run", QMessageBox.ButtonRole.AcceptRole).clicked.connect(
-        lambda: given()
-    )
-    box.setDefaultButton(box.addButton("Do not run it", QMessageBox.ButtonRole.RejectRole))
+    box.setText(text)
+    roles = QMessageBox.ButtonRole
+    actions = {box.addButton(literal(name), roles.AcceptRole): do for name, do in answers.items()}
+    box.setDefaultButton(box.addButton(refusal, roles.RejectRole))
+    box.buttonClicked.connect(lambda button: actions.get(button, lambda: None)())
     box.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
     box.open()
+
+
+def ask_consent(parent: QWidget, request: ConsentNeeded, given: Callable[[], object]) -> None:
+    text = (
+        f"{request.cause}\n\nAllow it only if you trust whoever made it. Your answer holds for "
+        "this exact content, on this computer."
+    )
+    _ask(parent, "Run this program?", text, {"Allow it to run": given}, "Do not run it")
+
+
+def ask_head(parent: QWidget, request: HeadNeeded, chosen: Callable[[str], object]) -> None:
+    answers: dict[str, Callable[[], object]] = {h: partial(chosen, h) for h in request.heads}
+    _ask(
+        parent, "Which output?", f"{request.cause}\n\nWhich one is to be tested?", answers, "Cancel"
+    )

@@ -10,7 +10,18 @@ from fissure.engine.results import OPERATORS, Condition
 from fissure.engine.views import RunView, value_text
 from fissure.gui.selection import Selection
 from fissure.gui.theme import GAP
-from fissure.gui.widgets import STRETCH, Text, button, column, empty, holder, restyle, row, tip
+from fissure.gui.widgets import (
+    STRETCH,
+    Text,
+    button,
+    column,
+    empty,
+    holder,
+    named,
+    restyle,
+    row,
+    tip,
+)
 
 _CHIP_LETTERS = 44
 _TOOLTIP = 3  # Qt.ItemDataRole.ToolTipRole
@@ -46,18 +57,19 @@ class FilterBar(QWidget):
         self._chip_texts: list[str] = []
         self.filter_button = button("Filter", self._toggle_editor, help="Narrow by any column")
         self.filter_button.setCheckable(True)
-        self.order = QComboBox(accessibleName="Sort by")
+        self.order = named(QComboBox(), "Sort by")
         self.order.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
         self.order.activated.connect(self._sort)
         self.direction = button("↑", self._reverse, help="Reverse the order")
         self.direction.setAccessibleName("Reverse the order")
 
-        self.column = QComboBox(accessibleName="Column")
+        self.column = named(QComboBox(), "Column")
         self.column.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
         self.column.currentIndexChanged.connect(self._offer_values)
-        self.operator = QComboBox(accessibleName="Comparison")
+        self.operator = named(QComboBox(), "Comparison")
         self.operator.addItems(list(OPERATORS))
-        self.value = QComboBox(accessibleName="Value", editable=True, minimumWidth=140)
+        self.value = named(QComboBox(editable=True), "Value")
+        self.value.setMinimumWidth(140)
         self.value.setInsertPolicy(QComboBox.InsertPolicy.NoInsert)
         if edit := self.value.lineEdit():
             edit.returnPressed.connect(self._add_filter)

@@ -53,7 +53,8 @@ class Form(QWidget):
 
     def _editor(self, field: Field) -> QLineEdit | QComboBox:
         if field.kind in ("choice", "bool"):
-            box = QComboBox(minimumWidth=_FIELD_WIDTH * 3 // 4)
+            box = QComboBox()
+            box.setMinimumWidth(_FIELD_WIDTH * 3 // 4)
             box.addItems([AUTOMATIC] * field.optional + list(field.choices or ("yes", "no")))
             is_truth = isinstance(field.default, bool)
             box.setCurrentText(

@@ -56,7 +56,8 @@ def launch(files: Sequence[Path]) -> int:
             "There is no display to open a window on.", "Try `fissure demo`, or `fissure --help`."
         )
     _log_to_file()
-    app = QApplication(sys.argv[:1], applicationName="Fissure")
+    app = QApplication(sys.argv[:1])
+    app.setApplicationName("Fissure")
     app.setStyle("Fusion")  # the same on every platform, and the only one that follows our palette
     collect_on_this_thread(app)  # its ticks also let Python notice Ctrl-C
     window = MainWindow()

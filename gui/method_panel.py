@@ -1,5 +1,7 @@
 """Above the results: the current step's methods, their settings, and the button that runs one."""
 
+from functools import partial
+
 from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QComboBox, QFrame, QWidget
 
@@ -19,6 +21,7 @@ from fissure.gui.widgets import (
     column,
     literal,
     menu_button,
+    named,
     restyle,
     row,
     tip,
@@ -62,8 +65,8 @@ class SetPicker(QWidget):
 
     def _fill(self) -> None:
         self.menu.clear()
-        for ref, name in {None: "Evaluation images", **self._offered}.items():
-            action = self.menu.addAction(literal(name), lambda ref=ref: self._toggle(ref))
+        for ref, name in ((None, "Evaluation images"), *self._offered.items()):
+            action = self.menu.addAction(literal(name), partial(self._toggle, ref))
             action.setCheckable(True)
             action.setChecked(ref in self.chosen if ref else not self.chosen)
 
@@ -83,7 +86,7 @@ class MethodPanel(QFrame):
         self._forms: dict[str, tuple[Form, SetPicker | None]] = {}
         self._last_used: dict[str, str] = {}
         self._estimated: object = None
-        self.methods = QComboBox(accessibleName="Method", maxVisibleItems=20)
+        self.methods = named(QComboBox(maxVisibleItems=20), "Method")
         self.methods.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
         self.methods.activated.connect(self._method_chosen)
         self._title = Text(scale=1.15, bold=True)
@@ -130,8 +133,8 @@ class MethodPanel(QFrame):
         if methods != self._methods:
             self._methods = methods
             self.methods.clear()
-            for method in methods:
-                self.methods.addItem(method.title, method.name)
+            for offered in methods:
+                self.methods.addItem(offered.title, offered.name)
             self.methods.setCurrentIndex(
                 max(self.methods.findData(self._last_used.get(bench.step)), 0)
             )

@@ -59,8 +59,8 @@ class Selection(QObject):
             self.current_changed.emit()
 
     def row_of(self, id: int | None) -> int | None:
-        found = np.flatnonzero(self.view.ids == id) if self.view and id is not None else ()
-        return int(found[0]) if len(found) else None
+        found = np.flatnonzero(self.view.ids == id).tolist() if self.view else []
+        return found[0] if found else None
 
     def _refresh(self) -> None:
         self._update_rows()

@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QFrame, QListWidget, QListWidgetItem, QTreeWidget,
 from fissure.engine.jobs import Step
 from fissure.gui import theme
 from fissure.gui.theme import GAP
-from fissure.gui.widgets import column, scaled_font, tip
+from fissure.gui.widgets import column, named, scaled_font, tip
 from fissure.gui.workbench import Workbench
 
 _DATA = Qt.ItemDataRole.UserRole
@@ -40,10 +40,13 @@ class Sidebar(QFrame):
         self._bench = bench
         self._shown: object = None
         self._items: dict[tuple[str, str], QTreeWidgetItem] = {}
-        self.steps = QListWidget(accessibleName="Steps", iconSize=QSize(18, 18))
+        self.steps = named(QListWidget(), "Steps")
+        self.steps.setIconSize(QSize(18, 18))
         self.steps.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.steps.currentItemChanged.connect(self._step_chosen)
-        self.tree = QTreeWidget(accessibleName="Project", headerHidden=True, indentation=10)
+        self.tree = named(QTreeWidget(), "Project")
+        self.tree.setHeaderHidden(True)
+        self.tree.setIndentation(10)
         self.tree.setRootIsDecorated(False)
         self.tree.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.tree.setSelectionMode(QTreeWidget.SelectionMode.ExtendedSelection)

@@ -4,7 +4,7 @@ from PySide6.QtWidgets import QProgressBar, QStatusBar
 
 from fissure.gui.activities import duration_text
 from fissure.gui.theme import GAP
-from fissure.gui.widgets import Elided, Text, button, holder, literal, menu_button, row
+from fissure.gui.widgets import Elided, Text, button, holder, literal, menu_button, named, row
 from fissure.gui.workbench import Workbench
 
 
@@ -14,7 +14,7 @@ class StatusBar(QStatusBar):
         self._bench = bench
         self.setSizeGripEnabled(False)
         self.text = Elided()
-        self._bar = QProgressBar(maximum=1000, textVisible=False, accessibleName="Progress")
+        self._bar = named(QProgressBar(maximum=1000, textVisible=False), "Progress")
         self._bar.setFixedWidth(200)
         self._left, self._device = Text("", "muted"), Text("", "muted")
         self._left.setMinimumWidth(self.fontMetrics().horizontalAdvance("about 00 min left"))

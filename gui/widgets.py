@@ -2,6 +2,7 @@
 
 import html
 from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 from PySide6.QtCore import QRect, Qt, Signal
@@ -20,6 +21,8 @@ from PySide6.QtWidgets import (
 
 from fissure.gui.theme import GAP
 
+W = TypeVar("W", bound=QWidget)
+
 STRETCH = None  # in a row or a column: takes up the spare room
 
 
@@ -31,6 +34,12 @@ def tip(text: str) -> str:
 def literal(text: str) -> str:
     """For buttons and menus, where & would mark a shortcut."""
     return text.replace("&", "&&")
+
+
+def named(widget: W, name: str) -> W:
+    """For screen readers, where no label stands beside it."""
+    widget.setAccessibleName(name)
+    return widget
 
 
 def scaled_font(widget: QWidget, scale: float, *, bold: bool = False) -> QFont:

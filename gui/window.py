@@ -33,7 +33,9 @@ from fissure.gui.workspace import Workspace
 
 class MainWindow(QMainWindow):
     def __init__(self) -> None:
-        super().__init__(acceptDrops=True, windowIcon=QIcon(str(resources.ICON)))
+        super().__init__()
+        self.setAcceptDrops(True)
+        self.setWindowIcon(QIcon(str(resources.ICON)))
         self.preferences = Preferences()
         theme.apply(self.preferences.theme)
         self.bench = bench = Workbench(self)
@@ -55,6 +57,7 @@ class MainWindow(QMainWindow):
         bench.failed.connect(self.banner.show_error)
         bench.told.connect(self.banner.tell)
         bench.consent_needed.connect(self._ask_consent)
+        bench.head_needed.connect(lambda request: dialogs.ask_head(self, request, bench.use_head))
         QGuiApplication.styleHints().colorSchemeChanged.connect(self._restyle)
         self.setWindowTitle("Fissure")
         if not self.restoreGeometry(self.preferences.geometry):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from PySide6.QtCore import QObject, Signal
 
-from fissure.engine.errors import ConsentNeeded
+from fissure.engine.errors import ConsentNeeded, HeadNeeded
 from fissure.engine.jobs import Step
 from fissure.engine.progress import Progress
 from fissure.engine.runs import Inputs
@@ -31,6 +31,7 @@ class Workbench(QObject):
     failed = Signal(object)  # an exception
     told = Signal(str)  # good news; an empty text takes the last message away
     consent_needed = Signal(object, object)  # the error, and what to do again once it is given
+    head_needed = Signal(object)
     photo_dropped = Signal(object)
 
     def __init__(self, parent: QObject) -> None:
@@ -43,6 +44,7 @@ class Workbench(QObject):
         self.overview = Overview()
         self.step = Step.SET_UP
         self.shown_run: str | None = None
+        self._brought = Dropped()
         self.activities.changed.connect(self.changed)
         for lane in self.engine.lanes:
             lane.unhandled.connect(self.failed)
@@ -117,6 +119,8 @@ class Workbench(QObject):
     def fail(self, again: Callable[[], None], error: Exception) -> None:
         if isinstance(error, ConsentNeeded):
             self.consent_needed.emit(error, again)
+        elif isinstance(error, HeadNeeded):
+            self.head_needed.emit(error)
         else:
             self.failed.emit(error)
 
@@ -155,8 +159,10 @@ class Workbench(QObject):
         self.perform(self.engine.jobs, title, call, lambda _: self.refresh(self.score))
 
     def choose(self, **ids: str) -> None:
-        task = Task(lambda s: s.session.choose(**ids), lambda _: self.refresh(self.score))
-        self.engine.files.submit(task)
+        if any(getattr(self.overview.chosen, kind) != id for kind, id in ids.items()):
+            self.change_set_up("Checking that they fit", lambda s: s.importer.choose(**ids))
+        else:
+            self.go_to(Step.SET_UP)
 
     def drop(self, paths: Sequence[Path]) -> None:
         self.perform(
@@ -169,7 +175,11 @@ class Workbench(QObject):
         elif self.overview.model and dropped == Dropped(pictures=dropped.pictures[:1]) != Dropped():
             self.photo_dropped.emit(dropped.pictures[0])
         elif dropped != Dropped():
+            self._brought = dropped
             self.change_set_up("Setting up", lambda s: s.importer.bring(dropped))
+
+    def use_head(self, head: str) -> None:
+        self.bring(replace(self._brought, head=head))
 
     def try_demo(self) -> None:
         self.close_project(

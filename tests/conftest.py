@@ -11,6 +11,7 @@ from tests.support import Command
 # Test workers run side by side, and torch crawls when its threads outnumber the cores.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # for the tests that import ONNX Runtime themselves
 
 DATA = Path(os.environ.get("FISSURE_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 

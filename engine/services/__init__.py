@@ -5,9 +5,10 @@ from pathlib import Path
 from fissure.engine import devices
 from fissure.engine.progress import Work
 from fissure.engine.services.browsing import Browser
-from fissure.engine.services.importing import Importer, sort_dropped
+from fissure.engine.services.importing import Importer
 from fissure.engine.services.probing import Probe
 from fissure.engine.services.session import Session
+from fissure.engine.services.sorting import sort_dropped
 
 
 class Services:

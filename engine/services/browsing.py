@@ -122,7 +122,8 @@ class Browser:
     def run_view(self, run: str) -> RunView:
         project = self._project
         entry, result = self._entry(project.run_info(run)), project.result(run)
-        tables, ids, names = [], [np.empty(0, np.int64)], ()
+        tables, ids = [], [np.empty(0, np.int64)]
+        names: tuple[str, ...] = ()
         for shown in result.sets:
             images = project.stage_images(SetRef(shown.key))
             marks = marks_of(project, shown.key, images)
@@ -137,7 +138,7 @@ class Browser:
         return RunView(entry, result, columns, about_columns(flat), names, np.concatenate(ids))
 
     def thumbnails(self, refs: Sequence[SetRef]) -> list[np.ndarray]:
-        pictures = {}
+        pictures: dict[SetRef, np.ndarray] = {}
         for key in {ref.key for ref in refs}:
             own = [ref for ref in refs if ref.key == key]
             rows = tuple(row for ref in own for row in ref.rows or ())

@@ -1,73 +1,23 @@
-"""Makes sense of whatever is dropped on the window, in whatever order it comes."""
+"""Brings models and images into the open project, in whatever order they come."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import msgspec
+from msgspec.structs import asdict
+from msgspec.structs import replace as replace_fields
 
-from fissure.engine.data import loading as data_loading
 from fissure.engine.data.dataset import Dataset
+from fissure.engine.data.loading import read_loose_images
 from fissure.engine.demo import DEMO
-from fissure.engine.errors import ConsentNeeded, UserError
-from fissure.engine.files import require_content
+from fissure.engine.errors import ConsentNeeded, HeadNeeded, UserError
 from fissure.engine.models import consent
 from fissure.engine.models.info import ModelOptions
 from fissure.engine.models.labels import read_class_names
-from fissure.engine.models.loading import is_model, read_model
+from fissure.engine.models.loading import read_model
 from fissure.engine.progress import Work
-from fissure.engine.project.hdf5 import is_project
 from fissure.engine.project.setup import Request, choose_inputs, chosen_inputs, set_up
 from fissure.engine.services.session import Session
 from fissure.engine.views import Dropped
-
-_DATA_SUFFIXES = {".npz", ".npy", ".csv", ".tsv", ".xlsx", ".gz", ".zip", ".mat", ".png", ".jpg"}
-
-
-def sort_dropped(paths: Sequence[Path]) -> Dropped:
-    kinds: dict[str, list[Path]] = {}
-    for path in paths:
-        require_content(path)
-        kinds.setdefault(_kind(path), []).append(path)
-    if len(kinds.get("project", ())) > 1 or len(kinds.get("model", ())) > 1:
-        raise UserError("Several models or projects were dropped together.", "Add one at a time.")
-    collections = kinds.get("data", [])
-    # The two files of an IDX pair, or an array and its labels, each lead to the other.
-    collections = [p for p in collections if "label" not in p.name.lower()] or collections
-    training = [p for p in collections if "train" in p.name.lower() and len(collections) > 1]
-    evaluation = [path for path in collections if path not in training]
-    if len(evaluation) > 1 and set(evaluation) == set(evaluation[0].parent.glob("[!.]*/")):
-        evaluation = [evaluation[0].parent]  # the class folders, and not the one round them
-    if len(evaluation) > 1 or len(training) > 1:
-        raise UserError(
-            "Several collections of images were dropped together.", "Add one at a time."
-        )
-
-    def first(found: Sequence[Path]) -> Path | None:
-        return found[0] if found else None
-
-    return Dropped(
-        first(kinds.get("project", ())),
-        first(kinds.get("model", ())),
-        first(kinds.get("source", ())),
-        first(evaluation),
-        first(training),
-        tuple(kinds.get("picture", ())),
-    )
-
-
-def _kind(path: Path) -> str:
-    if is_project(path):
-        return "project"
-    if path.suffix.lower() == ".py":
-        return "source"
-    if data_loading.is_image(path):
-        return "picture"
-    if is_model(path):
-        return "model"
-    # A damaged file goes to the reader that can best say what is wrong with it.
-    meant_as_data = data_loading.is_data(path) or path.suffix.lower() in _DATA_SUFFIXES
-    return "data" if meant_as_data else "model"
 
 
 class Importer:
@@ -78,7 +28,7 @@ class Importer:
     def forget(self) -> None:
         # A model or images that came alone, and may yet fit whatever is dropped next.
         self._held = Request()
-        self._model_path: Path | None = None  # the last one given, for a later architecture
+        self._last_model = Request()  # for reading its file again with another architecture
 
     @property
     def waiting_model(self) -> str | None:
@@ -95,35 +45,54 @@ class Importer:
     def class_names(self, path: Path) -> tuple[str, ...]:
         return read_class_names(path)
 
+    def choose(self, **ids: str) -> Work[None]:
+        """Work from now on with another of the project's models, or other images."""
+        request = Request(ids.get("model"), ids.get("data"), ids.get("train_data"))
+        yield from self._pair(request)
+
     def change_settings(self, options: ModelOptions) -> Work[None]:
         model = chosen_inputs(self._session.project).model
         assert model
-        info = self._session.project.model_info(model)
-        if options.arch in (None, info.architecture):
+        info, source = self._session.project.model_info(model), self._last_model
+        if options.arch in (None, info.architecture) and options.output is None:
             yield from self._set_up(Request(options=options), info.name)
-        elif self._model_path and self._model_path.name == info.name:
-            yield from self._set_up(Request(self._model_path, options=options), info.name)
+        elif isinstance(source.model, Path) and source.model.name == info.name:
+            given = {k: v for k, v in asdict(options).items() if v not in (None, False)}
+            request = replace(source, options=replace_fields(source.options, **given))
+            yield from self._set_up(request, info.name)
         else:
             raise UserError(
-                "Another architecture needs the model's own file, which the project does not hold.",
-                f"Add {info.name} again, and then choose the architecture.",
+                "That change needs the model's own file, which the project does not hold.",
+                f"Add {info.name} again, and then make the change.",
             )
 
     def bring(self, dropped: Dropped) -> Work[None]:
-        model, options = dropped.model, ModelOptions()
+        model, options = dropped.model, ModelOptions(head=dropped.head)
+        if dropped.head and not model:  # the question came up when images met a waiting model
+            self._held = replace(
+                self._held, options=replace_fields(self._held.options, head=dropped.head)
+            )
         if dropped.architecture:
-            model = model or self._model_path or dropped.architecture
+            earlier = self._last_model.model
+            model = model or (earlier if isinstance(earlier, Path) else dropped.architecture)
             if model != dropped.architecture:
-                options = msgspec.structs.replace(options, arch=str(dropped.architecture))
-        self._model_path = model or self._model_path
+                options = replace_fields(options, arch=str(dropped.architecture))
+        if dropped.class_list:
+            if not (model or chosen_inputs(self._session.project).model):
+                raise UserError(
+                    f"{dropped.class_list.name} seems to name a model's classes.",
+                    "Add the model and its images first.",
+                )
+            options = replace_fields(options, class_names=read_class_names(dropped.class_list))
         data: Path | Dataset | None = dropped.data
         if dropped.pictures and not data:
-            data = yield from data_loading.read_loose_images(dropped.pictures)
+            data = yield from read_loose_images(dropped.pictures)
         yield from self._pair(Request(model, data, dropped.train_data, options))
 
     def _pair(self, request: Request) -> Work[None]:
         if isinstance(request.model, Path):
             read_model(request.model, request.options)  # a bad file is refused, and not held
+            self._last_model = Request(request.model, options=request.options)
             if not (request.data or chosen_inputs(self._session.project).data):
                 self._held = request
                 return
@@ -138,7 +107,7 @@ class Importer:
                 self._held = Request()
                 return
             except UserError as refusal:
-                if self.waiting_model or isinstance(refusal, ConsentNeeded):
+                if self.waiting_model or isinstance(refusal, ConsentNeeded | HeadNeeded):
                     raise
         try:
             yield from self._set_up(request, _name(request))

@@ -12,7 +12,7 @@ from fissure.engine.files import require_content, safe_name, unused_path
 from fissure.engine.places import projects_folder
 from fissure.engine.progress import Work
 from fissure.engine.project.project import Project
-from fissure.engine.project.setup import choose_inputs, chosen_inputs
+from fissure.engine.project.setup import chosen_inputs
 from fissure.engine.results import Result
 from fissure.engine.runs import Inputs
 
@@ -64,10 +64,6 @@ class Session:
         project, self.project = self.project, Project()
         if project.file:
             project.file.close()
-
-    def choose(self, **ids: str | None) -> None:
-        """Work from now on with another of the project's models, or other images."""
-        choose_inputs(self.project, replace(chosen_inputs(self.project), **ids))
 
     def _inputs(self, given: Inputs) -> Inputs:
         return replace(chosen_inputs(self.project), sets=given.sets, limit=given.limit)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PySide6.QtCore import Qt
@@ -26,6 +26,7 @@ from fissure.gui.widgets import (
     holder,
     literal,
     menu_button,
+    named,
     restyle,
     row,
     scrolled,
@@ -37,7 +38,11 @@ if TYPE_CHECKING:
     from fissure.gui.workbench import Call
 
 _SLIDER_METHODS = ("pgd", "square")  # the first that the model allows
-_MARKS = {"": "Not marked", "mislabelled": "Mislabelled", "changed": "Changed in meaning"}
+_MARKS: dict[Any, str] = {
+    None: "Not marked",
+    "mislabelled": "Mislabelled",
+    "changed": "Changed in meaning",
+}
 
 
 class Inspector(QFrame):
@@ -51,7 +56,7 @@ class Inspector(QFrame):
         self.title, self._origin = Elided(scale=1.15, bold=True), Elided(role="muted", scale=0.88)
         self.answer = Text(bold=True, wrap=True)
         self.pictures, self.probabilities, self.votes = Pictures(), Shares(4), Shares(3)
-        self.slider = QSlider(Qt.Orientation.Horizontal, accessibleName="Attack this image with ε")
+        self.slider = named(QSlider(Qt.Orientation.Horizontal), "Attack this image with ε")
         self.slider.setToolTip(tip("ε is how far each pixel may change, in 255ths of its range."))
         self.slider.valueChanged.connect(self._slide)
         self._epsilon, self._busy = Text(), Text("", "muted", scale=0.88)
@@ -61,7 +66,7 @@ class Inspector(QFrame):
         self._values.setVerticalSpacing(1)
         self._values.setHorizontalSpacing(GAP * 3 // 2)
         self._values.setColumnStretch(1, 1)
-        self.mark = QComboBox(accessibleName="Your review")
+        self.mark = named(QComboBox(), "Your review")
         self.mark.addItems(list(_MARKS.values()))
         self.mark.setToolTip(tip("Your mark is stored, and the audit then shows both counts."))
         self.mark.activated.connect(self._set_mark)
@@ -142,7 +147,7 @@ class Inspector(QFrame):
                 text.setToolTip(tip(about.help))
                 self._values.addWidget(text, line, place)
         self._review.setVisible(shown.mark is not None)
-        self.mark.setCurrentText(_MARKS[shown.mark or ""])
+        self.mark.setCurrentText(_MARKS[shown.mark or None])
         if fresh:
             self.slider.blockSignals(True)
             self.slider.setRange(0, min(round(4 * shown.usual_epsilon * 255), 255))
@@ -215,7 +220,5 @@ class Inspector(QFrame):
         bench, mark = self._bench, list(_MARKS)[self.mark.currentIndex()]
         if self.shown and (run := bench.shown_run):
             image = self.shown.focus.image
-            task = Task(
-                lambda s: s.browser.mark(run, image, mark or None), lambda _: bench.refresh()
-            )  # type: ignore[arg-type]
+            task = Task(lambda s: s.browser.mark(run, image, mark), lambda _: bench.refresh())
             bench.engine.files.submit(task)

@@ -22,7 +22,7 @@ from fissure.engine.params import parse_number
 from fissure.engine.worker import Task
 from fissure.gui import dialogs
 from fissure.gui.theme import GAP
-from fissure.gui.widgets import STRETCH, Text, button, column, row, tip
+from fissure.gui.widgets import STRETCH, Text, button, column, named, row, tip
 from fissure.gui.workbench import Workbench
 
 _NAME, _DATA_CLASSES = 0, 1
@@ -119,7 +119,7 @@ class SettingsDialog(QDialog):
         self.resize(800, 460)
 
     def _class_table(self) -> QTableWidget:
-        model, table = self._model, QTableWidget(self._model.classes, 2, accessibleName="Classes")
+        model, table = self._model, named(QTableWidget(self._model.classes, 2), "Classes")
         table.setHorizontalHeaderLabels(["Name shown", "Label in the images"])
         table.setVerticalHeaderLabels([str(output) for output in range(model.classes)])
         table.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)

@@ -12,7 +12,7 @@ from tests.gui.driver import Driver
 
 @pytest.fixture
 def open_window(qtbot, qapp):
-    """Opens real windows on the real engine, and fails if any of their threads outlives the test."""
+    """Opens real windows on the real engine, and fails if a thread outlives the test."""
     qapp.setStyle("Fusion")
     collector = collect_on_this_thread(qapp)
     drivers = []

@@ -105,7 +105,8 @@ def test_a_program_runs_only_after_consent(user, digits_file, tmp_path, allow):
         "    def __init__(self):\n"
         "        super().__init__(nn.Conv2d(1, 6, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2),\n"
         "            nn.Conv2d(6, 16, 5), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(),\n"
-        "            nn.Linear(400, 120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU(), nn.Linear(84, 10))\n"
+        "            nn.Linear(400, 120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU(),\n"
+        "            nn.Linear(84, 10))\n"
     )
     user.set_up(resources.DEMO_MODEL, digits_file)
     user.set_up(tmp_path / "net.py")
@@ -138,3 +139,25 @@ def test_names_stay_text(user, digits, tmp_path):
     assert len(marked) >= 3
     assert all(label.textFormat() == Qt.TextFormat.PlainText for label in marked)
     assert user.window.width() == 1366
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_a_model_with_two_heads_asks_which(user, digits_file, tmp_path):
+    class TwoHeads(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.body = demo_network()
+
+        def forward(self, x):
+            scores = self.body(x)
+            return scores * 0.5, scores * 2
+
+    example, names = (torch.zeros(1, 1, 28, 28),), ["soft", "sharp"]
+    torch.onnx.export(TwoHeads(), example, tmp_path / "two.onnx", output_names=names, dynamo=False)
+    user.set_up(tmp_path / "two.onnx")
+    user.set_up(digits_file)
+    question = user.window.findChild(QMessageBox)
+    user.click(next(button for button in question.buttons() if button.text() == "sharp"))
+    user.settle()
+    assert user.bench.overview.model.head == "sharp"
+    assert user.view.result.summary["accuracy"] > 0.95

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from fissure.engine.errors import UserError
+from fissure.engine.errors import HeadNeeded, UserError
 from fissure.engine.models.info import Preprocessing, Shape
 from fissure.engine.models.keras_import.architecture import read_architecture
 from fissure.engine.models.keras_import.binding import bind
@@ -95,9 +95,5 @@ class DescribedModel:
                 "Choose a classifier, with its last layers.",
             )
         if len(fitting) > 1:
-            raise UserError(
-                f"{self._name} has several outputs that could be the class scores: "
-                f"{', '.join(fitting)}.",
-                "Choose one (--head on the command line).",
-            )
+            raise HeadNeeded(self._name, fitting)
         return fitting[0]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, NodeProto
 
-from fissure.engine.errors import UserError
+from fissure.engine.errors import HeadNeeded, UserError
 from fissure.engine.models.info import Output
 
 _RESHAPES = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Dropout"}
@@ -78,11 +78,7 @@ def chosen_head(file: str, counts: Mapping[Head, int], wanted: str | None, class
     enough = [head for head in fitting if max(counts[head], 2) >= classes]
     likely = exact or enough or fitting
     if len({head.root for head in likely}) > 1:
-        raise UserError(
-            f"{file} has several outputs that could be the class scores: "
-            f"{_listed(likely, counts)}.",
-            "Say which one to test (--head on the command line).",
-        )
+        raise HeadNeeded(file, [head.name for head in likely[:8]])
     return likely[0]
 
 

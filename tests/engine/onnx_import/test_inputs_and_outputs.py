@@ -156,7 +156,7 @@ def test_features_labels_and_probabilities_beside_the_logits_need_no_question(tm
 def test_two_heads_that_fit_are_asked_about(tmp_path):
     made = model(DENSE + "aux = Neg(l)", outputs="float[] l, float[] aux", w=WEIGHTS)
     path = saved(made, tmp_path)
-    with pytest.raises(UserError, match=r"several outputs.*'l'.*'aux'"):
+    with pytest.raises(UserError, match=r"several outputs.*: l, aux"):
         opened(path)
     with pytest.raises(UserError, match="no output named 'main'"):
         opened(path, head="main")

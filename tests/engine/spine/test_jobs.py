@@ -142,6 +142,6 @@ def test_a_project_cannot_smuggle_in_an_operator(digits_file, tmp_path):
         stored["json"] = json.dumps(graph)
     with (
         fissure.open_project(tmp_path / "p.h5") as project,
-        pytest.raises(UserError, match="os.system"),
+        pytest.raises(UserError, match=r"os\.system"),
     ):
         fissure.run("accuracy", project=project)

@@ -1,0 +1,87 @@
+"""Sorts dropped files and folders by what they are meant as."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from fissure.engine.data.loading import is_data, is_image
+from fissure.engine.errors import UserError
+from fissure.engine.files import first_bytes, require_content
+from fissure.engine.models.loading import is_model
+from fissure.engine.project.hdf5 import is_project
+from fissure.engine.views import Dropped
+
+_TABLES = {".csv", ".tsv", ".xlsx", ".txt"}
+_DATA_SUFFIXES = {".gz", ".zip", ".png", ".jpg", ".jpeg"}
+_CLASS_WORDS = ("class", "label", "name", "synset", "categor")
+
+
+def sort_dropped(paths: Sequence[Path]) -> Dropped:
+    kinds: dict[str, list[Path]] = defaultdict(list)
+    for path in paths:
+        require_content(path)
+        kinds[_kind(path)].append(path)
+    # Beside a model, an unknown file is its companion, such as ONNX's weights. Alone, it goes to
+    # the reader of models, which says what is wrong with it.
+    models = kinds["model"] or ([] if kinds["picture"] else kinds["unknown"])
+    evaluation, training = _collections(kinds["data"])
+    return Dropped(
+        project=_only(kinds["project"], "projects"),
+        model=_only(models, "models"),
+        architecture=_only(kinds["architecture"], "architectures"),
+        class_list=_only(kinds["class list"], "lists of classes"),
+        data=_only(evaluation, "collections of images"),
+        train_data=_only(training, "collections of training images"),
+        pictures=tuple(kinds["picture"]),
+    )
+
+
+def _only(found: Sequence[Path], what: str) -> Path | None:
+    if len(found) > 1:
+        raise UserError(
+            f"Several {what} came together: {found[0].name} and {found[1].name}.",
+            "Add one at a time.",
+        )
+    return found[0] if found else None
+
+
+def _kind(path: Path) -> str:
+    suffix, name = path.suffix.lower(), path.name.lower()
+    if is_project(path):
+        return "project"
+    if suffix == ".py" or (suffix == ".json" and b'"class_name"' in first_bytes(path, 4096)):
+        return "architecture"
+    if is_image(path):
+        return "picture"
+    if is_model(path):
+        return "model"
+    names_classes = suffix in (".txt", ".json", ".names") and any(w in name for w in _CLASS_WORDS)
+    if (names_classes and not is_data(path)) or (suffix in _TABLES and name.startswith("class")):
+        return "class list"
+    return "data" if is_data(path) or suffix in _DATA_SUFFIXES else "unknown"
+
+
+def _collections(paths: list[Path]) -> tuple[list[Path], list[Path]]:
+    """Those for evaluation and those for training. Parts of one collection count once."""
+    if len(paths) < 2:
+        return paths, []
+    training = [path for path in paths if "train" in path.name.lower()]
+    evaluation = [path for path in paths if path not in training]
+    if all(map(Path.is_dir, paths)) and set(paths) == set(paths[0].parent.glob("[!.]*/")):
+        held_out = any(word in p.name.lower() for p in evaluation for word in ("test", "val"))
+        if not (training and held_out):  # class folders, one of which may well be of trains
+            return [paths[0].parent], []
+    if not evaluation:
+        return [], _leading(training)
+    return _leading(evaluation), _leading(training)
+
+
+def _leading(parts: list[Path]) -> list[Path]:
+    """A table leads to its images, and a file of images to its file of labels."""
+    tables = [path for path in parts if path.suffix.lower() in _TABLES]
+    is_labels = [
+        path
+        for path in parts
+        if "label" in path.name.lower() or path.name[:2].lower() in ("y_", "y.")
+    ]
+    return tables or [path for path in parts if path not in is_labels] or parts
