@@ -187,7 +187,7 @@ def _layer_norm(call: Call) -> int:
 
 
 @rule("group_norm native_group_norm instance_norm")
-def _group_norm(call: Call) -> int:
+def _group_norm(call: Call) -> int | list[int]:
     if call["use_input_stats"] is False:
         return _batch_norm(call)
     tensors, channels = call.pick("weight", "bias"), call.first.shape[1]

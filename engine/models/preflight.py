@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable
+from contextlib import suppress
 
 import torch
 from msgspec.structs import replace
@@ -18,9 +19,11 @@ from fissure.engine.models.outputs import output_kind, probe, with_logarithm
 from fissure.engine.models.source import Candidate, ModelFile
 from fissure.engine.models.trials import CLEAR_LAG, Subject, Trial
 from fissure.engine.progress import Steps, Work, within
+from fissure.engine.stats import Rate
 
 SAMPLE_SIZE = 1000
 _SCORES_WELL = 0.75
+_CONVINCING = 0.9
 _STATISTICS_VALUES = 2**20  # of the images whose own mean and std are taken
 _IMAGENET_CROP = Fit("crop", 0.875)
 
@@ -38,9 +41,10 @@ def preflight(
     correct = choice.winner.score.correct
     if len(correct) and correct.mean() < _SCORES_WELL:
         reading = _subjects(file, file.fallbacks(sample), sample, options, device)
-        if others := (yield from within(reading, 0.8, 0.85, "Trying other image sizes")):
-            subjects |= others
-            choice = yield from within(_second_choice(choice, others, options), 0.85, 1)
+        with suppress(UserError):  # a fallback that does not fit leaves the first choice standing
+            if others := (yield from within(reading, 0.8, 0.85, "Trying other image sizes")):
+                subjects |= others
+                choice = yield from within(_second_choice(choice, others, options), 0.85, 1)
     winner = choice.winner
     candidate, info = subjects[winner.subject], winner.model.info
     assumed = dict(info.assumed)
@@ -49,6 +53,7 @@ def preflight(
     if _is_guess(choice, options):
         assumed["preprocessing"] = choice.sentence()
     warnings = (*info.warnings, *symptoms.of_network(winner))
+    warnings += yield from within(_against_likeliest(next(iter(subjects)), winner), 1, 1)
     if candidate.preprocessing and "preprocessing" in assumed and choice.kinds > 1:
         warnings += (f"The expected preprocessing does not work: {candidate.preprocessing}.",)
     named = bool(options.class_names or candidate.class_names)
@@ -223,6 +228,25 @@ def _second_choice(first: Choice, others: _Subjects, options: ModelOptions) -> S
         second = dataclasses.replace(second, kinds=first.kinds)
     better = first.winner.lag(second.winner) > CLEAR_LAG and not symptoms.near_chance(second.winner)
     return second if better else first
+
+
+def _against_likeliest(likeliest: Subject, winner: Trial) -> Steps[tuple[str, ...]]:
+    """Images that fool the true network can make a wrong size look the better."""
+    correct = winner.score.correct
+    same_size = winner.model.info.input_shape == likeliest.model.info.input_shape
+    if same_size or not len(correct) or correct.mean() >= _CONVINCING:
+        return ()
+    first = Trial(likeliest, winner.preprocessing)
+    yield from first.extend(len(correct))
+    found, other = (
+        f"{trial.model.info.architecture} on {shape_text(trial.model.info.input_shape)} images"
+        f", which gets {Rate.of(trial.score.correct).counts()} right"
+        for trial in (winner, first)
+    )
+    return (
+        f"The model was read as {found}, in place of the likelier {other}. If these images are "
+        "unusually hard, check it on ordinary ones first.",
+    )
 
 
 def _is_guess(choice: Choice, options: ModelOptions) -> bool:

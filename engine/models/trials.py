@@ -82,8 +82,8 @@ class Trial:
         labels = self.subject.sample.labels[: len(logits)]
         order = best_order(self.subject.orders, data.class_names, labels, logits.numpy())
         if order is None:
-            losses = np.full(len(labels), np.log(logits.shape[1]))
-            return Score(losses, np.zeros(len(labels), bool), None)
+            guessing = np.full(len(labels), np.log(logits.shape[1]))
+            return Score(guessing, np.zeros(len(labels), bool), None)
         targets = torch.from_numpy(as_outputs(labels, data, order.mapping))
         # At its best temperature, so that a choice earns nothing by merely scaling the logits.
         losses = [F.cross_entropy(logits * t, targets, reduction="none") for t in _TEMPERATURES]

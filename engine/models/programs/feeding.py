@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from torch import Tensor, nn
 
 from fissure.engine.data.info import DataInfo
-from fissure.engine.errors import UserError
+from fissure.engine.errors import HeadNeeded, UserError
 from fissure.engine.models.info import Layout, ModelOptions, Shape, shape_text
 from fissure.engine.models.outputs import output_kind
 from fissure.engine.models.programs.user_code import complaint
@@ -97,7 +97,7 @@ class Fitter:
         sizes += [(side, side) for side in sides] + ([own[1:]] if own else [])
         channels = [own[0] if own else 3, 1, 3]
         usual = [(count, *size) for size in sizes for count in channels]
-        return list(dict.fromkeys(self._declared or usual))  # type: ignore[arg-type]
+        return list(dict.fromkeys(self._declared or usual))
 
     def feeds(self, shape: Shape) -> list[Feed]:
         """The ways in which the module runs on that shape. Only colour leaves more than one."""
@@ -137,12 +137,11 @@ class Fitter:
         return replace(feed, head=self._head(rows))
 
     def _head(self, heads: Mapping[str, Tensor]) -> str:
-        listed = ", ".join(f"{name} ({scores.shape[1]} scores)" for name, scores in heads.items())
         if list(heads) == [""] and self._options.head in (None, "0"):
             return ""
         if (wanted := self._options.head) is not None:
             if wanted not in heads:
-                known = "It has only one." if "" in heads else f"Choose one of: {listed}."
+                known = "It has only one." if "" in heads else f"Choose: {', '.join(heads)}."
                 raise UserError(f"{self._name} has no output called {wanted!r}.", known)
             return wanted
         classes = len(self._options.class_names or self._data.class_names)
@@ -154,10 +153,7 @@ class Fitter:
         fitting.sort(key=lambda name: output_kind(heads[name]) != "logits")
         if all(_same_ranking(heads[fitting[0]], heads[name]) for name in fitting[1:]):
             return fitting[0]
-        raise UserError(
-            f"More than one output of {self._name} could be the class scores: {listed}.",
-            f"Say which, as in --head {fitting[0]}.",
-        )
+        raise HeadNeeded(self._name, fitting)
 
 
 def _same_ranking(logits: Tensor, other: Tensor) -> bool:
@@ -176,7 +172,8 @@ def _declared(module: nn.Module) -> tuple[list[Shape], list[int | None]]:
     batches: list[int | None] = [batch] if isinstance(batch, int) else [None]
     if len(sizes) != 3 or not all(isinstance(size, int) for size in sizes):
         return [], batches
-    return [(sizes[0], sizes[1], sizes[2]) if sizes[0] <= 4 else (sizes[2], *sizes[:2])], batches
+    first, second, third = sizes
+    return [(first, second, third) if first <= 4 else (third, first, second)], batches
 
 
 def _hinted_sides(module: nn.Module) -> Iterator[int]:

@@ -121,7 +121,8 @@ def read_pickled(path: Path, classes: Iterable[str], options: ModelOptions) -> M
     if not pairs or (options.arch and not code):
         return None
     own = [pair for pair in pairs if not _is_installed(*pair)]
-    folder, main, found = path.absolute().parent, "", {}
+    found: sources.Sources = {}
+    folder, main = path.absolute().parent, ""
     if code:
         require_content(code[0])
         folder, main, found = sources.gather(code[0])

@@ -57,7 +57,8 @@ def without_training(tree: ast.Module, wanted: list[str], *, loads_weights: bool
         return tree
     tree = ast.Module([part for statement in tree.body for part in _one_by_one(statement)], [])
     calls = _SETS_UP | ({"load_state_dict"} if loads_weights else set())
-    needed, kept, count = set(wanted), set(), -1
+    kept: set[ast.stmt] = set()
+    needed, count = set(wanted), -1
     while len(kept) > count:
         count = len(kept)
         for statement in tree.body:

@@ -12,6 +12,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import fissure
+from fissure.engine.errors import HeadNeeded
 from fissure.engine.models.network import Network
 from tests.engine.programs.twins import Twin, attacked, dataset, floats, settled
 from tests.support import demo_network
@@ -107,7 +108,7 @@ def test_scores_are_found_among_the_outputs(ending, digits, data):
 
 def test_two_heads_that_fit_are_asked_about(digits, data):
     module = Twin(after=lambda z: {"aux": z.flip(1), "main": z})
-    with pytest.raises(fissure.UserError, match=r"aux \(10 scores\), main \(10 scores\).*--head"):
+    with pytest.raises(HeadNeeded, match=r"aux.*main"):
         settled(module, data)
     assert_reads_as_the_demo(settled(module, data, head="main"), digits)
     with pytest.raises(fissure.UserError, match="no output called 'last'"):
