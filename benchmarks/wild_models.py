@@ -11,7 +11,7 @@ import json
 import sys
 import tempfile
 import time
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import closing, redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from PIL import Image
 
 from benchmarks.subjects import DATA
 from fissure import cli
+from fissure.engine.project.project import Project
 
 DATASETS = {"MNIST": "mnist", "Fashion-MNIST": "fashion-mnist", "CIFAR-10": "cifar10/test.npz"}
 PROGRAMS = ("TorchScript", "PyTorch pickled nn.Module")
@@ -40,15 +41,19 @@ def measure(model: dict[str, Any]) -> tuple[bool, str]:
     given = ["--model", DATA / "wild-models" / model["file"]]
     given += ["--data", DATA / DATASETS[model["dataset"]]]
     given += ["--trust-code"] * (model["format"] in PROGRAMS)
-    start = time.process_time()
-    checked = command("check", *given)
-    seconds = time.process_time() - start
     with tempfile.TemporaryDirectory() as folder:
-        common = ["--project", Path(folder) / "project.h5", "--limit", FEW]
-        command("run", "pgd", *common, *given, "--set", "steps=5")
-        command("run", "uncertainty", *common, "--set", "passes=10")
-    found, true = checked["accuracy"], model["expected_accuracy"]
-    assumed = "assumed" if "weights only" in " ".join(checked["assumed"]) else "in the file"
+        path = Path(folder) / "project.h5"
+        start = time.process_time()
+        # What `fissure check` does, kept in a project so that the file is opened only once.
+        found = command("run", "accuracy", "--project", path, *given)["summary"]["accuracy"]
+        seconds = time.process_time() - start
+        command("run", "pgd", "--project", path, "--limit", FEW, "--set", "steps=5")
+        command("run", "uncertainty", "--project", path, "--limit", FEW, "--set", "passes=10")
+        project = Project.open(path, read_only=True)
+        with closing(project.records):
+            info = project.model_info(project.ids("models")[0])
+    true = model["expected_accuracy"]
+    assumed = "assumed" if "architecture" in info.assumed else "in the file"
     return found >= true - TOLERANCE, f"{true:.2%} | {found:.2%} | {assumed} | {seconds:.0f}"
 
 

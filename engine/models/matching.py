@@ -181,6 +181,12 @@ def _best(
         for preprocessing in [guess.preprocessing] if guess.preprocessing else kinds[channels]:
             entrants[_entrant(guess, preprocessing)] = guess
     best = winner((yield from scorer.race(list(entrants), rows, start)))
+    plainest = min(guesses, key=lambda guess: guess.prior)
+    if entrants[best.entrant] is not plainest and not plainest.preprocessing:
+        commonest = scorer.preprocessings(plainest.shape, plainest.fit)[:2]
+        plain = {_entrant(plainest, kind): plainest for kind in commonest}
+        entrants |= plain
+        best = yield from scorer.unless_attacked(best, list(plain))
     return _matched(entrants[best.entrant], best)
 
 

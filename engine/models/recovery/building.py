@@ -15,6 +15,7 @@ _RANDOM_FILLS = {"uniform_", "normal_", "trunc_normal_", "kaiming_uniform_", "er
 _KINDS = ("conv", "dense", "batchnorm", "layernorm", "slopes", "other")
 _FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.rand, torch.randn)
 _LARGEST_BUFFER = 2**24
+_TRIAL_SIZE = 64
 _LONGEST_HEAD = 3
 
 
@@ -32,6 +33,7 @@ class _Blank(TorchFunctionMode):
         super().__init__()
         self._shapes = Counter(_shape(tensor.shape) for tensor in tensors)
         self._largest = max(_LARGEST_BUFFER, *(tensor.numel() for tensor in tensors))
+        self._trials = 4  # timm makes a tiny layer or two only to see what arguments they take
         self._spare = spare  # dense layers that the file may have replaced
 
     def __torch_function__(
@@ -47,6 +49,9 @@ class _Blank(TorchFunctionMode):
         shape = tuple(args[0] if isinstance(args[0], Sequence) else args)
         is_weight = func is torch.empty and kwargs.get("dtype") in (None, torch.float32)
         if is_weight and len(shape) in (2, 4) and not self._take(shape):
+            if math.prod(shape) <= _TRIAL_SIZE and self._trials:
+                self._trials -= 1
+                return func(*args, **kwargs)
             self._spare -= 1
             if len(shape) == 4 or self._spare < 0:
                 raise _Misfit

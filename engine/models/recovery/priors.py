@@ -171,6 +171,8 @@ class Priors:
             return _plain({"max": 0})
         if clues.stages[index].first("avgpool"):
             return {"average": (0, 0), "max": (0, CONTRADICTION)}
+        if clues.stages[index].first("maxpool"):
+            return {"max": (0, 0), "average": (3, CONTRADICTION)}
         seen = any(hint.role == "avgpool" for hint in clues.anywhere)
         return {"max": (0, 0), "average": (0 if seen else 3, 0)}
 

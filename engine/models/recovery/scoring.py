@@ -19,6 +19,7 @@ from fissure.engine.models.info import Fit, ModelInfo, ModelOptions, Preprocessi
 from fissure.engine.models.labels import as_outputs, map_classes
 
 _BATCH_PIXELS = 2**16
+_BEYOND_DOUBT = 0.9  # accuracy
 _DRIFT_WEIGHT = 10.0
 _LOG_TEMPERATURES = [0.4 * step for step in range(-20, 8)]
 
@@ -99,6 +100,21 @@ class Scorer:
 
     def convinces(self, score: Score) -> bool:
         return not self.labelled or score.accuracy > (1 + 1 / self.classes) / 2
+
+    def unless_attacked(
+        self, best: Score, usual: Sequence[Entrant]
+    ) -> Generator[None, None, Score]:
+        """`best`, unless one of the `usual` networks does far worse than guessing.
+
+        A wrong network does not: those images were made to fool that very network, and any other
+        would only seem to withstand them.
+        """
+        if not self.labelled or best.accuracy >= _BEYOND_DOUBT:
+            return best
+        scores = yield from self.scores(usual, self.first(len(best.losses)))
+        worst = min(scores, key=lambda score: score.accuracy)
+        enough = len(best.losses) >= 2 * self.classes  # for guessing to get some right
+        return worst if enough and worst.accuracy <= 0.25 / self.classes else best
 
     def preprocessings(self, shape: Shape, fit: Fit) -> list[Preprocessing]:
         """The usual kinds that agree with what the user has said, the commonest first."""

@@ -55,7 +55,9 @@ class Search:
             if not better:
                 break
             best = winner(better)
-        return best
+        usual = [found[0]._replace(preprocessing=kind) for kind in self._usual(found[0])[:2]]
+        self._tried.clear()
+        return (yield from self._scorer.unless_attacked(best, self._entrants(usual, len(usual))))
 
     def _entrants(self, plans: Iterable[Plan], most: int) -> list[Entrant]:
         """The likeliest of the plans that are new."""

@@ -209,6 +209,18 @@ def test_a_true_lenet_is_named_and_is_assumed_unless_the_user_named_it(sample):
     assert "LeNet-5" in found.assumed["architecture"] and not named.assumed
 
 
+def test_images_made_to_fool_the_network_do_not_select_another(images, digits):
+    network, clean, labels = demo_network(), images[:40], torch.from_numpy(digits[1][:40])
+    attacked = clean.clone()
+    for _ in range(20):
+        loss = F.cross_entropy(network(attacked.requires_grad_()), labels)
+        step = attacked.detach() + 0.03 * torch.autograd.grad(loss, attacked)[0].sign()
+        attacked = step.clamp(clean - 0.3, clean + 0.3).clamp(0, 1)
+    assert (network(attacked).argmax(1) != labels).all()
+    candidate = recovered(network.state_dict(), sample_of(attacked, labels.numpy()))
+    assert candidate.architecture == "lenet5"
+
+
 def test_the_search_offers_places_to_stop_and_leaves_the_global_generator_alone(sample):
     tensors = demo_network().state_dict()
     before = torch.get_rng_state()
