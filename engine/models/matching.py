@@ -126,7 +126,7 @@ def _known(
     yield None
     if wanted in ARCHITECTURES:
         return [guess for guess in paper_guesses(layers, data, [wanted], keras) if guess.runs()]
-    guesses = []
+    guesses: list[Guess] = []
     if wanted:
         full_name = libraries.full_name(wanted)
         if full_name is None:

@@ -112,7 +112,9 @@ def _builder(config: dict[str, Any], channels: int) -> partial[Any]:
             f"This version of timm has no architecture called {architecture[:80]!r}.",
             "Update Fissure, or export the model as ONNX.",
         )
-    settings = {key: config[key] for key in ("num_classes", "global_pool") if key in config}
+    settings: dict[str, Any] = {
+        key: config[key] for key in ("num_classes", "global_pool") if key in config
+    }
     settings |= {"in_chans": channels, **config.get("model_args", {})}
     if any(_READS_FILES.search(key) for key in settings):
         raise ValueError("it asks for other files to be read")

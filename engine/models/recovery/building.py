@@ -119,7 +119,8 @@ def _paired(
     own: list[Stored], layers: list[Stored]
 ) -> tuple[list[tuple[Stored, Stored]], list[Stored]]:
     """Each of `own` with the file's layer, and the file's layers that are left over."""
-    pairs, left = [], []
+    pairs: list[tuple[Stored, Stored]] = []
+    left: list[Stored] = []
     for kind in _KINDS:
         mine, theirs = of_kind(own, kind), of_kind(layers, kind)  # type: ignore[arg-type]
         if [_outline(layer) for layer in mine] != [_outline(t) for t in theirs[: len(mine)]]:

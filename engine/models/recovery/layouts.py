@@ -29,7 +29,7 @@ def input_shapes(blueprint: Blueprint, data: Shape | None) -> dict[Shape, float]
     else:
         sides = {side: 1 + place / 5 for place, side in enumerate(_USUAL_SIDES)}
     sizes = {(side, side): cost for side, cost in sides.items()} | dict.fromkeys(own, 0.0)
-    return {(first.inputs, *size): cost for size, cost in sizes.items()}
+    return {(first.inputs, size[0], size[1]): cost for size, cost in sizes.items()}
 
 
 def layouts(

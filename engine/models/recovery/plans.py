@@ -188,8 +188,8 @@ class Blueprint:
                 return stored.filled(nn.PReLU(layer.width, device="cpu"), layer)
             case "activation", (name, slope):
                 return nn.LeakyReLU(slope) if name == "LeakyReLU" else getattr(nn, name)()
-            case "pool", "max", window:
-                return nn.MaxPool2d(*window[:3], ceil_mode=window.ceil)
+            case "pool", "max", (size, stride, padding, ceil):
+                return nn.MaxPool2d(size, stride, padding, ceil_mode=ceil)
             case "pool", _, (size, stride, padding, ceil):
                 return nn.AvgPool2d(size, stride, padding, ceil, count_include_pad=not self.keras)
             case "summary", kind, side:

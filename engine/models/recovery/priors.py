@@ -26,9 +26,9 @@ _WINDOWS = {
 }
 _ACTIVATIONS = {
     RELU: 0.0,
+    LINEAR: 2.0,
     Activation("Tanh"): 3.0,
     Activation("Sigmoid"): 3.5,
-    LINEAR: 3.5,
     Activation("LeakyReLU", 0.01): 4.0,
     Activation("ELU"): 4.0,
     Activation("GELU"): 4.0,
@@ -215,7 +215,7 @@ class Priors:
         if index < 2 or not stage.is_conv or stages[index - 1].channels != stage.layer.width:
             return _plain({"": 0})
         cost = 1 if "res" in stage.layer.name.lower() else 5
-        return _plain({"": 0, "late": cost, "early": cost})
+        return _plain({"": 0, "late": cost, "early": cost + 1})  # late, as in ResNet-9
 
     def _groups(self, index: int) -> Costs:
         stage = self._blueprint.stages[index]

@@ -102,8 +102,8 @@ def residual_guesses(layers: Sequence[Stored], data: Shape | None, keras: bool) 
         shapes = likely_shapes(stem.inputs, data, 224 if stem.kernel[0] > 5 else 32)
         for form, cost in _forms(stem, units, placing, keras):
             body = _body(stem, units, dict(zip(slots, norms, strict=False)), placing, form)
-            module = nn.Sequential(*body, nn.AdaptiveAvgPool2d(1), nn.Flatten(), head).eval()
-            module = as_keras(module) if keras else module
+            whole = nn.Sequential(*body, nn.AdaptiveAvgPool2d(1), nn.Flatten(), head).eval()
+            module = as_keras(whole) if keras else whole
             name, title = _described(units, placing, form)
             for place, shape in enumerate(shapes):
                 yield Guess(name, title, module, shape, prior=3 + cost + 2 * place)
@@ -193,8 +193,8 @@ def _body(
         if unit.shortcut:
             shortcut = [conv(unit.shortcut, stride), *norm(unit.shortcut)]
         opening, main = (main[:2], main[2:]) if placing.before else ([], main[:-1])
-        parts = (nn.Sequential(*part) for part in (opening, main, shortcut))
-        body.append(_Block(*parts, how=form.shortcut if unit.shortcut else "plain"))
+        parts = nn.Sequential(*opening), nn.Sequential(*main), nn.Sequential(*shortcut)
+        body.append(_Block(*parts, form.shortcut if unit.shortcut else "plain"))
         body += [] if placing.before else [nn.ReLU()]
     return body + norm(None, nn.ReLU())
 

@@ -29,7 +29,7 @@ class Search:
         self._shapes = input_shapes(blueprint, scorer.sample.dataset.info.shape)
         self._layouts: list[Plan] = []
         self._preprocessings: dict[int, list[Preprocessing]] = {}  # by the number of channels
-        self._tried: set[tuple[int, ...]] = set()
+        self._settled: set[tuple[int, ...]] = set()
 
     def run(self) -> Generator[None, None, Score | None]:
         """None if no image size suits the layers."""
@@ -42,11 +42,17 @@ class Search:
         start = min(max(len(rows) // 16, 16), 64 if work < _SMALL_NETWORK else 32)
         field = min(max(int(_FIRST_HEAT / work / start), 32), 256)
         seeds = self._entrants(self._seeds(), field)
-        best = winner((yield from self._scorer.race(seeds, rows, start)))
+        finalists = yield from self._scorer.race(seeds, rows, start)
+        best = winner(finalists)
         rounds = int(_WHOLE_SEARCH / work / (field * start + 4 * len(rows)))
         for _ in range(min(max(rounds, 2), _MOST_ROUNDS)):
+            # One that fell in an early heat may only have been unlucky, and can run again.
+            self._settled |= {score.entrant.path for score in finalists}
             doubtful = not self._scorer.convinces(best)
-            rivals = self._entrants(self._neighbours(self.plans[best.entrant], doubtful), field)
+            plans = [*self._neighbours(self.plans[best.entrant], doubtful)]
+            for plan in (self.plans[score.entrant] for score in finalists):
+                plans += [plan._replace(preprocessing=kind) for kind in self._usual(plan)]
+            rivals = self._entrants(plans, field)
             if not rivals:
                 break
             order = rows if doubtful else best.least_sure
@@ -56,18 +62,19 @@ class Search:
                 break
             best = winner(better)
         usual = [found[0]._replace(preprocessing=kind) for kind in self._usual(found[0])[:2]]
-        self._tried.clear()
+        self._settled.clear()
         return (yield from self._scorer.unless_attacked(best, self._entrants(usual, len(usual))))
 
     def _entrants(self, plans: Iterable[Plan], most: int) -> list[Entrant]:
         """The likeliest of the plans that are new."""
         costs = {plan: self._prior(plan) for plan in plans}
         entrants: list[Entrant] = []
+        seen = set(self._settled)
         for plan in sorted(costs, key=costs.__getitem__):
             layers = self.blueprint.layers(plan)
             entrant = Entrant(layers, plan.shape, Fit(), plan.preprocessing, costs[plan])
-            if entrant.path not in self._tried and len(entrants) < most:
-                self._tried.add(entrant.path)
+            if entrant.path not in seen and len(entrants) < most:
+                seen.add(entrant.path)
                 self.plans[entrant] = plan
                 entrants.append(entrant)
         return entrants
@@ -122,7 +129,7 @@ class Search:
         for layout in self._layouts:
             if layout.shape[0] == plan.shape[0]:
                 pairs = zip(layout.choices, plan.choices, strict=True)
-                choices = tuple(Choice(*new[:3], *old[3:]) for new, old in pairs)
+                choices = tuple(Choice._make(new[:3] + old[3:]) for new, old in pairs)
                 yield plan._replace(shape=layout.shape, choices=choices)
         convs = range(self.blueprint.convs)
         for index, choice in zip(convs, plan.choices, strict=False):

@@ -59,7 +59,7 @@ _UNREADABLE = {
 @dataclass(eq=False)
 class _Storage:
     dtype: torch.dtype
-    read: Callable[[], bytes | memoryview] = bytes
+    read: Callable[[], bytes] = bytes
     _values: Tensor | None = None
 
     def values(self) -> Tensor:
@@ -233,6 +233,6 @@ def _from_pickles(data: bytes) -> Any:
         end = start + count * storages[key].dtype.itemsize
         if end > len(data):
             raise ValueError("it ends before its last tensor")
-        storages[key].read = partial(memoryview, memoryview(data)[start:end])
+        storages[key].read = memoryview(data)[start:end].tobytes
         stream.seek(end)
     return content
