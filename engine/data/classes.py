@@ -16,7 +16,7 @@ from fissure.engine.models.info import Shape
 
 BLANKS = {"", "nan", "n/a", "#n/a", "null", "?", "#value!", "#ref!", "#div/0!", "#name?"}
 _WHOLE = re.compile(r"([+-]?\d{1,18})(?:[.,]0*)?")
-_FRACTION = re.compile(r"[+-]?\d*[.,]\d+(e[+-]?\d+)?", re.IGNORECASE)
+_FRACTION = re.compile(r"[+-]?(\d*[.,]\d+(e[+-]?\d+)?|\d+e[+-]\d+)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Classes:
 
 
 def whole_number(text: str) -> int | None:
-    """Also as spreadsheets and NumPy write one: 12.0, 12,0 or 1.2e+01."""
+    """Also as spreadsheets and NumPy write one: 12.0, 12,0, 1.2e+01 or 5E+00."""
     if found := _WHOLE.fullmatch(text):
         return int(found[1])
     if _FRACTION.fullmatch(text) and (value := float(text.replace(",", "."))).is_integer():

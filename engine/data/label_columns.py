@@ -1,6 +1,7 @@
 """Which column of a table holds the labels."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -141,8 +142,9 @@ def _combined(table: str, headings: Mapping[int, str], agreeing: Mapping[int, li
     if not worded:
         return Labels(numbers, {}, origin)
     place = min(worded, key=is_code)
-    pairs = [(whole_number(n), name) for n, name in zip(numbers, agreeing[place], strict=True)]
-    names = {number: name for number, name in reversed(pairs) if number is not None and name}
+    uses = Counter(zip(map(whole_number, numbers), agreeing[place], strict=True))
+    rarest_first = (pair for pair, _ in reversed(uses.most_common()))
+    names = {number: name for number, name in rarest_first if number is not None and name}
     return Labels(numbers, names, f"{origin}, named by {_title(headings, place)}")
 
 

@@ -53,6 +53,16 @@ def test_ordinary_variants_give_the_same_labels(table, variant):
     assert named_labels(read(path.parent)) == EXPECTED
 
 
+def test_numbers_with_an_exponent_are_outputs(table):
+    dataset = read(table("file,label\n001.png,5E+00\n2 é.png,1E+01\n3.jpg,1.2e+01\n"))
+    assert dataset.info.numbered and dataset.labels.tolist() == [5, 10, 12]
+
+
+def test_a_numbered_class_is_named_as_it_is_most_often_spelt(table):
+    dataset = read(table("file,class_id,class\n001.png,0,CAT.\n2 é.png,0,cat\n3.jpg,0,cat\n"))
+    assert dataset.info.class_names == ("cat",)
+
+
 def test_a_workbook_with_notes_before_the_labels(table, tmp_path):
     book = openpyxl.Workbook()
     book.active.append(["Made by Ann"])
