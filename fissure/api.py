@@ -1,11 +1,14 @@
 """The public Python API. `fissure` exports its four functions."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, Self, get_args
 
 import numpy as np
+import torch
 from msgspec.structs import replace
 from torch import Tensor, nn
 
@@ -27,6 +30,18 @@ from fissure.engine.runs import SetRef
 
 PathLike = str | os.PathLike[str]
 Numbers = float | Sequence[float]
+
+
+@contextmanager
+def _plain_torch() -> Iterator[None]:
+    """A caller's inference mode would blind every attack, and autocast would blur the judge."""
+    with (
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.autocast("cpu", enabled=False),
+        torch.autocast("cuda", enabled=False),
+    ):
+        yield
 
 
 class Model:
@@ -77,6 +92,7 @@ class Run:
         sets = (self._project.stage_images(ref) for ref in self._project.sets_of(self.id))
         return np.concatenate([images.images() for images in sets])
 
+    @_plain_torch()
     def resume(self, device: str | None = None) -> Self:
         finish(running.execute(self._project, self.id, choose_device(device)))
         self._load()
@@ -113,6 +129,7 @@ class Project:
         self.close()
 
 
+@_plain_torch()
 def load_model(
     source: PathLike | nn.Module,
     *,
@@ -140,7 +157,7 @@ def load_model(
         layout=layout,
         output=output,
         head=head,
-        class_names=None if class_names is None else tuple(class_names),
+        class_names=None if class_names is None else tuple(map(str, class_names)),
         trust_code=trust_code,
     )
     if isinstance(source, nn.Module):
@@ -175,13 +192,14 @@ def open_project(path: PathLike, *, read_only: bool = False) -> Project:
     return Project(stored.Project.open(Path(path), read_only=read_only))
 
 
+@_plain_torch()
 def run(
     method: str,
     model: Model | Run | nn.Module | PathLike | None = None,
     data: Data | PathLike | None = None,
     *,
     train_data: Data | PathLike | None = None,
-    inputs: Sequence[Run] = (),
+    inputs: Run | Sequence[Run] = (),
     project: Project | None = None,
     limit: int | None = None,
     seed: int = 0,
@@ -194,8 +212,8 @@ def run(
     data that is left out is the project's first.
     """
     build(catalogue.method_named(method).params, settings)
-    if seed < 0 or (limit is not None and limit < 1):
-        raise UserError("The seed or the limit is out of range.", "Use seed ≥ 0 and limit ≥ 1.")
+    seed, limit = _whole("seed", seed, 0), None if limit is None else _whole("limit", limit, 1)
+    inputs = [inputs] if isinstance(inputs, Run) else inputs
     earlier = [*inputs, *([model] if isinstance(model, Run) else [])]
     home = project._project if project else earlier[0]._project if earlier else stored.Project()
     if any(other._project is not home for other in earlier):
@@ -214,6 +232,13 @@ def run(
     sets: list[SetRef] = [ref for other in inputs for ref in home.sets_of(other.id)]
     id = running.start(home, method, settings, replace(chosen, sets=tuple(sets), limit=limit), seed)
     return Run(home, id).resume(device)
+
+
+def _whole(name: str, given: object, least: int) -> int:
+    """A run that was stored with any other kind of number could not be read back."""
+    if isinstance(given, Real) and least <= float(given) < 2**63 and float(given).is_integer():
+        return int(given) if isinstance(given, Integral) else int(float(given))
+    raise UserError(f"The {name} cannot be {given!r}.", f"Give a whole number of {least} or more.")
 
 
 def _brought(data: Data | PathLike | None) -> Dataset | Path | None:
