@@ -6,6 +6,7 @@ project and its pieces into a new file, verifies that, and renames it over the o
 
 import io
 import json
+import shutil
 import threading
 import uuid
 from collections import Counter
@@ -24,6 +25,7 @@ from fissure.engine.project.lock import ProjectLock
 from fissure.engine.records import Record, in_branch, to_json
 
 _OPEN_FILES = 48
+_LOAD_ATTEMPTS = 20
 
 
 class FileRecords:
@@ -66,6 +68,18 @@ class FileRecords:
         return [(int(path.stem.rpartition("-")[2]), path) for path in paths]
 
     def _load(self) -> None:
+        """A reader starts again if the writer has meanwhile removed a piece that it had seen."""
+        for attempts_left in reversed(range(_LOAD_ATTEMPTS)):
+            self._close_files()
+            self._where.clear()
+            self._uses.clear()
+            try:
+                return self._read_index()
+            except FileNotFoundError:
+                if not attempts_left:
+                    raise
+
+    def _read_index(self) -> None:
         main = self._file(self.path)
         self._index(self.path, hdf5.record_keys(main, self.path.name), ())
         self._id = uuid.UUID(main.attrs["id"]).hex
@@ -105,7 +119,14 @@ class FileRecords:
         with self._guard:
             path = self._where[key]
             with reading(self.path, "a Fissure project"):
-                yield self._file(path)
+                try:
+                    file = self._file(path)
+                except FileNotFoundError:
+                    if self._lock:
+                        raise
+                    self._load()  # its writer has replaced or folded that piece
+                    file = self._file(self._where[key])
+                yield file
 
     @property
     def unsaved(self) -> bool:
@@ -204,6 +225,8 @@ class FileRecords:
     ) -> None:
         with self._guard:
             self._close_files()  # Windows cannot replace a file that is open
+            with suppress(OSError):  # a private file stays private
+                shutil.copymode(target, draft)
             draft.replace(target)
             sync_folder(target.parent)
             if target == self.path:

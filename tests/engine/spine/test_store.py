@@ -179,3 +179,42 @@ def test_a_truncated_project_is_refused_and_left_alone(path, kept):
     with pytest.raises(UserError, match=r"p\.h5"):
         FileRecords(path)
     assert path.stat().st_size == kept
+
+
+def test_a_reader_outlives_the_pieces_that_a_writer_folds(path):
+    writer = FileRecords(path)
+    for number in range(60):  # more than a reader holds open
+        writer.commit({f"b/{number}": Record(number)})
+    reader = FileRecords(path, read_only=True)
+    finish(writer.fold())
+    assert content(reader) == content(writer)
+    reader.close()
+    writer.close()
+
+
+def test_a_reader_starts_again_if_a_piece_goes_while_it_opens(path, monkeypatch):
+    writer, pieces = FileRecords(path), FileRecords._pieces
+    writer.commit({"b/1": Record("old")})
+    changes = [{"b/1": Record("new")}]
+
+    def overtaken(records):
+        listed = pieces(records)
+        if changes:
+            writer.commit(changes.pop())
+        return listed
+
+    monkeypatch.setattr(FileRecords, "_pieces", overtaken)
+    reader = FileRecords(path, read_only=True)
+    assert read_record(reader, "b/1").meta == "new"
+    reader.close()
+    writer.close()
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
+def test_a_private_project_stays_private_when_saved(path):
+    path.chmod(0o600)
+    records = FileRecords(path)
+    records.commit({"b/1": Record(1)})
+    finish(records.fold())
+    records.close()
+    assert path.stat().st_mode & 0o777 == 0o600
