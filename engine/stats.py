@@ -9,6 +9,7 @@ from scipy import special
 from fissure.engine.results import Headline, Where
 
 _BOOTSTRAP_DRAWS = 200
+_FEW_TO_RESAMPLE = 30  # source images on either side
 
 
 def clopper_pearson(hits: Any, total: Any, tail: float = 0.025) -> tuple[Any, Any]:
@@ -38,7 +39,7 @@ class Rate:
     def of(cls, outcomes: np.ndarray, source: np.ndarray | None = None) -> "Rate":
         """Cases that share a source image count as one cluster."""
         clusters = len(outcomes) if source is None else len(np.unique(source))
-        return cls(int(outcomes.sum()), len(outcomes), clusters)
+        return cls(round(float(outcomes.sum())), len(outcomes), clusters)
 
     @property
     def value(self) -> float:
@@ -96,7 +97,20 @@ def auroc_interval(
         if pairs := of_positive.sum() * below[-1]:
             areas.append((of_positive * (below[left] + below[right])).sum() / (2 * pairs))
     low, high = np.percentile(areas, [2.5, 97.5])
+    counts = len(np.unique(positive_source)), len(np.unique(negative_source))
     if low == high:  # perfect separation resamples to itself, which would claim certainty
-        trials = min(len(np.unique(positive_source)), len(np.unique(negative_source)))
-        low, high = clopper_pearson(low * trials, trials)
+        low, high = clopper_pearson(low * min(counts), min(counts))
+    if min(counts) < _FEW_TO_RESAMPLE:  # a handful of cases does not show how much they vary
+        least, most = _score_interval(auroc(positives, negatives), *counts)
+        low, high = min(low, least), max(high, most)
     return float(low), float(high)
+
+
+def _score_interval(area: float, positives: int, negatives: int) -> tuple[float, float]:
+    """From Newcombe, "Confidence intervals for an effect size measure based on the Mann-Whitney
+    statistic. Part 2": every true area from which the one seen is within 1.96 deviations."""
+    true = np.append(np.linspace(0, 1, 2001), area)
+    shared = ((positives + negatives) / 2 - 1) * ((1 - true) / (2 - true) + true / (1 + true))
+    variance = true * (1 - true) * (1 + shared) / (positives * negatives)
+    near = true[(true - area) ** 2 <= 1.96**2 * variance]
+    return float(near.min()), float(near.max())

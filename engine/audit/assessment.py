@@ -23,17 +23,19 @@ def criteria_of(evidence: Evidence, params: AuditParams, plan: Plan) -> list[Cri
         return []
     unattacked = evidence.attacked is None or len(evidence.attacked.images) < plan.sample
     assert params.min_clean_accuracy is not None and params.min_robust_accuracy is not None
-    measures = (
-        ("clean_accuracy", CLEAN_NAME, images["correct"], UNCHANGED),
-        ("robust_accuracy", ROBUST_NAME, evidence.standing, ATTACKED),
-    )
-    minima = (
-        (params.min_clean_accuracy, params.min_class_clean_accuracy),
-        (params.min_robust_accuracy, params.min_class_robust_accuracy),
-    )
+    clean = params.min_clean_accuracy, params.min_class_clean_accuracy
+    robust = params.min_robust_accuracy, params.min_class_robust_accuracy
+    measures = [
+        ("clean_accuracy", CLEAN_NAME, images["correct"], UNCHANGED, clean),
+        ("robust_accuracy", ROBUST_NAME, evidence.standing, ATTACKED, robust),
+    ]
+    if (chances := evidence.chances) is not None:
+        # A random model is asked once in use, and then errs more often than its average answer.
+        name = f"{ROBUST_NAME} in a single pass"
+        measures.append(("mean_robust_accuracy", name, chances, ATTACKED, robust))
     present = np.unique(job.imported("evaluation").labels).tolist()
     overall, by_class = [], []
-    for (key, name, right, shown), (least, text) in zip(measures, minima, strict=True):
+    for key, name, right, shown, (least, text) in measures:
         partial = unattacked and shown == ATTACKED
         overall.append(Criterion(key, name, Rate.of(right), least, where(set=shown), None, partial))
         for number, share in class_minima(text, job.info, present).items():
@@ -92,14 +94,22 @@ def doubts_of(job: Job, params: AuditParams, evidence: Evidence | None) -> dict[
     return doubts
 
 
-def caveats(job: Job, verdict: Verdict, doubts: dict[str, str]) -> list[str]:
-    """What may mean that the set-up was judged, and not the model."""
+def caveats(
+    job: Job, verdict: Verdict, doubts: dict[str, str], evidence: Evidence | None
+) -> list[str]:
+    """What may mean that the set-up was judged and not the model, or only a part of the model."""
     suspect = ("near_chance", "architecture") if verdict.outcome == "fail" else ()
     told = [doubts[key] for key in suspect if key in doubts]
     if "preprocessing" in job.info.assumed:
         told.append(
             "The model's file does not say how images must be prepared for it, so that was found "
             f"by trial ({job.info.preprocessing}). The result holds only if its maker agrees."
+        )
+    seen = len(np.unique(evidence.images.labels)) if evidence else job.info.classes
+    if verdict.outcome == "pass" and seen < job.info.classes:
+        told.append(
+            f"The sample shows only {seen:,} of the model's {job.info.classes:,} classes, so this "
+            "says nothing about the others."
         )
     return told
 

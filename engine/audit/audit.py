@@ -51,7 +51,7 @@ def work(job: Job, params: AuditParams) -> Work[None]:
                 job.keep("cut-short", Record(True))
                 break
     evidence = gather(job, params.budget)
-    if evidence and not job.stage(STAGE) and (cases := with_missed_cases(evidence)):
+    if evidence and (cases := with_missed_cases(evidence)):
         # In one step, so that a stop cannot leave the set half made.
         finish(job.per_image(STAGE, cases, _as_they_are, name=cases.name))
 
@@ -124,7 +124,7 @@ def describe(job: Job, params: AuditParams) -> Result:
         verdict = decide(criteria, list(doubts.values()), more_images(job, params, plan))
         summary |= {"verdict": verdict.outcome, "doubts": list(doubts)}
         summary["criteria"] = [criterion.summary() for criterion in criteria]
-        reasons = (*verdict.reasons, *caveats(job, verdict, doubts))
+        reasons = (*verdict.reasons, *caveats(job, verdict, doubts, evidence))
         blocks.append(replace(verdict, reasons=reasons, scope=_scope(job, params, plan)))
     if evidence is None:
         return Result(summary, tuple(blocks))

@@ -63,6 +63,15 @@ class Evidence:
     def standing(self) -> np.ndarray:
         return ~within_budget(self.falls_at, self.budget)
 
+    @property
+    def chances(self) -> np.ndarray | None:
+        """For a random model, how often a single pass is right on each image under attack."""
+        if self.attacked is None or "pass_accuracy" not in self.attacked.images.columns:
+            return None
+        chances = self.images["correct"].astype(float)
+        chances[: len(self.attacked.images)] *= self.attacked.images["pass_accuracy"]
+        return chances
+
     @cached_property
     def mislabelled(self) -> np.ndarray:
         return marks_of(self.job.workspace, self.unchanged.key, self.images) == "mislabelled"

@@ -262,3 +262,37 @@ def test_the_demo_model_fails_at_a_large_budget(command, digits_file, tmp_path):
     assert "FAIL" in outcome.out and "No class withstands the attack" in outcome.out
     assert "confirm the architecture" in outcome.out
     assert "This should take" in outcome.err
+
+
+def test_a_random_model_must_meet_the_criterion_in_a_single_pass():
+    class Fickle(torch.nn.Module):
+        """Under attack, two times in ten, it leans slightly to the other answer."""
+
+        def __init__(self):
+            super().__init__()
+            self.network = subjects.network()
+
+        def forward(self, images):
+            logits = self.network(images)
+            unsure = (logits[:, :1] - logits[:, 1:]).abs() < 4.7  # only under attack
+            flips = unsure & (torch.rand(len(logits), 1) < 0.2)
+            return torch.where(flips, -0.01 * logits, logits + 0.01 * torch.randn_like(logits))
+
+    torch.manual_seed(0)
+    images, labels, gaps = subjects.problem()
+    model = fissure.load_model(Fickle(), scale=1, mean=0, std=1)
+    data = fissure.load_data(images[gaps >= 40], labels[gaps >= 40])
+    run = fissure.run("audit", model, data, epsilon="20/255", min_robust_accuracy=0.85)
+    measured = {one["criterion"]: one["measured"] for one in run.summary["criteria"]}
+    assert measured["robust_accuracy"] == 1
+    assert measured["mean_robust_accuracy"] == pytest.approx(0.8, abs=0.07)
+    assert run.summary["verdict"] != "pass"
+
+
+def test_a_pass_says_that_its_sample_lacked_a_class():
+    images, labels, _ = subjects.problem()
+    data = fissure.load_data(images[labels == 0], labels[labels == 0])
+    run = fissure.run("audit", subjects.model(), data, epsilon="5/255")
+    (verdict,) = subjects.blocks(run, Verdict)
+    assert verdict.outcome == "pass"
+    assert "only 1 of the model's 2 classes" in " ".join(verdict.reasons)

@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from scipy.stats import binomtest
+from scipy.stats import binomtest, norm
 
 from fissure.engine.attacks.iterative import IterativeParams
 from fissure.engine.catalogue import registered
 from fissure.engine.errors import UserError
 from fissure.engine.params import build
-from fissure.engine.stats import Rate, auroc, percent
+from fissure.engine.stats import Rate, auroc, auroc_interval, percent
 
 
 @pytest.mark.parametrize(("hits", "total"), [(0, 1), (0, 500), (3, 7), (412, 500), (500, 500)])
@@ -73,3 +73,14 @@ def test_what_cannot_be_read_is_refused_with_its_remedy(key, typed, remedy):
 def test_every_default_reads_back_as_it_is_shown(method):
     shown = {field.key: field.show(field.default) for field in method.fields}
     assert build(method.params, shown) == method.params()
+
+
+@pytest.mark.parametrize("positives", [1, 3])
+def test_the_auroc_interval_of_a_handful_of_cases_covers_the_truth(positives):
+    random, truth, covered = np.random.default_rng(0), norm.cdf(1 / np.sqrt(2)), 0
+    sources = np.arange(positives), positives + np.arange(100)
+    for _ in range(60):
+        scores = random.normal(1, size=positives), random.normal(size=100)
+        low, high = auroc_interval(*scores, *sources)
+        covered += low <= truth <= high
+    assert covered >= 54
