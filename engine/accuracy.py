@@ -83,7 +83,8 @@ def confusion_matrix(images: ImageSet, model: ModelInfo) -> Heatmap:
 
 
 def accuracy_by_class(title: str, images: ImageSet, right: np.ndarray, model: ModelInfo) -> Bars:
-    rates = {c: Rate.of(right[images.labels == c]) for c in np.unique(images.labels).tolist()}
+    members = {c: images.labels == c for c in np.unique(images.labels).tolist()}
+    rates = {c: Rate.of(right[rows], images.source[rows]) for c, rows in members.items()}
     classes = list(rates)
     if len(classes) > _MOST_CLASSES_DRAWN:
         classes = sorted(classes, key=lambda c: rates[c].value)[:_MOST_CLASSES_DRAWN]

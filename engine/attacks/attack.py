@@ -19,7 +19,7 @@ from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.info import Capability, ModelInfo
 from fissure.engine.params import About, Params
 from fissure.engine.progress import Steps, Work
-from fissure.engine.results import Result
+from fissure.engine.results import Note, Result
 
 STAGE = "attack"
 
@@ -230,6 +230,12 @@ def describe(job: Job, params: AttackParams, report: Report | None = None) -> Re
     )
     more = report(job, params, images) if report else Result()
     *words, chart = blocks
+    if job.inputs.sets and not job.seeds.bank.key.startswith("data/"):
+        text = (
+            "The attack began from images that another run had already changed. Clean accuracy, "
+            "ε and every distance are measured from those, and not from the originals."
+        )
+        words.append(Note(text, "warning"))
     return Result(
         summary | more.summary, (*words, *more.blocks, chart), (job.shown(STAGE, images),)
     )

@@ -14,6 +14,7 @@ from fissure.engine.progress import Progress, Work, within
 from fissure.engine.project import facts
 from fissure.engine.project.examples import ShownImages
 from fissure.engine.project.export import check_target
+from fissure.engine.project.origins import data_of, set_warnings
 from fissure.engine.project.project import Project
 from fissure.engine.project.repeat import CONTINUATION, repeat_command
 from fissure.engine.report.document import Facts, Illustrated, Plot, Report, Section
@@ -87,6 +88,7 @@ def _section(project: Project, run: RunInfo) -> Section:
     if not run.complete:
         state = f"failed ({run.error})" if run.error else "was stopped before its end"
         warnings.insert(0, f"This run {state}, so its figures cover only a part of the work.")
+    warnings += set_warnings(project, run.inputs)
     assumptions = facts.assumptions(project, run.inputs)
     warnings = list(dict.fromkeys([*warnings, *facts.warnings(project, run.inputs)]))
     findings = [Illustrated(one.text, shown.cases_of(one)) for one in blocks(Finding)]
@@ -120,7 +122,9 @@ def _facts(project: Project, run: RunInfo) -> list[Facts]:
             origin.append(("Made from", project.model_info(model.parent).name))
         found.append(Facts("Model", [*facts.model_facts(model), *origin]))
     training = inputs.train_data if Takes.TRAINING in method.takes else None
-    for heading, data_id in (("Images", inputs.data), ("Training images", training)):
+    origins = sorted({data_of(project, ref) for ref in inputs.sets} - {inputs.data})
+    others = (("Images behind a given set", data_id) for data_id in origins)
+    for heading, data_id in (("Images", inputs.data), *others, ("Training images", training)):
         if data_id:
             data = project.data_info(data_id)
             rows = [("Source", data.name), ("Use", data.split_text()), ("SHA-256", data.sha256)]

@@ -50,6 +50,9 @@ def _parts(unchanged: ImageSet, others: list[ImageSet]) -> tuple[_Part, list[_Pa
         if "distance" in images.columns:  # an image that was wrong all along was not attacked
             rows = rows & (images["distance"] > 0)
             conditions += (Condition("distance", ">", 0),)
+        elif "right_before" in images.columns:
+            rows = rows & images["right_before"]
+            conditions += where(right_before=True)
         adversarial.append(part(images.name, images, rows, *conditions))
     if not others:
         adversarial = [
@@ -96,7 +99,8 @@ def compare(unchanged: ImageSet, others: list[ImageSet]) -> tuple[dict[str, Any]
         for part in adversarial
         if others and not len(part.images)
     ]
-    if others and scored and all(part.images["pcs"].mean() < metrics.HIGH_PCS for part in scored):
+    attacks = [part.images for part in scored if "distance" in part.images.columns]
+    if attacks and all(images["pcs"].mean() < metrics.HIGH_PCS for images in attacks):
         text = (
             "These attacks stop just past the decision boundary, which makes them easy to tell "
             "apart. For the harder case, add a run of PGD with a large ε that does not stop at "

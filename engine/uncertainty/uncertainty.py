@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Self
 
+from fissure.engine.columns import declare_column
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.job import Batch, Findings, Job
 from fissure.engine.jobs import Method, Step, Takes, register
@@ -16,6 +17,8 @@ from fissure.engine.uncertainty.comparison import compare
 from fissure.engine.uncertainty.sampling import Dropouts, Placement, Sampler, choose_dropouts
 
 _UNCHANGED = "unchanged"
+
+declare_column("right_before", "Right before", "Whether the answer for the original was right.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +66,10 @@ class UncertaintyParams(Params):
 
 def _measure(sampler: Sampler, passes: int, batch: Batch) -> Steps[Findings]:
     columns = yield from sampler.measure(batch.images, passes, batch.random)
-    return columns | {"correct": columns["prediction"] == batch.labels.cpu().numpy()}
+    labels = batch.labels.cpu().numpy()
+    if "clean_prediction" in batch.columns:
+        columns["right_before"] = batch.columns["clean_prediction"] == labels
+    return columns | {"correct": columns["prediction"] == labels}
 
 
 def work(job: Job, params: UncertaintyParams) -> Work[None]:

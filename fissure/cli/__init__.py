@@ -3,10 +3,12 @@
 import sys
 import traceback
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 
 from fissure.cli.arguments import COMMANDS, parser
 from fissure.cli.status import Status
+from fissure.cli.terminal import write
 from fissure.engine.errors import UserError
 from fissure.engine.params import suggestion
 
@@ -18,24 +20,32 @@ def main(argv: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="replace")
     try:
         if arguments and (arguments[0] in COMMANDS or arguments[0].startswith("-")):
+            _refuse_blanks(arguments)
             options = parser().parse_args(arguments)
             from fissure.cli.commands import dispatch
 
             return dispatch(options)
         return _open_window([Path(argument) for argument in arguments])
     except UserError as error:
-        print(f"fissure: {error}", file=sys.stderr)
+        write(sys.stderr, f"fissure: {error}\n")
         return Status.BAD_INPUT
     except KeyboardInterrupt:
-        print("fissure: Stopped. What was done is kept; `fissure resume` goes on.", file=sys.stderr)
+        write(sys.stderr, "fissure: Stopped. What was done is kept; `fissure resume` goes on.\n")
         return Status.INTERRUPTED
-    except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        sys.stdout = None  # or Python complains again as it exits
-        return Status.DONE
     except Exception:
-        traceback.print_exc()
-        print("fissure: This is a fault in Fissure. Please report the above.", file=sys.stderr)
+        write(sys.stderr, traceback.format_exc())
+        write(sys.stderr, "fissure: This is a fault in Fissure. Please report the above.\n")
         return Status.INTERNAL_ERROR
+
+
+def _refuse_blanks(arguments: list[str]) -> None:
+    """An unset shell variable would otherwise mean this folder, or a default criterion."""
+    for before, word in pairwise(arguments):
+        name, equals, value = word.removeprefix("--set=").partition("=")
+        if not word.strip():
+            raise UserError(f"The argument after {before} is empty.", "Give it a value.")
+        if equals and not value.strip() and (before == "--set" or word.startswith("--")):
+            raise UserError(f"{name} is given no value.", "Give it one, or leave it out.")
 
 
 def _open_window(files: list[Path]) -> int:

@@ -25,6 +25,7 @@ from fissure.engine.params import build
 from fissure.engine.places import projects_folder
 from fissure.engine.project.export import export_run
 from fissure.engine.project.facts import assumptions, model_facts, warnings
+from fissure.engine.project.origins import set_warnings
 from fissure.engine.project.project import Project
 from fissure.engine.project.repeat import STORED
 from fissure.engine.project.report import check_report_path, write_report
@@ -98,9 +99,10 @@ def _new_run(
     if options.command != "check" and (request.model or request.data):
         told = [*warnings(project, inputs), *assumptions(project, inputs)]
         printing.print_lines(told, sys.stderr)
+    printing.print_lines([f"Warning: {text}" for text in set_warnings(project, inputs)], sys.stderr)
     if method == "audit":
         seconds = running.estimate(project, method, settings, inputs, device)
-        print(f"This should take {printing.duration(seconds or 0)}.", file=sys.stderr)
+        printing.print_lines([f"This should take {printing.duration(seconds or 0)}."], sys.stderr)
     watch(running.execute(project, run_id, device), method)
     return run_id
 
@@ -190,13 +192,27 @@ def audit(options: Namespace) -> Status:
     return run(Namespace(**vars(options), method="audit", inputs=[]))
 
 
+def _stopped(project: Project) -> list[str]:
+    """A run that failed may well fail again, so it is tried only by name, and never in silence."""
+    runs = [info for info in project.runs() if not info.parent]
+    stopped = [info.id for info in runs if info.state == "unfinished"]
+    for info in (info for info in reversed(runs) if info.state == "failed"):
+        failure = UserError(
+            f"Run {info.id} failed ({info.error.rstrip('.')}).",
+            f"To try it again, add {info.id} after the project's name.",
+        )
+        if not stopped and info is runs[-1]:
+            raise failure
+        printing.print_lines([f"Warning: {failure}"], sys.stderr)
+    return stopped
+
+
 def resume(options: Namespace) -> Status:
     require_content(options.project)
     if options.trust_code:
         trust_for_this_process()
     with _opened(options.project) as project:
-        stopped = [r.id for r in project.runs() if r.state == "unfinished" and not r.parent]
-        chosen = [project.run_info(options.run).id] if options.run else stopped
+        chosen = [project.run_info(options.run).id] if options.run else _stopped(project)
         for run_id in chosen:
             watch(running.execute(project, run_id, choose_device(options.device)), "Resuming")
         if options.json:
@@ -206,7 +222,7 @@ def resume(options: Namespace) -> Status:
             for run_id in chosen:
                 _print_run(project, run_id, options)
             if not chosen:
-                print("No run was left unfinished.")
+                printing.print_lines(["No run was left unfinished."])
         statuses = {_verdict_status(project, run_id) for run_id in chosen}
         return min(statuses - {Status.DONE}, default=Status.DONE)
 

@@ -1,9 +1,11 @@
 """Results as text for people and as JSON for programs."""
 
 import json
+import sys
 import textwrap
 from typing import Any, TextIO
 
+from fissure.cli.terminal import write
 from fissure.engine.jobs import Method
 from fissure.engine.records import to_json
 from fissure.engine.results import Finding, Headline, Note, Result, Table, Verdict
@@ -11,12 +13,13 @@ from fissure.engine.runs import RunInfo
 
 
 def print_json(value: dict[str, Any]) -> None:
-    print(json.dumps(json.loads(to_json(value)), indent=2))  # ASCII, and with null for NaN
+    text = json.dumps(json.loads(to_json(value)), indent=2)  # ASCII, and with null for NaN
+    write(sys.stdout, f"{text}\n")
 
 
 def print_lines(lines: list[str], stream: TextIO | None = None) -> None:
     for line in lines:  # a name from a file must not be able to send commands to the terminal
-        print("".join(c if c.isprintable() else " " for c in line), file=stream)
+        write(stream or sys.stdout, "".join(c if c.isprintable() else " " for c in line) + "\n")
 
 
 def duration(seconds: float) -> str:

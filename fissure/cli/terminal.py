@@ -1,14 +1,26 @@
 """Progress on standard error, and Ctrl-C as an orderly stop."""
 
+import os
 import signal
 import sys
 import threading
 import time
-from typing import TypeVar
+from pathlib import Path
+from typing import TextIO, TypeVar
 
 from fissure.engine.progress import Progress, Work, finish
 
 T = TypeVar("T")
+
+
+def write(stream: TextIO, text: str) -> None:
+    """A reader that has seen enough, such as `head`, changes neither the work nor the status."""
+    try:
+        stream.write(text)
+        stream.flush()
+    except BrokenPipeError:
+        with Path(os.devnull).open("wb") as nowhere:  # or Python complains again as it exits
+            os.dup2(nowhere.fileno(), stream.fileno())
 
 
 class _Meter:
@@ -25,12 +37,11 @@ class _Meter:
         if time.monotonic() - self._shown >= self._gap:
             self._shown = time.monotonic()
             line = f"{progress.note or self._title}: {progress.fraction:.0%}"
-            sys.stderr.write(f"\r{line:<70}" if self._in_place else f"{line}\n")
-            sys.stderr.flush()
+            write(sys.stderr, f"\r{line:<70}" if self._in_place else f"{line}\n")
 
     def clear(self) -> None:
         if self._in_place:
-            sys.stderr.write(f"\r{'':<70}\r")
+            write(sys.stderr, f"\r{'':<70}\r")
 
     def interrupt(self, *_: object) -> None:
         if self.interrupted:  # a second Ctrl-C does not wait
@@ -44,7 +55,10 @@ def watch(work: Work[T], title: str) -> T:
     on_main_thread = threading.current_thread() is threading.main_thread()
     previous = signal.signal(signal.SIGINT, meter.interrupt) if on_main_thread else None
     try:
-        return finish(work, meter.show)
+        outcome = finish(work, meter.show)
+        if meter.interrupted:  # after its last yield: the rest of the command must not go on
+            raise KeyboardInterrupt
+        return outcome
     finally:
         meter.clear()
         if previous is not None:
