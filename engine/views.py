@@ -42,6 +42,7 @@ class Catalogue:
 class RunEntry:
     info: RunInfo
     title: str
+    subject: str  # its model and images, by name
     sets: dict[str, SetRef]  # by name: those that other methods can take
     model_made: str | None
 
@@ -61,6 +62,7 @@ class Overview:
     samples: dict[str, list[np.ndarray]] = field(default_factory=dict)  # of the chosen data
     obstacles: dict[str, str] = field(default_factory=dict)  # method -> why it cannot run
     automatic: dict[str, dict[str, object]] = field(default_factory=dict)  # what "auto" would be
+    twins: tuple[str, ...] = ()  # the chosen model, and any that differs only in its notes
     clean_run: str | None = None  # the one that scores the chosen model on the chosen images
     waiting_model: str | None = None  # dropped, but not yet checked against any images
 

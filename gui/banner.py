@@ -1,39 +1,44 @@
-"""One message at a time, across the top. It never blocks the window."""
+"""One message at a time. It floats over the window, so it neither blocks nor moves anything."""
 
 import traceback
+from pathlib import Path
 
-from PySide6.QtCore import Qt
-from PySide6.QtGui import QGuiApplication
-from PySide6.QtWidgets import QWidget
+from PySide6.QtCore import QEvent, QObject, Qt, QUrl
+from PySide6.QtGui import QDesktopServices, QGuiApplication
+from PySide6.QtWidgets import QFrame, QWidget
 
 from fissure.engine.errors import UserError, first_line
 from fissure.gui.theme import GAP
-from fissure.gui.widgets import Text, button, column, holder, restyle, row
+from fissure.gui.widgets import Text, button, column, restyle, row
+
+_WIDEST = 680
 
 
-class Banner(QWidget):
-    def __init__(self) -> None:
-        super().__init__()
+class Banner(QFrame):
+    def __init__(self, over: QWidget) -> None:
+        super().__init__(over)
+        self.setObjectName("banner")
+        self._over = over
         self.cause, self.fix = Text(bold=True, wrap=True), Text(wrap=True)
         for text in (self.cause, self.fix):
             text.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
-        self._details = ""
+        self._details, self._written = "", Path()
         self._copy = button(
             "Copy details", lambda: QGuiApplication.clipboard().setText(self._details)
         )
-        layout = row(
-            column(self.cause, self.fix, gap=2),
-            self._copy,
-            button("Dismiss", self.hide),
-            margin=GAP,
+        self._open = button(
+            "Open", lambda: QDesktopServices.openUrl(QUrl.fromLocalFile(self._written))
         )
+        buttons = (self._copy, self._open, button("Dismiss", self.hide))
+        layout = row(column(self.cause, self.fix, gap=2), *buttons, margin=GAP * 3 // 2)
         layout.setStretch(0, 1)
-        self._frame = holder(layout, "banner")
-        self.setLayout(column(self._frame, margin=GAP // 2))
+        self.setLayout(layout)
+        over.installEventFilter(self)
         self.hide()
 
-    def tell(self, text: str) -> None:
-        self._show(text, "", "good")
+    def tell(self, text: str, written: Path | None = None) -> None:
+        self._written = written or Path()
+        self._show(text, "", "good", offers_file=written is not None)
 
     def show_error(self, error: BaseException) -> None:
         if isinstance(error, UserError):
@@ -46,11 +51,29 @@ class Banner(QWidget):
                 "".join(traceback.format_exception(error)),
             )
 
-    def _show(self, cause: str, fix: str, tone: str, details: str = "") -> None:
+    def _show(
+        self, cause: str, fix: str, tone: str, details: str = "", *, offers_file: bool = False
+    ) -> None:
         self.cause.setText(cause)
         self.fix.setText(fix)
         self.fix.setVisible(bool(fix))
         self._details = details
         self._copy.setVisible(bool(details))
-        restyle(self._frame, "tone", tone)
+        self._open.setVisible(offers_file)
+        restyle(self, "tone", tone)
         self.setVisible(bool(cause))
+        self.raise_()
+        self._place()
+
+    def _place(self) -> None:
+        room = self._over.size()
+        width = min(room.width() - 4 * GAP, _WIDEST)
+        height = self.heightForWidth(width)
+        self.setGeometry(
+            (room.width() - width) // 2, room.height() - height - 2 * GAP, width, height
+        )
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        if event.type() == QEvent.Type.Resize:
+            self._place()
+        return False

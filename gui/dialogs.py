@@ -8,6 +8,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QFileDialog, QMessageBox, QWidget
 
 from fissure.engine.errors import ConsentNeeded, HeadNeeded
+from fissure.engine.files import unused_path
 from fissure.gui.widgets import literal
 
 
@@ -31,6 +32,8 @@ def file_to_write(
     dialog.setDefaultSuffix(next(iter(kinds)))
     dialog.filterSelected.connect(lambda chosen: dialog.setDefaultSuffix(filters[chosen]))
     chosen = Path(dialog.selectedFiles()[0]) if dialog.exec() else None
+    if chosen and chosen.suffix.lower() not in kinds:  # it took the .2 of "v1.2" for a suffix
+        chosen = unused_path(chosen.with_name(f"{chosen.name}.{dialog.defaultSuffix()}"))
     dialog.deleteLater()
     return chosen
 

@@ -27,12 +27,12 @@ class Exporter:
     def _ask(self, title: str, name: str, kinds: dict[str, str]) -> Path | None:
         project = self._bench.overview.path
         assert project
-        suggestion = project.with_name(safe_name(f"{project.stem} {name}"))
+        suggestion = project.with_name(safe_name(f"{project.stem} {name}").replace(".", "_"))
         return dialogs.file_to_write(self._parent, title, suggestion, kinds)
 
     def _write(self, target: Path, call: Call) -> None:
         def written(warnings: list[str] | None) -> None:
-            self._bench.told.emit(" ".join([f"Wrote {target}.", *(warnings or ())]))
+            self._bench.wrote.emit(" ".join([f"Wrote {target}.", *(warnings or ())]), target)
 
         # Not on the jobs' thread, where it would have to wait for a long run.
         self._bench.perform(self._bench.engine.files, f"Writing {target.name}", call, written)

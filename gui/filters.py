@@ -94,9 +94,10 @@ class FilterBar(QWidget):
     def _show(self) -> None:
         selection, view = self._selection, self._selection.view
         shown, total = len(selection.rows), len(view.ids) if view else 0
-        self._count.setText(
-            f"{shown:,} images" if shown == total else f"{shown:,} of {total:,} images"
-        )
+        sets = [shown_set.name for shown_set in view.result.sets] if view else []
+        whole = f"{total:,} images" + f" in {len(sets)} sets" * (len(sets) > 1)
+        self._count.setText(whole if shown == total else f"{shown:,} of {total:,} images")
+        self._count.setToolTip(tip("\n".join(sets)))
         _fill_with_columns(self.order, view, "As stored")
         _fill_with_columns(self.column, view)
         self.order.setCurrentIndex(max(self.order.findData(selection.order), 0))

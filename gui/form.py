@@ -12,6 +12,11 @@ from fissure.gui.theme import GAP
 from fissure.gui.widgets import Text, column, holder, restyle, tip
 
 _FIELD_WIDTH = 104
+_WORDS = {"true": "yes", "false": "no", "linf": "L∞ (each pixel)", "l2": "L2 (whole image)"}
+
+
+def _is_share(field: Field) -> bool:
+    return field.kind == "float" and (field.about.low, field.about.high) == (0, 1)
 
 
 def labelled(label: str, editor: QWidget, help: str = "") -> QWidget:
@@ -44,7 +49,7 @@ class Form(QWidget):
         for field in fields:
             help = f"{field.about.help}\n\nOn the command line: {field.key}"
             cell = labelled(field.about.label, self.editors[field.key], help)
-            if field.about.advanced:
+            if field.about.advanced or len(field.choices) == 1:
                 cell.setParent(self)
                 cell.hide()
                 self._advanced.append(cell)
@@ -55,11 +60,9 @@ class Form(QWidget):
         if field.kind in ("choice", "bool"):
             box = QComboBox()
             box.setMinimumWidth(_FIELD_WIDTH * 3 // 4)
-            box.addItems([AUTOMATIC] * field.optional + list(field.choices or ("yes", "no")))
-            is_truth = isinstance(field.default, bool)
-            box.setCurrentText(
-                ("no", "yes")[field.default] if is_truth else field.show(field.default)
-            )
+            for choice in [AUTOMATIC] * field.optional + list(field.choices or ("true", "false")):
+                box.addItem(_WORDS.get(choice, choice), choice)
+            box.setCurrentIndex(box.findData(field.show(field.default)))
             box.currentIndexChanged.connect(self.edited)
             return box
         edit = QLineEdit("" if field.default is None else field.show(field.default))
@@ -83,7 +86,7 @@ class Form(QWidget):
     def show_automatic(self, chosen: Mapping[str, object]) -> None:
         """What "auto" comes to for this model, as long as the other settings are the usual ones."""
         usual = all(
-            editor.currentText() in (self._fields[key].show(self._fields[key].default), "yes", "no")
+            editor.currentData() == self._fields[key].default
             for key, editor in self.editors.items()
             if isinstance(editor, QComboBox) and key in ("norm", "mode")
         )
@@ -91,6 +94,7 @@ class Form(QWidget):
             field, value = self._fields[key], chosen.get(key)
             if isinstance(editor, QLineEdit) and field.optional:
                 text = field.show(value) if usual and value is not None else ""
+                text = f"{value:.0%}" if text and _is_share(field) else text
                 editor.setPlaceholderText(
                     f"{AUTOMATIC}: {text}" if 0 < len(text) < 8 else AUTOMATIC
                 )
@@ -102,10 +106,11 @@ class Form(QWidget):
             field = self._fields[key]
             try:
                 values[key] = field.parse(
-                    editor.text() if isinstance(editor, QLineEdit) else editor.currentText()
+                    editor.text() if isinstance(editor, QLineEdit) else editor.currentData()
                 )
             except UserError as error:
-                complaints.append(UserError(f"{field.about.label} cannot be that.", error.fix))
+                fix = "Give a share, such as 0.9 or 90%." if _is_share(field) else error.fix
+                complaints.append(UserError(f"{field.about.label} cannot be that.", fix))
             restyle(editor, "invalid", key not in values)
         if complaints:
             raise complaints[0]

@@ -15,14 +15,14 @@ from PySide6.QtWidgets import QFrame, QListView, QStyledItemDelegate, QStyleOpti
 from fissure.engine.views import RunView, value_text
 from fissure.gui.filters import FilterBar
 from fissure.gui.selection import Selection
-from fissure.gui.theme import GAP, colours
+from fissure.gui.theme import GAP, colours, icon
 from fissure.gui.thumbnails import Thumbnails
 from fissure.gui.widgets import Text, column, draw_image, scaled_font, tip
 
 Index = QModelIndex | QPersistentModelIndex
 
 _SIDE = 64
-_TOOLTIP_COLUMNS = ("set", "source", "label", "prediction", "distance", "pcs", "vro")
+_TOOLTIP_COLUMNS = ("set", "source", "label", "prediction", "distance", "pcs", "vro", "mark")
 
 
 def _cell(view: RunView, name: str, row: int) -> str:
@@ -111,6 +111,10 @@ class _Tile(QStyledItemDelegate):
             painter.fillRect(box, QColor(theme.window))
         else:
             draw_image(painter, box, image)
+        if "mark" in view.columns and view.columns["mark"][row]:
+            badge = QRect(box.right() - 2 * GAP, box.top(), 2 * GAP + 1, 2 * GAP + 1)
+            painter.fillRect(badge, QColor(theme.card))
+            icon("flag", "warning").paint(painter, badge)
         painter.setFont(self._font)
         line = QRect(cell.left() + 2, box.bottom() + 2, cell.width() - 4, self._line - 2)
         for text, colour in self._lines(view, row, two=cell.width() > _SIDE + GAP):

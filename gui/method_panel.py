@@ -6,9 +6,9 @@ from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QComboBox, QFrame, QWidget
 
 from fissure.engine.errors import UserError
-from fissure.engine.jobs import Takes
+from fissure.engine.jobs import Step, Takes
 from fissure.engine.params import About, Field
-from fissure.engine.runs import Inputs, SetRef
+from fissure.engine.runs import Inputs, SetRef, run_key
 from fissure.engine.views import MethodView
 from fissure.engine.worker import Task
 from fissure.gui.activities import duration_text
@@ -50,7 +50,8 @@ class SetPicker(QWidget):
         self._several, self._edited = several, edited
         self._offered: dict[SetRef, str] = {}
         self.chosen: list[SetRef] = []
-        self.button, self.menu = menu_button("")
+        self.button, self.menu = menu_button("Evaluation images")
+        self.button.setMinimumWidth(self.button.sizeHint().width() + 3 * GAP)
         self.menu.aboutToShow.connect(self._fill)
         self.setLayout(row(self.button))
 
@@ -86,6 +87,7 @@ class MethodPanel(QFrame):
         self._forms: dict[str, tuple[Form, SetPicker | None]] = {}
         self._last_used: dict[str, str] = {}
         self._estimated: object = None
+        self._followed: object = None  # the run whose method was last brought up
         self.methods = named(QComboBox(maxVisibleItems=20), "Method")
         self.methods.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
         self.methods.activated.connect(self._method_chosen)
@@ -138,6 +140,10 @@ class MethodPanel(QFrame):
             self.methods.setCurrentIndex(
                 max(self.methods.findData(self._last_used.get(bench.step)), 0)
             )
+        shown = bench.overview.run(bench.shown_run)
+        if shown and bench.shown_run != self._followed:
+            self.methods.setCurrentIndex(max(self.methods.findData(shown.info.method), 0))
+        self._followed = shown and bench.shown_run
         method = self.method
         if method is None:
             return
@@ -147,6 +153,8 @@ class MethodPanel(QFrame):
         self._about.setText(method.about)
         self._about.setToolTip(tip(f"{method.about}\n\n{method.paper}".strip()))
         self.run_button.setText(method.title if Takes.EVALUATION in method.takes else "Run")
+        resumable = shown is not None and bench.state_of(shown) == "stopped"
+        restyle(self.run_button, "role", "" if resumable else "primary")
         if method.name not in self._forms:
             self._add_form(method)
         for name, (form, _) in self._forms.items():
@@ -154,15 +162,18 @@ class MethodPanel(QFrame):
         self.form.unfold(self.more.isChecked())
         self.more.setText("Fewer settings" if self.more.isChecked() else "More settings")
         if self.picker:
-            runs = (
-                run
-                for run in bench.overview.runs
-                if run.info.complete and run.info.method != "accuracy"
-            )
-            self.picker.offer(
-                {ref: f"Run {r.info.id}: {name}" for r in runs for name, ref in r.sets.items()}
-            )
+            self.picker.offer(self._made_sets())
         self._check()
+
+    def _made_sets(self) -> dict[SetRef, str]:
+        """Of runs that change images, each under the run that made it."""
+        return {
+            ref: f"Run {run.info.id}: {name}"
+            for run in self._bench.overview.runs
+            if run.info.complete and self._bench.step_of(run) not in (Step.SET_UP, Step.UNCERTAINTY)
+            for name, ref in run.sets.items()
+            if ref.key.startswith(run_key(run.info.id, ""))
+        }
 
     def _add_form(self, method: MethodView) -> None:
         picker, extra = None, []

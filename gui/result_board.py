@@ -14,7 +14,7 @@ from fissure.gui.theme import GAP
 from fissure.gui.thumbnails import Thumbnails
 from fissure.gui.widgets import STRETCH, column, row, scrolled
 
-_CHART_WIDTH, _HEADLINE_WIDTH, _TALLEST_PLOT = 340, 215, 440
+_CHART_WIDTH, _HEADLINE_WIDTH, _TALLEST_PLOT = 340, 250, 440
 
 
 def _lines(blocks: tuple[Block, ...], width: int) -> list[list[int]]:

@@ -20,7 +20,7 @@ class RunBar(QWidget):
         super().__init__()
         self._bench = bench
         self._title, self.state = Text(bold=True), Elided()
-        self.resume = button("Resume", self._resume, help="Go on from where it stopped")
+        self.resume = button("Resume", self._resume, "primary", "Go on from where it stopped")
         self.use_model = button("Work with this model", self._use_model)
         self.report = button("Report…", exporter.report, "quiet", "One HTML or PDF file to hand on")
         self.export, menu = menu_button("Export", "quiet")
@@ -44,7 +44,7 @@ class RunBar(QWidget):
         self._title.setText(f"Run {info.id} · {run.title}")
         text, role = _STATES.get(state, (f"Failed: {info.error}", "bad"))
         if state == "complete":
-            text, role = f"{duration_text(info.seconds)} on {info.device}", "muted"
+            text, role = f"{run.subject} · {duration_text(info.seconds)} on {info.device}", "muted"
         self.state.setText(text)
         restyle(self.state, "role", role)
         settings = (f"{key} = {value}" for key, value in info.params.items() if value is not None)

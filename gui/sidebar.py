@@ -44,6 +44,7 @@ class Sidebar(QFrame):
         self.steps.setIconSize(QSize(18, 18))
         self.steps.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.steps.currentItemChanged.connect(self._step_chosen)
+        self.steps.itemClicked.connect(self._step_chosen)
         self.tree = named(QTreeWidget(), "Project")
         self.tree.setHeaderHidden(True)
         self.tree.setIndentation(10)
@@ -130,7 +131,7 @@ class Sidebar(QFrame):
             sections["Images"][kind, id] = choice(data.name, detail, id == getattr(chosen, kind))
         for run in overview.runs:
             state, text = self._bench.state_of(run), f"{run.info.id}  {run.title}"
-            help = "\n".join([f"{run.title}: {state}", *run.sets])
+            help = "\n".join([f"{run.title}: {state}", run.subject, *run.sets])
             sections["Runs"]["run", run.info.id] = text, help, _STATE_ICONS[state], run.info.parent
         return sections
 

@@ -48,6 +48,7 @@ class StatusBar(QStatusBar):
             return
         current = activities[0]
         note = current.progress.note if current.progress else ""
+        note = "" if note == current.title else note
         stopping = current.task.stop_requested.is_set()
         self.text.setText(
             current.title + (": stopping…" if stopping else f": {note}" if note else "…")

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from PySide6.QtCore import QObject, Signal
 
-from fissure.engine.errors import ConsentNeeded, HeadNeeded
+from fissure.engine.errors import ConsentNeeded, HeadNeeded, UserError
 from fissure.engine.jobs import Step
+from fissure.engine.models.info import ModelOptions
 from fissure.engine.progress import Progress
 from fissure.engine.runs import Inputs
 from fissure.engine.views import Catalogue, Dropped, Overview, RunEntry, RunView
@@ -30,6 +31,7 @@ class Workbench(QObject):
     changed = Signal()  # the catalogue, the overview, the step or the shown run
     failed = Signal(object)  # an exception
     told = Signal(str)  # good news; an empty text takes the last message away
+    wrote = Signal(str, object)  # the news, and the file that it is about
     consent_needed = Signal(object, object)  # the error, and what to do again once it is given
     head_needed = Signal(object)
     photo_dropped = Signal(object)
@@ -92,7 +94,8 @@ class Workbench(QObject):
             for run in overview.runs
             if self.step_of(run) == step
             and not run.info.parent
-            and run.info.inputs.model in (None, overview.chosen.model)
+            and run.info.inputs.model in (None, *overview.twins)
+            and run.info.inputs.data == overview.chosen.data
         ]
         self._show(step, overview.clean_run if step == Step.SET_UP else runs[-1] if runs else None)
 
@@ -142,11 +145,18 @@ class Workbench(QObject):
             if progress.refreshed and len(self.engine.files.tasks) < 2:
                 self.refresh()
 
+        def ended() -> None:
+            self.refresh()
+            if not self.activities.all:  # if this fails, closing will try again and say why
+                self.engine.files.submit(
+                    Task(lambda s: s.session.save_if_quick(), failed=lambda _: None)
+                )
+
         if self.activities.of_run(run):
             return
         known = self.catalogue.method(method) if self.catalogue else None
         failed = partial(self.fail, partial(self.resume, run, method))
-        task = Task(lambda s: s.session.execute(run), None, failed, progressed, self.refresh)
+        task = Task(lambda s: s.session.execute(run), None, failed, progressed, ended)
         self.activities.add(self.engine.jobs, known.title if known else method, task, run)
 
     def score(self) -> None:
@@ -156,7 +166,28 @@ class Workbench(QObject):
             self.start("accuracy", {}, Inputs())
 
     def change_set_up(self, title: str, call: Call) -> None:
+        ahead = [activity.title for activity in self.activities.all if activity.run]
         self.perform(self.engine.jobs, title, call, lambda _: self.refresh(self.score))
+        if ahead:
+            self.told.emit(f"That will be done when {ahead[-1]} has finished, or is stopped.")
+
+    def change_settings(
+        self,
+        options: ModelOptions,
+        applied: Callable[[], None] = lambda: None,
+        refused: Callable[[UserError], None] | None = None,
+    ) -> None:
+        def done(_: None) -> None:
+            applied()
+            self.refresh(self.score)
+
+        def failed(error: Exception) -> None:
+            if refused and type(error) is UserError:
+                return refused(error)
+            self.fail(partial(self.change_settings, options, applied, refused), error)
+
+        task = Task(lambda s: s.importer.change_settings(options), done, failed)
+        self.activities.add(self.engine.jobs, "Applying the settings", task)
 
     def choose(self, **ids: str) -> None:
         if any(getattr(self.overview.chosen, kind) != id for kind, id in ids.items()):
@@ -216,13 +247,19 @@ class Workbench(QObject):
         self.engine.when_stopped(swap)
 
     def save(self, path: Path | None = None) -> None:
+        """A copy is made while nothing runs. What was running then goes on in the copy."""
+        interrupted = [run for run in self.overview.runs if self.activities.of_run(run.info.id)]
+
         def saved(_: None) -> None:
             self.refresh(lambda: self.told.emit(f"Saved as {self.overview.path}."))
 
-        action = partial(
-            self.perform, self.engine.files, "Saving", lambda s: s.session.save(path), saved
-        )
-        if path:  # a run must not write to the old file while the new one is being made
-            self.engine.when_stopped(action)
+        def go_on() -> None:
+            for run in interrupted if path else ():
+                self.resume(run.info.id, run.info.method)
+
+        task = Task(lambda s: s.session.save(path), saved, ended=go_on)
+        begin = partial(self.activities.add, self.engine.files, "Saving", task)
+        if path:
+            self.engine.when_stopped(begin)
         else:
-            action()
+            begin()

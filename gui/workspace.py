@@ -68,7 +68,8 @@ class Workspace(QSplitter):
     def _update(self) -> None:
         bench, view = self._bench, self._bench.selection.view
         setting_up, run = bench.step == Step.SET_UP, bench.overview.run(bench.shown_run)
-        self.setup.setVisible(setting_up)
+        # The cards describe what is chosen now, and must not stand beside another model's score.
+        self.setup.setVisible(setting_up and bench.shown_run in (None, bench.overview.clean_run))
         self.method_panel.setVisible(not setting_up)
         self.gallery.setVisible(run is not None)
         self._results.setCurrentIndex(0 if view and view.result.blocks else 1)
@@ -87,7 +88,9 @@ class Workspace(QSplitter):
             hint = "Clean accuracy and the confusion matrix appear here"
             hint += "." if ready else ", once there are a model and images."
         elif self.method_panel.run_button.isEnabled():
-            hint = f"Press {self.method_panel.run_button.text()}. "
+            method = self.method_panel.method
+            hint = f"{method.about}\n\n" if method else ""
+            hint += f"Press {self.method_panel.run_button.text()}. "
             hint += "Results fill in here as it goes, and you can stop at any time."
         else:
             hint = "Add what is missing under Set up."

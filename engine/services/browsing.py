@@ -16,7 +16,7 @@ from fissure.engine.devices import device_name
 from fissure.engine.errors import UserError
 from fissure.engine.marks import Mark, marks_of, set_mark
 from fissure.engine.models.architectures import ARCHITECTURES
-from fissure.engine.models.info import Fit
+from fissure.engine.models.info import Fit, ModelInfo
 from fissure.engine.progress import Work
 from fissure.engine.project import export, facts, report
 from fissure.engine.project.project import Project
@@ -49,6 +49,21 @@ def _small(image: np.ndarray) -> np.ndarray:
     return fitted(pixels[None], shape, Fit())[0].transpose(1, 2, 0)
 
 
+def _twins(models: dict[str, ModelInfo], chosen: str | None) -> tuple[str, ...]:
+    """The model, and its earlier settings that computed the same: confirming changes nothing."""
+
+    def behaviour(id: str) -> object:
+        info = models[id]
+        return info.preprocessing, info.fit, info.label_map, info.class_names
+
+    found = []
+    earlier = chosen
+    while chosen and earlier:
+        found += [earlier] * (behaviour(earlier) == behaviour(chosen))
+        earlier = models[earlier].replaces
+    return tuple(found)
+
+
 class Browser:
     def __init__(self, session: Session, importer: Importer) -> None:
         self._session = session
@@ -79,12 +94,12 @@ class Browser:
                 automatic[method.name] = dataclasses.asdict(
                     params.settled(model) if model else params
                 )
-        subject = (chosen.model, chosen.data, (), None)
+        twins = _twins(models, chosen.model)
         scoring = [
             run.id
             for run in runs
-            if run.method == "accuracy"
-            and (run.inputs.model, run.inputs.data, run.inputs.sets, run.inputs.limit) == subject
+            if run.method == "accuracy" and run.inputs.model in twins
+            if (run.inputs.data, run.inputs.sets, run.inputs.limit) == (chosen.data, (), None)
         ]
         return Overview(
             path=project.file.path if project.file else None,
@@ -100,6 +115,7 @@ class Browser:
             },
             obstacles={m.name: str(why) for m in methods if (why := m.obstacle(chosen, model))},
             automatic=automatic,
+            twins=twins,
             clean_run=scoring[-1] if scoring else None,
             waiting_model=self._importer.waiting_model,
         )
@@ -117,7 +133,10 @@ class Browser:
         known = {method.name: method.title for method in catalogue.registered()}
         sets = {s.name: SetRef(s.key) for s in self._project.result(run.id).sets if not s.reference}
         title = known.get(run.method, run.method)
-        return RunEntry(run, title, sets, self._project.model_made_by(run.id))
+        project, data = self._project, run.inputs.data or run.inputs.train_data
+        names = [project.model_info(run.inputs.model).name] if run.inputs.model else []
+        names += [project.data_info(data).name] if data else []
+        return RunEntry(run, title, " on ".join(names), sets, self._project.model_made_by(run.id))
 
     def run_view(self, run: str) -> RunView:
         project = self._project

@@ -28,6 +28,12 @@ _ORIGINALS = "originals"
 _OUTCOMES = ("success", "correct")
 
 
+def _in_levels(name: str, value: float) -> str:
+    """The slider counts in 255ths, so a distance that is a whole number of them says so."""
+    whole = name == "distance" and 0 < value < 1 and abs(value * 255 - round(value * 255)) < 1e-4
+    return f" ({round(value * 255)}/255)" if whole else ""
+
+
 class Probe:
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -103,7 +109,10 @@ class Probe:
         dataset, source = project.dataset(shown.data), int(shown.source[0])
         about = about_columns([shown.columns])
         values = (
-            (about[name], value_text(column[0], about[name], info.class_names))
+            (
+                about[name],
+                value_text(column[0], about[name], info.class_names) + _in_levels(name, column[0]),
+            )
             for name, column in shown.columns.items()
             # A long list of things that did not happen would bury those that did.
             if column.ndim == 1

@@ -1,6 +1,8 @@
 """The open project, and the runs that are made in it."""
 
+import glob
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -15,6 +17,8 @@ from fissure.engine.project.project import Project
 from fissure.engine.project.setup import chosen_inputs
 from fissure.engine.results import Result
 from fissure.engine.runs import Inputs
+
+_QUICK_TO_SAVE = 2**26  # bytes
 
 
 class Session:
@@ -52,8 +56,22 @@ class Session:
             file.path.unlink(missing_ok=True)
 
     def save(self, path: Path | None = None) -> Work[None]:
-        if file := self.project.file:
+        file = self.project.file
+        if file and path:
+            with suppress(
+                UserError
+            ):  # a full or vanished disk is the very reason to save elsewhere
+                yield from file.fold()
+        if file:
             yield from file.save_as(path or file.path)
+
+    def save_if_quick(self) -> Work[None]:
+        """So that a small project's file is whole whenever nothing runs, in case it is copied."""
+        file = self.project.file
+        if file and file.unsaved:
+            parts = (file.path, *file.path.parent.glob(f"{glob.escape(file.path.name)}.pending/*"))
+            if sum(part.stat().st_size for part in parts) < _QUICK_TO_SAVE:
+                yield from file.fold()
 
     def close(self) -> Work[None]:
         yield from self.save()

@@ -8,7 +8,7 @@ from fissure.engine.data.loading import is_data, is_image
 from fissure.engine.errors import UserError
 from fissure.engine.files import first_bytes, require_content
 from fissure.engine.models.loading import is_model
-from fissure.engine.project.hdf5 import is_project
+from fissure.engine.project.hdf5 import is_project, open_file
 from fissure.engine.views import Dropped
 
 _TABLES = {".csv", ".tsv", ".xlsx", ".txt"}
@@ -49,6 +49,8 @@ def _kind(path: Path) -> str:
     suffix, name = path.suffix.lower(), path.name.lower()
     if is_project(path):
         return "project"
+    if path.is_file() and _is_broken_hdf5(path):
+        raise UserError(f"{path.name} is cut short or damaged.", "Copy or download it again.")
     if suffix == ".py" or (suffix == ".json" and b'"class_name"' in first_bytes(path, 4096)):
         return "architecture"
     if is_image(path):
@@ -59,6 +61,16 @@ def _kind(path: Path) -> str:
     if (names_classes and not is_data(path)) or (suffix in _TABLES and name.startswith("class")):
         return "class list"
     return "data" if is_data(path) or suffix in _DATA_SUFFIXES else "unknown"
+
+
+def _is_broken_hdf5(path: Path) -> bool:
+    """Nothing then says whether it was a project, a model or images."""
+    try:
+        if first_bytes(path, 4) == b"\x89HDF":
+            open_file(path).close()
+    except OSError:
+        return True
+    return False
 
 
 def _collections(paths: list[Path]) -> tuple[list[Path], list[Path]]:

@@ -15,7 +15,18 @@ from fissure.gui.charts.table import TableChart
 from fissure.gui.selection import Selection, ordered
 from fissure.gui.theme import GAP
 from fissure.gui.thumbnails import Thumbnails
-from fissure.gui.widgets import Card, Elided, Strip, Text, button, column, restyle, row, tip
+from fissure.gui.widgets import (
+    STRETCH,
+    Card,
+    Elided,
+    Strip,
+    Text,
+    button,
+    column,
+    restyle,
+    row,
+    tip,
+)
 
 _CHARTS: dict[type, Any] = {
     results.Curves: CurvesPlot,
@@ -55,10 +66,11 @@ class HeadlineCard(Card):
     def __init__(self, selection: Selection) -> None:
         super().__init__()
         self.value = Text(scale=1.5, bold=True)
-        self._label, self._detail = Elided(), Text(role="muted", scale=0.85, wrap=True)
+        self._label, self._detail = Elided(), Text(role="muted", scale=0.85)
+        self._detail.setMinimumWidth(1)
         figures = row(self.value, self._detail)
         figures.setStretch(1, 1)
-        self.setLayout(column(self._label, figures, gap=0))
+        self.setLayout(column(self._label, figures, STRETCH, gap=2))
         self.setContentsMargins(GAP, GAP // 2, GAP, GAP // 2)
         self._selection = selection
         self.clicked.connect(self._choose)

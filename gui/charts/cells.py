@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QToolTip, QWidget
 
 from fissure.engine.results import Bars, Heatmap, Where
 from fissure.gui.selection import Selection
-from fissure.gui.theme import DARK, GAP, LIGHT, colours
+from fissure.gui.theme import GAP, colours, faded
 from fissure.gui.widgets import scaled_font, tip
 
 _RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
@@ -85,7 +85,7 @@ class BarsChart(_Areas):
 
     def areas(self) -> list[Area]:
         block = self._block
-        stride = min((self.height() - self.line) / max(len(block.bars), 1), 2 * self.line)
+        stride = min((self.height() - self.line) / max(len(block.bars), 1), 3 * self.line)
         return [
             Area(
                 QRectF(1, 1 + at * stride, self.width() - 2, stride),
@@ -125,7 +125,6 @@ class BarsChart(_Areas):
 class HeatmapChart(_Areas):
     def __init__(self, block: Heatmap, selection: Selection) -> None:
         super().__init__(selection)
-        self._map = pg.colormap.get("cividis")
         self.show_block(block)
 
     def show_block(self, block: Heatmap) -> None:
@@ -180,10 +179,9 @@ class HeatmapChart(_Areas):
                         continue
                     # On a root scale, a few mistakes still show beside a thousand right answers.
                     level = value / 100 if block.unit == "percent" else (value / largest) ** 0.5
-                    painter.fillRect(box, self._map.mapToQColor(level))
-                    self.write(
-                        painter, box, self._figure(value), (LIGHT if level > 0.55 else DARK).text
-                    )
+                    painter.fillRect(box, faded(theme.accent, 0.15 + 0.85 * level))
+                    ink = theme.on_accent if level > 0.6 else theme.text
+                    self.write(painter, box, self._figure(value), ink)
                 name = QRectF(self.line + GAP // 2, box.top(), self._names, box.height())
                 self.write(painter, name, group.name, theme.text, _RIGHT)
             self._write_column_names(painter, grid)

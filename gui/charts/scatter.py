@@ -70,11 +70,16 @@ class ScatterPlot(Plot):
             colour = colours().series(group.shade, used[group.shade])
             used[group.shade] += 1
             symbol, sign = _SYMBOLS[number % len(_SYMBOLS)]
-            for part, opacity in ((rows[~shown[rows]], 0.1), (rows[shown[rows]], 0.65)):
-                brush = pg.mkBrush(faded(colour, opacity))  # one for all: a brush each is slow
+            layers = (
+                (rows[~shown[rows]], colours().border),
+                (rows[shown[rows]], faded(colour, 0.65)),
+            )
+            for depth, (part, fill) in enumerate(layers):
+                brush = pg.mkBrush(fill)  # one for all: a brush each is slow
                 item = pg.ScatterPlotItem(
                     pos=places[part], symbol=symbol, size=6, pen=None, brush=brush
                 )
+                item.setZValue(depth)
                 self.box.addItem(item)
                 self._items.append(item)
             keys.append((sign, colour, group.name))

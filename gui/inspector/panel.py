@@ -54,6 +54,7 @@ class Inspector(QFrame):
         self._task: Task | None = None
         self._offered: list[MethodView] = []
         self.title, self._origin = Elided(scale=1.15, bold=True), Elided(role="muted", scale=0.88)
+        self.back = button("Undo", self._follow_selection, "quiet", "Back to the stored image")
         self.answer = Text(bold=True, wrap=True)
         self.pictures, self.probabilities, self.votes = Pictures(), Shares(4), Shares(3)
         self.slider = named(QSlider(Qt.Orientation.Horizontal), "Attack this image with ε")
@@ -78,8 +79,10 @@ class Inspector(QFrame):
             gap=GAP // 2,
         )
         parts = (self.pictures, self.answer, self.probabilities, trying, self.votes, self._values)
+        heading = row(column(self.title, self._origin, gap=0), self.back)
+        heading.setStretch(0, 1)
         content = column(
-            column(self.title, self._origin, gap=0),
+            heading,
             *parts,
             self._review,
             STRETCH,
@@ -133,6 +136,7 @@ class Inspector(QFrame):
         self.title.setText(shown.title)
         self.title.setToolTip(tip(shown.title))
         self._origin.setText(shown.origin)
+        self.back.setVisible(not fresh and self._bench.selection.current is not None)
         self.pictures.show_images(shown.original, shown.result, keep_zoom=not fresh)
         self._show_answer(shown)
         self.votes.setVisible(shown.votes is not None)

@@ -1,5 +1,6 @@
 """Cards for the model, the evaluation images and the training images."""
 
+from msgspec.structs import asdict
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QGridLayout, QPushButton, QWidget
 
@@ -69,7 +70,10 @@ class SetupPanel(QWidget):
         top = row(self.heading, self.edit, self._add_model, gap=0)
         top.setStretch(0, 1)
         model = Card()
-        model.setLayout(column(top, self.invitation, self._facts, gap=GAP // 2, margin=GAP))
+        self._confirmations = column(gap=GAP // 2)
+        model.setLayout(
+            column(top, self.invitation, self._facts, self._confirmations, gap=GAP // 2, margin=GAP)
+        )
         self.images = _ImagesCard(
             "Images",
             "Drop labelled images anywhere on this window: a folder for each class, for instance.",
@@ -81,7 +85,7 @@ class SetupPanel(QWidget):
             adder.images_button("Add", "quiet", training=True),
         )
         self._warnings, self._assumptions = column(), column()
-        self.confirm: QPushButton | None = None
+        self.confirm: dict[str, QPushButton] = {}
         self.next = button("Go on to the audit", lambda: bench.go_to(Step.AUDIT), "primary")
         cards = column(
             self._warnings, model, self.images, self._assumptions, self.training, STRETCH
@@ -105,7 +109,7 @@ class SetupPanel(QWidget):
         self.invitation.setText(
             "The file has been read. Add images, and Fissure will work out the rest."
             if name
-            else "Drop a model file anywhere on this window, or train one under Harden."
+            else "Drop a model file anywhere on this window. Or add training images, and train one."
         )
         self.edit.setVisible(model is not None)
         self._add_model.setText("Change" if name else "Add")
@@ -113,6 +117,7 @@ class SetupPanel(QWidget):
         self.images.show_data(overview, overview.chosen.data)
         self.training.show_data(overview, overview.chosen.train_data)
         self._show_facts(overview)
+        self._offer_confirmations(overview)
         self._show_doubts(overview)
 
     def _show_facts(self, overview: Overview) -> None:
@@ -125,6 +130,21 @@ class SetupPanel(QWidget):
             self._facts.addWidget(Text(label, "muted"), line, 0, Qt.AlignmentFlag.AlignTop)
             self._facts.addWidget(self.facts[label], line, 1)
 
+    def _offer_confirmations(self, overview: Overview) -> None:
+        empty(self._confirmations)
+        answers = {"architecture": self._confirm, "preprocessing": self._confirm_preprocessing}
+        help = "Only if you know it to be right, from the model's maker for instance."
+        self.confirm = {
+            topic: button(f"Confirm the {topic}", answer, help=help)
+            for topic, answer in answers.items()
+            if overview.model and topic in overview.model.assumed
+        }
+        if "architecture" in self.confirm:
+            reason = "An audit cannot pass a model whose architecture is only assumed."
+            self._confirmations.addWidget(Text(reason, "muted", scale=0.85, wrap=True))
+        if self.confirm:
+            self._confirmations.addLayout(row(*self.confirm.values(), STRETCH, gap=GAP // 2))
+
     def _show_doubts(self, overview: Overview) -> None:
         empty(self._warnings)
         empty(self._assumptions)
@@ -133,30 +153,22 @@ class SetupPanel(QWidget):
             restyle(card, "tone", "warning")
             card.setLayout(column(Text(text, wrap=True), margin=GAP))
             self._warnings.addWidget(card)
-        self.confirm = None
         if overview.assumptions:
             texts = [Text(text, wrap=True) for text in overview.assumptions]
             layout = column(
                 Text("What Fissure assumed", bold=True), *texts, gap=GAP // 2, margin=GAP
             )
-            if overview.model and "architecture" in overview.model.assumed:
-                help = "Do this only if you know it to be right. Until then, an audit cannot pass."
-                self.confirm = button("Confirm the architecture", self._confirm, help=help)
-                layout.addLayout(row(self.confirm, STRETCH))
             card = Card()
             card.setLayout(layout)
             self._assumptions.addWidget(card)
 
-    def _apply(self, options: ModelOptions) -> None:
-        self._bench.change_set_up(
-            "Applying the settings", lambda s: s.importer.change_settings(options)
-        )
-
     def _confirm(self) -> None:
         if model := self._bench.overview.model:
-            self._apply(ModelOptions(arch=model.architecture))
+            self._bench.change_settings(ModelOptions(arch=model.architecture))
+
+    def _confirm_preprocessing(self) -> None:
+        if model := self._bench.overview.model:
+            self._bench.change_settings(ModelOptions(**asdict(model.preprocessing)))
 
     def _edit(self) -> None:
-        dialog = SettingsDialog(self._bench, self)
-        dialog.chosen.connect(self._apply)
-        dialog.open()
+        SettingsDialog(self._bench, self).open()

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any, get_args, get_type_hints
 
-from PySide6.QtCore import Qt, Signal
+from PySide6.QtCore import Qt
 from PySide6.QtWidgets import (
     QComboBox,
     QDialog,
@@ -15,6 +15,7 @@ from PySide6.QtWidgets import (
     QTableWidgetItem,
     QWidget,
 )
+from shiboken6 import isValid
 
 from fissure.engine.errors import UserError
 from fissure.engine.models.info import Channels, Fit, ModelOptions, Output, number_list
@@ -49,7 +50,7 @@ def _numbers(label: str, text: str) -> tuple[float, ...]:
 
 
 class SettingsDialog(QDialog):
-    chosen = Signal(object)  # ModelOptions, with only what the user changed
+    """Stays open until the engine has accepted the changes, so that a refusal loses none."""
 
     def __init__(self, bench: Workbench, parent: QWidget) -> None:
         super().__init__(parent)
@@ -99,6 +100,11 @@ class SettingsDialog(QDialog):
             editor.setToolTip(tip(help))
             editor.setMinimumWidth(190)
             form.addRow(label, editor)
+        form.setRowVisible(self.channels, model.input_shape[0] == 3)
+        self.crop.setEnabled(model.fit.mode == "crop")
+        self.resize_mode.currentTextChanged.connect(
+            lambda mode: self.crop.setEnabled(mode == "crop")
+        )
         self.classes = self._class_table()
         self.complaint = Text("", "bad", wrap=True)
         buttons = QDialogButtonBox()
@@ -214,6 +220,17 @@ class SettingsDialog(QDialog):
             options = self._options()
         except UserError as error:
             return self.complaint.setText(str(error))
-        if options != ModelOptions():
-            self.chosen.emit(options)
-        self.accept()
+        if options == ModelOptions():
+            return self.accept()
+
+        def refused(error: UserError) -> None:
+            if not isValid(self):  # cancelled meanwhile
+                return self._bench.failed.emit(error)
+            self.complaint.setText(str(error))
+
+        def applied() -> None:
+            if isValid(self):
+                self.accept()
+
+        self.complaint.clear()
+        self._bench.change_settings(options, applied, refused)

@@ -151,6 +151,10 @@ def test_the_inspector_runs_methods_and_follows_the_keyboard(ready):
     assert np.array_equal(inspector.shown.result, attacked)
     assert inspector.votes.isVisible() and len(inspector.shown.votes) == 50
 
+    ready.click(inspector.back)
+    ready.settle()
+    assert np.array_equal(inspector.shown.result, inspector.shown.original)
+
     pictures = inspector.pictures
     ready.wheel(pictures, QPoint(20, 20), 3)
     assert pictures.part.width() == pytest.approx(0.8**3)

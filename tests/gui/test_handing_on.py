@@ -1,7 +1,9 @@
 """Marks, reports and exports from the window."""
 
 import csv
+import json
 
+import h5py
 import numpy as np
 from PIL import Image
 
@@ -47,10 +49,19 @@ def test_marks_reports_and_exports(user, digits_file, tmp_path, monkeypatch):
     assert len(np.load(out / "file.npz")["images"]) == 50
 
 
-def test_save_as_goes_on_in_the_copy(user, digits_file, tmp_path):
+def runs_in_the_file_alone(path):
+    with h5py.File(path, locking=False) as file:
+        return {json.loads(run["info"].attrs["json"])["state"] for run in file["runs"].values()}
+
+
+def test_save_as_leaves_both_files_whole_and_the_run_goes_on(user, digits_file, tmp_path):
     user.set_up(resources.DEMO_MODEL, digits_file)
+    original = user.bench.overview.path
+    assert runs_in_the_file_alone(original) == {"complete"}
+    user.start("Uncertainty", passes=150, rate=0.3)
+    user.wait(lambda: user.bench.overview.run("2"))
     user.bench.save(tmp_path / "copy.h5")
     user.settle()
-    user.run("Attack", "FGSM", limit=20)
     assert user.window.windowTitle().startswith("copy")
-    assert user.bench.overview.path == (tmp_path / "copy.h5").resolve()
+    assert runs_in_the_file_alone(original) == {"complete", "unfinished"}
+    assert runs_in_the_file_alone(tmp_path / "copy.h5") == {"complete"}

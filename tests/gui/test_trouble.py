@@ -76,9 +76,11 @@ def test_what_was_detected_can_be_corrected_and_confirmed(user, digits, tmp_path
     np.savez(tmp_path / "digits.npz", images=digits[0], labels=digits[1])
     user.set_up(resources.DEMO_MODEL, tmp_path / "digits.npz")
     right = user.view.columns["correct"]
-    user.click(user.space.setup.confirm)
-    user.settle()
-    assert "assumed" not in user.space.setup.facts["Architecture"].text()
+    for topic in ("architecture", "preprocessing"):
+        user.click(user.space.setup.confirm[topic])
+        user.settle()
+        assert "assumed" not in user.space.setup.facts[topic.capitalize()].text()
+    assert len(user.bench.overview.runs) == 1, "confirming is no reason to score the images again"
 
     user.click(user.space.setup.edit)
     dialog = user.window.findChild(SettingsDialog)
@@ -86,6 +88,10 @@ def test_what_was_detected_can_be_corrected_and_confirmed(user, digits, tmp_path
     user.click(dialog.apply)
     assert dialog.isVisible() and "label" in dialog.complaint.text()
     dialog.classes.item(1, 1).setText("0")
+    user.type(dialog.std, "0")
+    user.click(dialog.apply)
+    user.settle()
+    assert dialog.isVisible() and "std" in dialog.complaint.text()
     user.type(dialog.std, "0.9")
     user.click(dialog.apply)
     user.settle()
