@@ -40,7 +40,7 @@ def file_to_write(
 
 def _ask(
     parent: QWidget, title: str, text: str, answers: dict[str, Callable[[], object]], refusal: str
-) -> None:
+) -> QMessageBox:
     box = QMessageBox(QMessageBox.Icon.Question, title, "", parent=parent)
     box.setTextFormat(Qt.TextFormat.PlainText)
     box.setText(text)
@@ -50,14 +50,21 @@ def _ask(
     box.buttonClicked.connect(lambda button: actions.get(button, lambda: None)())
     box.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
     box.open()
+    return box
 
 
-def ask_consent(parent: QWidget, request: ConsentNeeded, given: Callable[[], object]) -> None:
+def ask_consent(
+    parent: QWidget,
+    request: ConsentNeeded,
+    given: Callable[[], object],
+    refused: Callable[[], object],
+) -> None:
     text = (
         f"{request.cause}\n\nAllow it only if you trust whoever made it. Your answer holds for "
         "this exact content, on this computer."
     )
-    _ask(parent, "Run this program?", text, {"Allow it to run": given}, "Do not run it")
+    box = _ask(parent, "Run this program?", text, {"Allow it to run": given}, "Do not run it")
+    box.rejected.connect(refused)
 
 
 def ask_head(parent: QWidget, request: HeadNeeded, chosen: Callable[[str], object]) -> None:

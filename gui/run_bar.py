@@ -5,7 +5,7 @@ from PySide6.QtWidgets import QWidget
 from fissure.gui.activities import duration_text
 from fissure.gui.exporting import Exporter
 from fissure.gui.theme import GAP
-from fissure.gui.widgets import Elided, Text, button, menu_button, restyle, row, tip
+from fissure.gui.widgets import Elided, button, menu_button, restyle, row, tip
 from fissure.gui.workbench import Workbench
 
 _STATES = {
@@ -19,7 +19,8 @@ class RunBar(QWidget):
     def __init__(self, bench: Workbench, exporter: Exporter) -> None:
         super().__init__()
         self._bench = bench
-        self._title, self.state = Text(bold=True), Elided()
+        self._title, self.state = Elided(bold=True), Elided()
+        self.state.setMinimumWidth(self.fontMetrics().horizontalAdvance("Stopped …"))
         self.resume = button("Resume", self._resume, "primary", "Go on from where it stopped")
         self.use_model = button("Work with this model", self._use_model)
         self.report = button("Report…", exporter.report, "quiet", "One HTML or PDF file to hand on")

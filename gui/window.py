@@ -83,7 +83,12 @@ class MainWindow(QMainWindow):
 
     def _ask_consent(self, request: ConsentNeeded, again: Callable[[], None]) -> None:
         task = Task(lambda s: s.importer.grant(request.sha256), lambda _: again())
-        dialogs.ask_consent(self, request, lambda: self.bench.engine.files.submit(task))
+        dialogs.ask_consent(
+            self,
+            request,
+            lambda: self.bench.engine.files.submit(task),
+            lambda: self.banner.tell(f"{request.name} was not run, and nothing was added."),
+        )
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         if any(url.isLocalFile() for url in event.mimeData().urls()):

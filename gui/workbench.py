@@ -235,6 +235,7 @@ class Workbench(QObject):
             shown = self.step, self.shown_run
             self._show(self.step, None)  # nothing may ask the next project for this one's images
             self.thumbnails.clear()
+            self.selection.current_changed.emit()  # a photo in the inspector goes too
 
             def refused(error: Exception) -> None:
                 self._show(*shown)

@@ -102,6 +102,7 @@ class Inspector(QFrame):
         bench.selection.current_changed.connect(self._follow_selection)
         bench.photo_dropped.connect(self._show_photo)
         bench.changed.connect(self._offer_methods)
+        bench.changed.connect(self._drop_outdated_photo)
 
     def _ask(self, call: Call, *, fresh: bool) -> None:
         def ended() -> None:
@@ -129,6 +130,13 @@ class Inspector(QFrame):
     def _show_photo(self, path: Path) -> None:
         self._bench.selection.set_current(None)
         self._ask(lambda s: s.probe.photo(path), fresh=True)
+
+    def _drop_outdated_photo(self) -> None:
+        """A photo belongs to no run: it was judged by the model that was chosen at the time."""
+        bench = self._bench
+        photo = self.shown if bench.selection.current is None else None
+        if photo and photo.focus.inputs.model not in bench.overview.twins:
+            self._follow_selection()
 
     def _show(self, shown: Inspection, *, fresh: bool) -> None:
         self.shown, names = shown, shown.class_names

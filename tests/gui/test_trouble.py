@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QLabel, QMessageBox
 
 from fissure import resources
 from fissure.engine.jobs import Step
+from fissure.engine.models.info import ModelOptions
 from fissure.gui.setup.settings_dialog import SettingsDialog
 from tests.support import demo_network
 
@@ -121,6 +122,7 @@ def test_a_program_runs_only_after_consent(user, digits_file, tmp_path, allow):
     user.click(next(b for b in question.buttons() if b.text().startswith("Allow") == allow))
     user.settle()
     assert ran.exists() == allow
+    assert ("was not run" in user.window.banner.cause.text()) != allow
     assert ("architecture" in user.bench.overview.model.assumed) != allow
 
 
@@ -134,6 +136,9 @@ def test_one_photo_goes_straight_to_the_inspector(user, digits, digits_file, tmp
     user.settle()
     assert f"no longer {digits[1][0]}" in user.inspector.answer.text()
     assert len(user.bench.overview.data) == 1
+    user.bench.change_settings(ModelOptions(std=(0.5,)))
+    user.settle()
+    assert user.inspector.shown is None, "the answer was another model's"
 
 
 def test_names_stay_text(user, digits, tmp_path):
