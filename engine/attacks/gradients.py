@@ -19,12 +19,15 @@ def gradient_of(
     judge: Judge, rows: Tensor, values: Tensor, leaf: Tensor, *, again: bool = False
 ) -> Tensor:
     """Of one value for each image. What is not finite is mended, and flagged for the result."""
+    judge.probed[rows] = True
     if not values.requires_grad:  # the model cuts itself off from its input
         return torch.zeros_like(leaf)
     (gradient,) = torch.autograd.grad(
         values, leaf, torch.ones_like(values), retain_graph=again, materialize_grads=True
     )
-    judge.flags["bad_gradient"][rows] |= ~gradient.sum((1, 2, 3)).isfinite()
+    steepest = gradient.abs().amax((1, 2, 3))
+    judge.flags["bad_gradient"][rows] |= ~steepest.isfinite()
+    judge.sloped[rows] |= steepest != 0
     return gradient.nan_to_num(0, _HUGE, -_HUGE)
 
 

@@ -23,6 +23,7 @@ declare_column(
 declare_column("success", "Fooled", "Whether the attack reached its goal on this image.")
 declare_column("distance", "Size of change", "How far it is from the original, in the run's norm.")
 declare_column("bad_gradient", "Bad gradient", "Whether a gradient was not a finite number.")
+declare_column("no_gradient", "No gradient", "Whether every gradient that was taken was zero.")
 declare_column("robust", "Robust", "Whether the model is right both before and after the attack.")
 declare_column("off_grid", "Not 8-bit", "No 8-bit image is within the budget of the original.")
 declare_column("pass_accuracy", "Right in passes", "The share of fresh passes that were right.")
@@ -49,6 +50,8 @@ class Judge:
         self.images = clean.clone()
         self.logits = self.clean_logits.clone()
         self.submissions = torch.zeros_like(labels)
+        # Whether a gradient has been taken for the image, and whether any was more than zero.
+        self.probed, self.sloped = (torch.zeros_like(labels, dtype=torch.bool) for _ in range(2))
         # Further columns of the findings. An attack may add its own.
         self.flags = {"bad_gradient": torch.zeros_like(labels, dtype=torch.bool)}
         if budget.quantize and budget.norm == "l2" and 0 < budget.epsilon < math.inf:
@@ -168,6 +171,7 @@ class Judge:
             "success": success,
             "robust": (before == self.labels) & (after == self.labels),
             "distance": distance.clamp_max(self.budget.epsilon),  # beyond it by rounding at most
+            "no_gradient": self.probed & ~self.sloped,
             **chance,
             **self.flags,
         }

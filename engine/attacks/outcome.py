@@ -105,6 +105,14 @@ def _cautions(images: ImageSet) -> Iterator[Note]:
     if count := int(images["bad_gradient"].sum()):
         text = f"The gradient was not a finite number for {_images(count)}, which weakens attacks."
         yield Note(text, "warning", where(bad_gradient=True))
+    # The worst-case attack makes up for missing gradients, and gives its own account of them.
+    watched = "in_doubt" in images.columns or "no_gradient" not in images.columns
+    if not watched and (count := int((images["no_gradient"] & survivors(images)).sum())):
+        text = (
+            f"For {_images(count)} that stood, the gradient was always zero, so it led nowhere. "
+            "The model may be far less robust than this: run the worst-case attack."
+        )
+        yield Note(text, "warning", where(no_gradient=True, robust=True))
     if "off_grid" in images.columns and (count := int(images["off_grid"].sum())):
         text = (
             f"For {_images(count)}, ε is less than the distance to the nearest 8-bit image. They "

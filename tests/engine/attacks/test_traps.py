@@ -160,6 +160,21 @@ def test_an_infinite_gradient_puts_no_nan_in_any_image(name, norm):
         assert any(isinstance(block, Note) and "finite" in block.text for block in outcome.blocks)
 
 
+class Rounding(nn.Module):
+    def forward(self, images):
+        return (images * 255).round() / 255
+
+
+@pytest.mark.parametrize("name", WHITE_BOX)
+def test_an_attack_that_had_no_gradient_to_follow_says_so(name):
+    def warned(*layers):
+        case = Case(nn.Sequential(*layers, linear(SHAPE, 5)), grid_images(6, SHAPE))
+        blocks = case.try_briefly(name, epsilon=1 / 255).blocks
+        return any(isinstance(block, Note) and "always zero" in block.text for block in blocks)
+
+    assert warned(Rounding()) and not warned()
+
+
 @every_attack
 def test_images_that_are_wrong_when_clean_are_not_robust(name):
     honest = small_case(count=20)
