@@ -3,7 +3,9 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from fissure.engine.models.fooling import MOST_IMAGES, Recovery
 from fissure.engine.models.info import ModelOptions
+from fissure.engine.models.labels import Orders
 from fissure.engine.models.preprocessings import with_other_order
 from fissure.engine.models.trials import CLEAR_LAG, HOPELESS_LAG, Subject, Trial, race
 from fissure.engine.progress import Steps
@@ -20,10 +22,13 @@ class Choice:
     finalists: list[Trial]
     kinds: int  # of preprocessing that were tried on the winner's network
     by_statistics: bool = False
+    fooled: Recovery | None = None  # if the images were made to fool the winner
 
     def sentence(self) -> str:
         winner, labelled = self.winner, len(self.winner.score.correct) > 0
-        if self.by_statistics:
+        if self.fooled:
+            ground = "is what the images seem made to fool"
+        elif self.by_statistics:
             ground = "best matches the statistics stored in its BatchNorm layer"
         else:
             ground = "fits the calibration images" if labelled else "is the likeliest"
@@ -70,6 +75,25 @@ def choose(
             winner, by_statistics = best, statistics
         finalists = list(dict.fromkeys([*finalists, *turned]))
     return Choice(winner, finalists, len(tried), by_statistics)
+
+
+def unless_fooled(choice: Choice, trials: Sequence[Trial]) -> Steps[Choice]:
+    """The trial that the images were made to fool, if there is one, in place of the winner."""
+    correct = choice.winner.score.correct
+    accuracy, fooled = float(correct.mean()) if len(correct) else 1.0, {}
+    for trial in trials:
+        glimpse = yield from trial.recovery(len(trial.logits))
+        if glimpse and glimpse.suggests_fooling(accuracy):
+            recovery = yield from trial.recovery(MOST_IMAGES)
+            if recovery and recovery.shows_fooling(accuracy):
+                fooled[trial] = recovery
+    if not fooled:
+        return choice
+    target = min(fooled, key=lambda trial: fooled[trial].before.mean())
+    target.subject.orders = Orders(target.subject.orders.first)  # its predictions prove no other
+    winner = Trial(target.subject, target.preprocessing)
+    yield from winner.extend(len(target.subject.sample))
+    return Choice(winner, [winner], choice.kinds, fooled=fooled[target])
 
 
 def _preferred(

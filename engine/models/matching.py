@@ -77,7 +77,8 @@ def candidates_for_weights(
     if stages:
         scorer = Scorer(sample, tried_with, stages[-1].layer.width)
         match = findings[0].score if findings else None
-        if not (match and len(stages) > _MOST_PLAIN_LAYERS and scorer.convinces(match)):
+        proven = match and len(stages) > _MOST_PLAIN_LAYERS and scorer.convinces(match)
+        if not (proven or (match and match.fooled)):
             found = (
                 clues.from_kinds(stages, layer_kinds)
                 if layer_kinds
@@ -228,7 +229,10 @@ def _against_reconstruction(
     scores = yield from scorer.scores(
         rivals or [matches[0].score.entrant], scorer.first(len(best.losses))
     )
-    if "dropout" in words and any(_same(score, best) for score in scores):
+    same = any(_same(score, best) for score in scores)
+    if best.fooled and not same:
+        return [built]
+    if "dropout" in words and same:
         return [built]  # the same network, and the file says where its dropout is
     if min(score.misfit for score in scores) <= best.misfit + _MATCH_ADVANTAGE:
         return [match]

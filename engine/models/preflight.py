@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from fissure.engine.data.dataset import Sample
 from fissure.engine.errors import UserError, first_line
 from fissure.engine.models import imagenet, labels, preprocessings, symptoms
-from fissure.engine.models.choosing import Choice, choose
+from fissure.engine.models.choosing import Choice, choose, unless_fooled
 from fissure.engine.models.classifier import Classifier, as_logits
 from fissure.engine.models.info import Fit, ModelInfo, ModelOptions, Preprocessing, shape_text
 from fissure.engine.models.network import Network
@@ -39,7 +39,7 @@ def preflight(
         raise UserError(f"No classifier was found in {file.name}.", "Choose another file.")
     choice = yield from within(_choice(subjects, options), 0.3, 0.8, "Trying it on images")
     correct = choice.winner.score.correct
-    if len(correct) and correct.mean() < _SCORES_WELL:
+    if len(correct) and correct.mean() < _SCORES_WELL and not choice.fooled:
         reading = _subjects(file, file.fallbacks(sample), sample, options, device)
         with suppress(UserError):  # a fallback that does not fit leaves the first choice standing
             if others := (yield from within(reading, 0.8, 0.85, "Trying other image sizes")):
@@ -52,7 +52,7 @@ def preflight(
         assumed.pop("preprocessing", None)
     if _is_guess(choice, options):
         assumed["preprocessing"] = choice.sentence()
-    warnings = (*info.warnings, *symptoms.of_network(winner))
+    warnings = (*info.warnings, *symptoms.of_network(winner), *symptoms.of_fooling(choice.fooled))
     warnings += yield from within(_against_likeliest(next(iter(subjects)), winner), 1, 1)
     if candidate.preprocessing and "preprocessing" in assumed and choice.kinds > 1:
         warnings += (f"The expected preprocessing does not work: {candidate.preprocessing}.",)
@@ -209,8 +209,9 @@ def _choice(subjects: _Subjects, options: ModelOptions) -> Steps[Choice]:
         trials += [Trial(subject, kind) for kind in kinds]
     declared = [subject for subject, candidate in subjects.items() if candidate.preprocessing]
     choice = yield from choose(trials, options, declared)
-    winner, stated = choice.winner, preprocessings.is_stated(options)
-    if winner.subject in declared and symptoms.near_chance(winner) and not stated:
+    choice = yield from unless_fooled(choice, trials)
+    winner, settled = choice.winner, choice.fooled or preprocessings.is_stated(options)
+    if winner.subject in declared and symptoms.near_chance(winner) and not settled:
         others = [Trial(winner.subject, kind) for kind in _usual(winner.subject, options)]
         second = yield from choose([winner, *others], options)
         if not symptoms.near_chance(second.winner):

@@ -4,6 +4,7 @@ import torch
 
 from fissure.engine.errors import UserError
 from fissure.engine.models.class_order import reordered
+from fissure.engine.models.fooling import Recovery
 from fissure.engine.models.info import shape_text
 from fissure.engine.models.trials import Trial
 from fissure.engine.stats import Rate
@@ -11,6 +12,7 @@ from fissure.engine.stats import Rate
 _GUESSING = "The model does little better than guessing"
 _REORDERED = "The classes may be in another order than the model's outputs"
 _NOT_FINITE = "The model's scores are not always numbers"
+_FOOLED = "These images seem made to fool the model"
 _CLASSES_LISTED = 3
 
 
@@ -36,6 +38,16 @@ def of_network(trial: Trial) -> tuple[str, ...]:
     return ()
 
 
+def of_fooling(recovery: Recovery | None) -> tuple[str, ...]:
+    if recovery is None:
+        return ()
+    before, after = (Rate.of(right).counts() for right in (recovery.before, recovery.after))
+    return (
+        f"{_FOOLED}: it gets {before} right, and {after} once they are turned a little. What is "
+        "assumed cannot be verified on them, so check the model on ordinary images too.",
+    )
+
+
 def _differ(first: torch.Tensor, second: torch.Tensor, tolerance: float) -> bool:
     first, second = first.nan_to_num(0, 0, 0), second.nan_to_num(0, 0, 0)
     return bool((first - second).abs().max() > tolerance * first.abs().max() + 1e-6)
@@ -43,7 +55,7 @@ def _differ(first: torch.Tensor, second: torch.Tensor, tolerance: float) -> bool
 
 def is_about_images(warning: str) -> bool:
     """Such a warning is worked out again whenever the images or the settings change."""
-    return warning.startswith((_GUESSING, _REORDERED, _NOT_FINITE))
+    return warning.startswith((_GUESSING, _REORDERED, _NOT_FINITE, _FOOLED))
 
 
 def near_chance(trial: Trial) -> bool:

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fissure.engine.data.dataset import Sample
+from fissure.engine.models import fooling
 from fissure.engine.models.class_order import best_order
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.info import Preprocessing
@@ -98,6 +99,24 @@ class Trial:
         """How much less likely it makes the labels than the other does, in nats."""
         count = min(len(self.score.losses), len(other.score.losses))
         return float((self.score.losses[:count] - other.score.losses[:count]).sum())
+
+    def recovery(self, count: int) -> Steps[fooling.Recovery | None]:
+        """With the classes as their names say. None unless the images could be its own."""
+        subject, data = self.subject, self.subject.sample.dataset.info
+        order, size = subject.orders.first, subject.placed.batch_size
+        own_size = data.shape and data.shape[1:] == self.model.info.input_shape[1:]
+        if not (data.labelled and own_size and isinstance(order, Order)):
+            return None
+        count = min(count, len(subject.sample), fooling.MOST_IMAGES)
+        yield from self.extend(count)
+        predictions = []
+        for images in fooling.turned(subject.images(0, count).cpu()).split(size):
+            yield None
+            with torch.no_grad():
+                predictions.append(self.model(images.to(subject.placed.device)).argmax(1).cpu())
+        targets = as_outputs(subject.sample.labels[:count], data, order.mapping)
+        before, after = self.logits[:count].argmax(1), torch.cat(predictions)
+        return fooling.Recovery(before.numpy() == targets, after.numpy() == targets)
 
     @torch.enable_grad()
     def resilience(self) -> float:

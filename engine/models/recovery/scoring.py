@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from fissure.engine.data.dataset import Sample
 from fissure.engine.errors import UserError
-from fissure.engine.models import imagenet, preprocessings
+from fissure.engine.models import fooling, imagenet, preprocessings
 from fissure.engine.models.classifier import Classifier, as_logits
 from fissure.engine.models.info import Fit, ModelInfo, ModelOptions, Preprocessing, Shape
 from fissure.engine.models.labels import as_outputs, map_classes
@@ -47,6 +47,7 @@ class Score:
     accuracy: float
     misfit: float  # all the evidence of the images: lower is better
     total: float  # with the prior
+    fooled: bool = False  # the images were made against this very network
 
     @property
     def least_sure(self) -> Tensor:
@@ -104,17 +105,42 @@ class Scorer:
     def unless_attacked(
         self, best: Score, usual: Sequence[Entrant]
     ) -> Generator[None, None, Score]:
-        """`best`, unless one of the `usual` networks does far worse than guessing.
+        """`best`, unless the images were made to fool one of the `usual` networks.
 
-        A wrong network does not: those images were made to fool that very network, and any other
-        would only seem to withstand them.
+        Any other would only seem to withstand them. Such a network recovers when the images are
+        turned, or does far worse than guessing. A wrong network does neither.
         """
-        if not self.labelled or best.accuracy >= _BEYOND_DOUBT:
+        if not self.labelled or not usual:
             return best
-        scores = yield from self.scores(usual, self.first(len(best.losses)))
-        worst = min(scores, key=lambda score: score.accuracy)
-        enough = len(best.losses) >= 2 * self.classes  # for guessing to get some right
-        return worst if enough and worst.accuracy <= 0.25 / self.classes else best
+        rows = self.first(len(best.losses))
+        scores = yield from self.scores(usual, rows)
+        scores.sort(key=lambda score: score.accuracy)
+        for score in scores:
+            if (yield from self._recovers(score, best.accuracy)):
+                return replace(score, fooled=True)
+        enough = len(rows) >= 2 * self.classes  # for guessing to get some right
+        hopeless = enough and scores[0].accuracy <= 0.25 / self.classes
+        return scores[0] if hopeless and best.accuracy < _BEYOND_DOUBT else best
+
+    def _recovers(self, score: Score, rival_accuracy: float) -> Generator[None, None, bool]:
+        entrant, data = score.entrant, self.sample.dataset.info.shape
+        if data is None or data[1:] != entrant.shape[1:]:
+            return False
+        rows = self.first(min(len(score.losses), fooling.MOST_IMAGES))
+        images = fooling.turned(self.images(entrant.shape, entrant.fit, rows))
+        network, logits = nn.Sequential(*entrant.layers), []
+        for batch in images.split(max(_BATCH_PIXELS // (data[1] * data[2]), 8)):
+            yield None
+            logits.append(as_logits(_watched(network, _prepared(batch, entrant))[0]))
+        before, after = (
+            (each.argmax(1) == self._targets(each, rows)).numpy()
+            for each in (score.logits[rows], torch.cat(logits))
+        )
+        return fooling.Recovery(before, after).shows_fooling(rival_accuracy)
+
+    def _targets(self, logits: Tensor, rows: Tensor) -> Tensor:
+        labels = self._labels[rows]
+        return _best_outputs(logits, labels) if self._any_order else labels
 
     def preprocessings(self, shape: Shape, fit: Fit) -> list[Preprocessing]:
         """The usual kinds that agree with what the user has said, the commonest first."""
@@ -188,9 +214,7 @@ class Scorer:
         losses, accuracy = torch.zeros(len(rows), device="cpu"), 0.0
         misfit = _DRIFT_WEIGHT * drift
         if self.labelled:
-            labels = self._labels[rows]
-            if self._any_order:
-                labels = _best_outputs(logits, labels)
+            labels = self._targets(logits, rows)
             # Scaling the logits earns nothing, and needing to scale them far costs a little.
             logs = torch.tensor(_LOG_TEMPERATURES, device="cpu")
             scaled = (logits * logs.exp().view(-1, 1, 1)).log_softmax(2)
