@@ -1,5 +1,6 @@
 """Clean accuracy and the confusion matrix."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,11 +9,12 @@ import numpy as np
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.job import Batch, Findings, Job
 from fissure.engine.jobs import Method, Step, register
+from fissure.engine.marks import marks_of, with_unmarked
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.info import ModelInfo
 from fissure.engine.params import Params
 from fissure.engine.progress import Steps, Work
-from fissure.engine.results import Bars, Group, Heatmap, Result, where
+from fissure.engine.results import Bars, Group, Headline, Heatmap, Result, where
 from fissure.engine.stats import Rate
 
 STAGE = "predictions"
@@ -46,16 +48,33 @@ def describe(job: Job, params: AccuracyParams) -> Result:
     if images is None:
         return Result()
     accuracy = Rate.of(images["correct"], images.source)
-    help = "The share of the images that the model gets right as they are."
-    blocks = (
-        accuracy.headline("Clean accuracy", help, where(correct=True)),
-        Rate.of(~images["correct"], images.source).headline(
-            "Mistakes", "The images that the model gets wrong as they are.", where(correct=False)
-        ),
-        confusion_matrix(images, job.info),
-    )
     summary = {"images": len(images), **accuracy.summary("accuracy")}
-    return Result(summary, blocks, (job.shown(STAGE, images),))
+    shown = (job.shown(STAGE, images),)
+    if not job.workspace.data_info(images.data).labelled and not job.inputs.sets:
+        unknown = Headline("Clean accuracy", "unknown", "the images have no labels")
+        return Result(summary, (unknown, _answers(images, job.info)), shown)
+    help = "The share of the images, those for calibration included, that the model gets right."
+    right = accuracy.headline("Clean accuracy", help, where(correct=True))
+    unmarked = marks_of(job.workspace, shown[0].key, images) == ""
+    if not unmarked.all():
+        right = with_unmarked(right, Rate.of(images["correct"][unmarked], images.source[unmarked]))
+    wrong = Rate.of(~images["correct"], images.source).headline(
+        "Mistakes", "The images that the model gets wrong as they are.", where(correct=False)
+    )
+    return Result(summary, (right, wrong, confusion_matrix(images, job.info)), shown)
+
+
+def _answers(images: ImageSet, model: ModelInfo) -> Bars:
+    commonest = Counter(images["prediction"].tolist()).most_common(_MOST_CLASSES_DRAWN)
+    return Bars(
+        "The commonest answers",
+        "What the model takes the images to be. Methods treat these answers as the labels.",
+        "Prediction",
+        "Images",
+        tuple(Group(model.class_names[c], where(prediction=c), "clean") for c, _ in commonest),
+        tuple(count for _, count in commonest),
+        tuple(f"{count:,} of {len(images):,}" for _, count in commonest),
+    )
 
 
 def confusion_matrix(images: ImageSet, model: ModelInfo) -> Heatmap:

@@ -81,7 +81,7 @@ class Method:
         if {Takes.SEEDS, Takes.SETS, Takes.EVALUATION} & set(self.takes) and not inputs.data:
             return UserError(f"{self.title} needs images.", "Add some first.")
         if Takes.TRAINING in self.takes and not inputs.train_data:
-            return UserError(f"{self.title} needs training images.", "Add some first.")
+            return UserError("This needs training images.", "Add some first.")
         most_sets = None if Takes.SETS in self.takes else int(Takes.SEEDS in self.takes)
         if most_sets is not None and len(inputs.sets) > most_sets:
             takes = "one image set" if most_sets else "no image set from another run"

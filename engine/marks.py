@@ -3,11 +3,14 @@
 from typing import Literal
 
 import numpy as np
+from msgspec.structs import replace
 
 from fissure.engine.columns import declare_column
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.job import Workspace
 from fissure.engine.records import Record, read_meta
+from fissure.engine.results import Headline
+from fissure.engine.stats import Rate, percent
 
 Mark = Literal["mislabelled", "changed"]
 
@@ -31,6 +34,12 @@ def marks_of(workspace: Workspace, set_key: str, images: ImageSet) -> np.ndarray
     for kind, (key, ids) in _homes(set_key, images).items():
         marks[np.isin(ids, list(_marked(workspace, key)))] = kind
     return marks
+
+
+def with_unmarked(headline: Headline, unmarked: Rate) -> Headline:
+    """The figure over all cases, with the one that leaves the marked ones out."""
+    second = f"unmarked: {percent(unmarked.value)} ({unmarked.counts()})"
+    return replace(headline, detail=f"{headline.detail} · {second}")
 
 
 def _homes(set_key: str, images: ImageSet) -> dict[Mark, tuple[str, np.ndarray]]:

@@ -202,20 +202,36 @@ class MethodPanel(QFrame):
         assert self.method
         overview = self._bench.overview
         self.form.show_automatic(overview.automatic.get(self.method.name, {}))
-        problem = overview.obstacles.get(self.method.name, "")
-        restyle(self.complaint, "role", "warning" if problem else "bad")
+        problem = obstacle = overview.obstacles.get(self.method.name, "")
         try:
             self._request()
         except UserError as error:
             problem = problem or str(error)
-        self.complaint.setText(problem)
-        self.complaint.setVisible(bool(problem))
+        remark = problem or self._forewarning()
+        restyle(self.complaint, "role", "bad" if problem and not obstacle else "warning")
+        self.complaint.setText(remark)
+        self.complaint.setVisible(bool(remark))
         self.run_button.setEnabled(not problem)
         self.run_button.setToolTip(tip(problem))
         if problem or self._question() != self._estimated:
             self._estimated = None
             self.remark.setText(" ")
             self._settle.start()
+
+    def _forewarning(self) -> str:
+        """Before the first audit, and not only in its verdict."""
+        bench = self._bench
+        model, data = (
+            bench.overview.model,
+            bench.overview.data.get(bench.overview.chosen.data or ""),
+        )
+        if bench.step != Step.AUDIT or bench.shown_run or not (model and data):
+            return ""
+        if not data.labelled:
+            return "The images have no labels, so an audit can fail the model but not pass it."
+        if "architecture" in model.assumed:
+            return "Until the architecture is confirmed in Set up, an audit can fail but not pass."
+        return ""
 
     def _question(self) -> object:
         return self.method, self._request(), self._bench.overview.chosen, self._bench.overview.path

@@ -98,6 +98,7 @@ def button(text: str, action: Callable[[], object], role: str = "", help: str = 
     made.setToolTip(tip(help))
     made.setCursor(Qt.CursorShape.PointingHandCursor)
     made.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+    made.setAutoDefault(True)  # Enter works as Space does
     made.clicked.connect(lambda: action())
     return made
 

@@ -11,6 +11,7 @@ from fissure.engine.attacks.budget import LEVELS, Budget, epsilon_text, norm_sym
 from fissure.engine.audit.evidence import ATTACKED, SMALLEST, UNCHANGED, Evidence, within_budget
 from fissure.engine.audit.plan import MAP, MAP_ATTACKED
 from fissure.engine.job import Job
+from fissure.engine.marks import with_unmarked
 from fissure.engine.results import (
     Bars,
     Block,
@@ -54,11 +55,11 @@ def budget_in_words(budget: Budget) -> str:
 
 
 def headlines(evidence: Evidence) -> tuple[dict[str, Any], list[Block]]:
-    """Each figure stands beside its twin without the cases that a reviewer has marked."""
+    """Each figure is also given without the cases that a reviewer has marked."""
     right, count = evidence.images["correct"], evidence.examined
     clean = Rate.of(right)
     summary = {"images": len(right), **clean.summary("clean_accuracy")}
-    blocks: list[Block] = [
+    blocks: list[Any] = [
         clean.headline(CLEAN_NAME, _CLEAN_HELP, where(set=UNCHANGED, correct=True))
     ]
     if not count:
@@ -71,14 +72,10 @@ def headlines(evidence: Evidence) -> tuple[dict[str, Any], list[Block]]:
     mislabelled, changed = evidence.mislabelled, evidence.changed & ~evidence.mislabelled
     summary["marked"] = {"mislabelled": int(mislabelled.sum()), "changed": int(changed.sum())}
     if (marked := mislabelled | changed).any():
-        twins = (
-            ("clean", CLEAN_NAME, Rate.of(right[~mislabelled])),
-            ("robust", ROBUST_NAME, Rate.of(standing[~marked[:count]])),
-        )
-        for key, name, rate in twins:
-            summary |= rate.summary(f"unmarked_{key}_accuracy")
-            help = "The same figure, leaving out the cases that a reviewer has marked."
-            blocks.append(rate.headline(f"{name}, without marked cases", help))
+        twins = {"clean": right[~mislabelled], "robust": standing[~marked[:count]]}
+        for place, (key, outcomes) in enumerate(twins.items()):
+            summary |= Rate.of(outcomes).summary(f"unmarked_{key}_accuracy")
+            blocks[place] = with_unmarked(blocks[place], Rate.of(outcomes))
         text = (
             f"A reviewer has marked {mislabelled.sum():,} of the images as mislabelled and "
             f"{changed.sum():,} as changed in meaning. The verdict counts them all the same."

@@ -185,7 +185,6 @@ register(
         describe=describe,
         paper='Hendrycks and Dietterich, "Benchmarking Neural Network Robustness to Common '
         'Corruptions and Perturbations"',
-        on_one_image=True,
         rank=90,
     )
 )

@@ -121,10 +121,22 @@ def table_of(sets: Sequence[ImageSet]) -> Columns:
     )
 
 
+def _with_blanks(sets: Sequence[ImageSet]) -> Columns:
+    """The columns that only some sets have, with empty cells and not NaN, so 2 stays 2."""
+    uneven = {name for s in sets for name in s.columns if any(name not in t.columns for t in sets)}
+
+    def cells(images: ImageSet, name: str) -> list[object]:
+        return images[name].tolist() if name in images.columns else [""] * len(images)
+
+    flat = (name for name in uneven if all(s.columns.get(name, s.labels).ndim == 1 for s in sets))
+    return {name: np.array([c for s in sets for c in cells(s, name)], object) for name in flat}
+
+
 def _with_names(
     project: Project, sets: Sequence[ImageSet], columns: Columns, classes: Sequence[str]
 ) -> Columns:
     names = np.array(classes)
+    columns = columns | _with_blanks(sets)
     added = {
         f"{name}_name": names[values]
         for name, values in columns.items()

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 
 from fissure.engine import catalogue, running
 from fissure.engine.columns import Column, Columns, column_about, join_columns
@@ -19,9 +20,10 @@ from fissure.engine.models.architectures import ARCHITECTURES
 from fissure.engine.models.info import Fit, ModelInfo
 from fissure.engine.progress import Work
 from fissure.engine.project import export, facts, report
+from fissure.engine.project.origins import set_warnings
 from fissure.engine.project.project import Project
 from fissure.engine.project.setup import chosen_inputs
-from fissure.engine.results import Chart
+from fissure.engine.results import Chart, Note
 from fissure.engine.runs import Inputs, RunInfo, SetRef
 from fissure.engine.services.importing import Importer
 from fissure.engine.services.session import Session
@@ -141,6 +143,7 @@ class Browser:
     def run_view(self, run: str) -> RunView:
         project = self._project
         entry, result = self._entry(project.run_info(run)), project.result(run)
+        result = replace(result, blocks=(*result.blocks, *self._cautions(entry.info)))
         tables, ids = [], [np.empty(0, np.int64)]
         names: tuple[str, ...] = ()
         for shown in result.sets:
@@ -155,6 +158,14 @@ class Browser:
         flat = flat or [{"source": ids[0]}]
         columns = join_columns(flat)
         return RunView(entry, result, columns, about_columns(flat), names, np.concatenate(ids))
+
+    def _cautions(self, run: RunInfo) -> list[Note]:
+        """What changes the meaning of a run's figures, whatever its method."""
+        texts = set_warnings(self._project, run.inputs)
+        unlabelled = run.inputs.data and not self._project.data_info(run.inputs.data).labelled
+        if unlabelled and run.method not in ("accuracy", "audit"):  # which say so themselves
+            texts.append("The images have no labels: the model's own answers count as right.")
+        return [Note(text, "warning") for text in texts]
 
     def thumbnails(self, refs: Sequence[SetRef]) -> list[np.ndarray]:
         pictures: dict[SetRef, np.ndarray] = {}

@@ -15,7 +15,13 @@ from fissure.engine.models.info import ModelOptions
 from fissure.engine.models.labels import read_class_names
 from fissure.engine.models.loading import read_model
 from fissure.engine.progress import Work
-from fissure.engine.project.setup import Request, choose_inputs, chosen_inputs, set_up
+from fissure.engine.project.setup import (
+    Request,
+    choose_inputs,
+    chosen_inputs,
+    latest_settings,
+    set_up,
+)
 from fissure.engine.services.session import Session
 from fissure.engine.views import Dropped
 
@@ -48,7 +54,19 @@ class Importer:
     def choose(self, **ids: str) -> Work[None]:
         """Work from now on with another of the project's models, or other images."""
         request = Request(ids.get("model"), ids.get("data"), ids.get("train_data"))
-        yield from self._pair(request)
+        project = self._session.project
+        try:
+            yield from self._set_up(request, "")
+        except UserError:  # it does not fit what is chosen now: go back to its last partner
+            earlier = [
+                Request(latest_settings(project, run.inputs.model), run.inputs.data)
+                for run in project.runs()
+                if run.inputs.model and run.inputs.data
+            ]
+            own = [r for r in earlier if request.model == r.model or request.data == r.data]
+            if not own:
+                raise
+            yield from self._set_up(own[-1], "")
 
     def change_settings(self, options: ModelOptions) -> Work[None]:
         model = chosen_inputs(self._session.project).model
@@ -136,4 +154,5 @@ def _name(request: Request) -> str:
     paths = (
         part for part in (request.model, request.data, request.train_data) if isinstance(part, Path)
     )
-    return next((path.stem for path in paths), "Project")
+    # Not the model's own name: a Keras model ends in .h5 too.
+    return next((f"{path.stem} project" for path in paths), "Project")

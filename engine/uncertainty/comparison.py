@@ -67,7 +67,7 @@ def uncertainty_map(unchanged: ImageSet, others: list[ImageSet]) -> Scatter:
     guides += [Guide("y", n / 10) for n in (metrics.LOW_VRO_TENTHS, metrics.HIGH_VRO_TENTHS)]
     return Scatter(
         "PCS–VRO map",
-        "Sound answers gather at the lower right: confident and stable. Wrong answers that land "
+        "Sound answers gather at HL: High confidence, Low instability. Wrong answers that land "
         "there are the hardest to notice.",
         "pcs",
         "vro",
@@ -103,8 +103,8 @@ def compare(unchanged: ImageSet, others: list[ImageSet]) -> tuple[dict[str, Any]
     if attacks and all(images["pcs"].mean() < metrics.HIGH_PCS for images in attacks):
         text = (
             "These attacks stop just past the decision boundary, which makes them easy to tell "
-            "apart. For the harder case, add a run of PGD with a large ε that does not stop at "
-            "its first success (retire=false)."
+            "apart. For the harder case, add a run of PGD with a large ε, and with “Stop at first "
+            "success” off (retire=false on the command line)."
         )
         blocks.append(Note(text, "warning"))
     return {"sets": [{"name": name, **values} for name, values in summaries.items()]}, blocks

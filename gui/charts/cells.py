@@ -112,7 +112,7 @@ class BarsChart(_Areas):
                 self.write(
                     painter,
                     figure,
-                    f"{height:.0f}%" if top == 100 else f"{height:.3g}",
+                    f"{height:.0f}%" if block.y_range == (0, 100) else f"{height:.6g}",
                     theme.muted,
                     _RIGHT,
                 )

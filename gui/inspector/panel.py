@@ -78,7 +78,7 @@ class Inspector(QFrame):
             row(self._buttons, STRETCH, self._busy),
             gap=GAP // 2,
         )
-        parts = (self.pictures, self.answer, self.probabilities, trying, self.votes, self._values)
+        parts = (self.pictures, trying, self.answer, self.probabilities, self.votes, self._values)
         heading = row(column(self.title, self._origin, gap=0), self.back)
         heading.setStretch(0, 1)
         content = column(

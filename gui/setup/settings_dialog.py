@@ -113,7 +113,6 @@ class SettingsDialog(QDialog):
         buttons.addButton(button("Cancel", self.reject), QDialogButtonBox.ButtonRole.RejectRole)
         self.apply.setDefault(True)
         names = button("Names from a file…", self._read_names, "quiet")
-        names.setAutoDefault(False)
         explanation = Text(
             "Each line is one of the model's outputs. Double-click a cell to change it.",
             "muted",

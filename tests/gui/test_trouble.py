@@ -10,6 +10,7 @@ from PySide6.QtWidgets import QLabel, QMessageBox
 from fissure import resources
 from fissure.engine.jobs import Step
 from fissure.engine.models.info import ModelOptions
+from fissure.gui.charts.cards import HeadlineCard
 from fissure.gui.setup.settings_dialog import SettingsDialog
 from tests.support import demo_network
 
@@ -59,6 +60,9 @@ def test_a_new_model_and_its_images_can_come_one_at_a_time(user, digits, digits_
     user.set_up(tmp_path / "three.npz")
     assert user.bench.overview.model.classes == 3
     assert user.view.result.summary["accuracy"] > 0.95
+    user.bench.choose(data="1")
+    user.settle()
+    assert user.bench.overview.model.classes == 10, "the first images go back to their own model"
 
 
 def test_a_setting_that_cannot_be_read_says_why(user, digits_file):
@@ -172,3 +176,14 @@ def test_a_model_with_two_heads_asks_which(user, digits_file, tmp_path):
     user.settle()
     assert user.bench.overview.model.head == "sharp"
     assert user.view.result.summary["accuracy"] > 0.95
+
+
+def test_unlabelled_images_are_not_called_right(user, digits, tmp_path):
+    for number in range(12):
+        Image.fromarray(digits[0][number]).save(tmp_path / f"{number}.png")
+    user.set_up(resources.DEMO_MODEL, *tmp_path.glob("*.png"))
+    assert [card.value.text() for card in user.cards(HeadlineCard)] == ["unknown"]
+    user.go_to(Step.AUDIT)
+    assert "no labels" in user.panel.complaint.text() and user.panel.run_button.isEnabled()
+    user.run("Attack", "FGSM")
+    assert any("no labels" in getattr(block, "text", "") for block in user.view.result.blocks)
