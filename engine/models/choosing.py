@@ -13,6 +13,7 @@ from fissure.engine.stats import Rate
 
 _CLEAR_LOSS_RATIO = 1.05
 _CLOSE_ACCURACY = 0.03
+_GLIMPSE = 24  # images
 _CLEAR_MISMATCH_RATIO = 2.0
 
 
@@ -82,7 +83,7 @@ def unless_fooled(choice: Choice, trials: Sequence[Trial]) -> Steps[Choice]:
     correct = choice.winner.score.correct
     accuracy, fooled = float(correct.mean()) if len(correct) else 1.0, {}
     for trial in trials:
-        glimpse = yield from trial.recovery(len(trial.logits))
+        glimpse = yield from trial.recovery(_GLIMPSE)
         if glimpse and glimpse.suggests_fooling(accuracy):
             recovery = yield from trial.recovery(MOST_IMAGES)
             if recovery and recovery.shows_fooling(accuracy):

@@ -16,8 +16,9 @@ from torch.nn import functional as F
 
 MOST_IMAGES = 128
 _ANGLE = math.radians(10)
-_LEAST_GAIN = 0.15  # in accuracy
-_LEAST_RECOVERY = 0.7  # as a share of the best rival's accuracy
+LEAST_GAIN = 0.15  # in accuracy
+_LEAST_RECOVERY = 0.6  # as a share of the best rival's accuracy
+_MOST = 0.6  # of the images
 _CHANCE = 0.01
 
 
@@ -32,22 +33,41 @@ def turned(images: Tensor) -> Tensor:
     return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
 
 
+def is_narrowly_wrong(logits: Tensor, labels: Tensor) -> bool:
+    """An attack that stops at its first success leaves the true class in second place."""
+    count, classes = logits.shape
+    if classes < 3:
+        return False
+    first, second = logits.topk(2).indices.T
+    right, narrow = int((first == labels).sum()), int((second == labels).sum())
+    if narrow < _MOST * count or 5 * right > narrow:
+        return False
+    # A wrong network may simply favour one class, above the truth or as its runner-up.
+    varied = all(int(part.bincount().max()) <= _MOST * count for part in (first, second))
+    return varied and bool(special.bdtrc(narrow - 1, count, 1 / classes) < _CHANCE**2)
+
+
 @dataclass(frozen=True)
 class Recovery:
     """Which images a network gets right as they are, and once they are turned."""
 
     before: np.ndarray
     after: np.ndarray
+    narrowly_wrong: bool = False
 
-    @property
-    def gain(self) -> float:
-        return float(self.after.mean() - self.before.mean())
+    @classmethod
+    def of(cls, logits: Tensor, turned_logits: Tensor, labels: Tensor) -> "Recovery":
+        before, after = ((each.argmax(1) == labels).numpy() for each in (logits, turned_logits))
+        return cls(before, after, is_narrowly_wrong(logits, labels))
 
     def suggests_fooling(self, rival_accuracy: float) -> bool:
-        return self.gain >= _LEAST_GAIN and self.after.mean() >= _LEAST_RECOVERY * rival_accuracy
+        recovered = self.after.mean() >= _LEAST_RECOVERY * rival_accuracy
+        gain = self.after.mean() - self.before.mean()
+        return bool(gain >= LEAST_GAIN and (recovered or self.narrowly_wrong))
 
     def shows_fooling(self, rival_accuracy: float) -> bool:
-        gained, lost = (self.after & ~self.before).sum(), (self.before & ~self.after).sum()
-        if not self.suggests_fooling(rival_accuracy) or gained < 4 * lost:
+        if not self.suggests_fooling(rival_accuracy):
             return False
-        return bool(special.bdtrc(gained - 1, gained + lost, 0.5) < _CHANCE)
+        gained, lost = (self.after & ~self.before).sum(), (self.before & ~self.after).sum()
+        beats_luck = special.bdtrc(gained - 1, gained + lost, 0.5) < _CHANCE
+        return self.narrowly_wrong or bool(gained >= 4 * lost and beats_luck)

@@ -185,10 +185,9 @@ def _best(
     plainest = min(guesses, key=lambda guess: guess.prior)
     if entrants[best.entrant] is not plainest and not plainest.preprocessing:
         commonest = scorer.preprocessings(plainest.shape, plainest.fit)[:2]
-        plain = {_entrant(plainest, kind): plainest for kind in commonest}
-        entrants |= plain
-        best = yield from scorer.unless_attacked(best, list(plain))
-    return _matched(entrants[best.entrant], best)
+        best = yield from scorer.unless_attacked(best, [_entrant(plainest, p) for p in commonest])
+    found = best.entrant.layers[0], best.entrant.shape
+    return _matched(next(guess for guess in guesses if (guess.module, guess.shape) == found), best)
 
 
 def _entrant(guess: Guess, preprocessing: Preprocessing) -> Entrant:

@@ -52,12 +52,12 @@ def preflight(
         assumed.pop("preprocessing", None)
     if _is_guess(choice, options):
         assumed["preprocessing"] = choice.sentence()
-    warnings = (*info.warnings, *symptoms.of_network(winner), *symptoms.of_fooling(choice.fooled))
+    warnings = (*info.warnings, *symptoms.of_network(winner))
     warnings += yield from within(_against_likeliest(next(iter(subjects)), winner), 1, 1)
     if candidate.preprocessing and "preprocessing" in assumed and choice.kinds > 1:
         warnings += (f"The expected preprocessing does not work: {candidate.preprocessing}.",)
     named = bool(options.class_names or candidate.class_names)
-    return _settled(winner, replace(info, assumed=assumed, warnings=warnings), options, named)
+    return _settled(choice, replace(info, assumed=assumed, warnings=warnings), options, named)
 
 
 def recheck(
@@ -97,7 +97,8 @@ def recheck(
     orders = labels.possible_orders(data, info.classes, info.label_map, names)
     trial = Trial(Subject(Classifier(model.network, info), orders, sample, device), preprocessing)
     yield from within(trial.extend(SAMPLE_SIZE), 0, 1, "Checking that the model fits the images")
-    return _settled(trial, info, options, named)
+    choice = yield from within(unless_fooled(Choice(trial, [trial], 1), [trial]), 1, 1)
+    return _settled(choice, info, options, named)
 
 
 def _refuse_rewiring(info: ModelInfo, options: ModelOptions) -> None:
@@ -256,8 +257,9 @@ def _is_guess(choice: Choice, options: ModelOptions) -> bool:
     return choice.kinds > 1 and choice.winner.preprocessing != meant
 
 
-def _settled(trial: Trial, info: ModelInfo, options: ModelOptions, named: bool) -> Classifier:
-    """With the classes that the trial found, and with its warnings."""
+def _settled(choice: Choice, info: ModelInfo, options: ModelOptions, named: bool) -> Classifier:
+    """With the classes that the winner found, and with its warnings."""
+    trial = choice.winner
     order, orders = trial.score.order, trial.subject.orders
     if order is None:
         assert isinstance(orders.first, UserError)
@@ -266,11 +268,12 @@ def _settled(trial: Trial, info: ModelInfo, options: ModelOptions, named: bool) 
     if order.rule:
         assumed["classes"] = f"The classes are matched to the model's outputs {order.rule}."
     user_chose = preprocessings.is_stated(options) or bool(options.label_map or options.fit)
+    warnings = symptoms.of_fooling(choice.fooled) + symptoms.on_images(trial, user_chose=user_chose)
     info = replace(
         info,
         label_map=mapping,
         class_names=info.class_names if named else labels.output_names(info.classes, mapping),
         assumed=assumed,
-        warnings=info.warnings + symptoms.on_images(trial, user_chose=user_chose),
+        warnings=info.warnings + warnings,
     )
     return Classifier(trial.subject.model.network, info)

@@ -43,8 +43,8 @@ def of_fooling(recovery: Recovery | None) -> tuple[str, ...]:
         return ()
     before, after = (Rate.of(right).counts() for right in (recovery.before, recovery.after))
     return (
-        f"{_FOOLED}: it gets {before} right, and {after} once they are turned a little. What is "
-        "assumed cannot be verified on them, so check the model on ordinary images too.",
+        f"{_FOOLED}: it gets {before} right, and {after} once they are turned a little. Only "
+        "ordinary images can verify what is assumed about the model.",
     )
 
 
@@ -56,6 +56,11 @@ def _differ(first: torch.Tensor, second: torch.Tensor, tolerance: float) -> bool
 def is_about_images(warning: str) -> bool:
     """Such a warning is worked out again whenever the images or the settings change."""
     return warning.startswith((_GUESSING, _REORDERED, _NOT_FINITE, _FOOLED))
+
+
+def leaves_unproven(warning: str) -> bool:
+    """Whether it says that the images told little about how the model should be fed."""
+    return warning.startswith((_GUESSING, _FOOLED))
 
 
 def near_chance(trial: Trial) -> bool:

@@ -101,7 +101,7 @@ class Trial:
         return float((self.score.losses[:count] - other.score.losses[:count]).sum())
 
     def recovery(self, count: int) -> Steps[fooling.Recovery | None]:
-        """With the classes as their names say. None unless the images could be its own."""
+        """With the classes as their names say. None if the images cannot be counterexamples."""
         subject, data = self.subject, self.subject.sample.dataset.info
         order, size = subject.orders.first, subject.placed.batch_size
         own_size = data.shape and data.shape[1:] == self.model.info.input_shape[1:]
@@ -109,14 +109,15 @@ class Trial:
             return None
         count = min(count, len(subject.sample), fooling.MOST_IMAGES)
         yield from self.extend(count)
-        predictions = []
+        targets = torch.from_numpy(as_outputs(subject.sample.labels[:count], data, order.mapping))
+        if (self.logits[:count].argmax(1) != targets).sum() < fooling.LEAST_GAIN * count:
+            return None
+        logits = []
         for images in fooling.turned(subject.images(0, count).cpu()).split(size):
             yield None
             with torch.no_grad():
-                predictions.append(self.model(images.to(subject.placed.device)).argmax(1).cpu())
-        targets = as_outputs(subject.sample.labels[:count], data, order.mapping)
-        before, after = self.logits[:count].argmax(1), torch.cat(predictions)
-        return fooling.Recovery(before.numpy() == targets, after.numpy() == targets)
+                logits.append(self.model(images.to(subject.placed.device)).float().cpu())
+        return fooling.Recovery.of(self.logits[:count], torch.cat(logits), targets)
 
     @torch.enable_grad()
     def resilience(self) -> float:

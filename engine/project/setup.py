@@ -18,6 +18,7 @@ from fissure.engine.models.loading import read_model
 from fissure.engine.models.opaque import Opaque
 from fissure.engine.models.preflight import SAMPLE_SIZE, preflight, recheck
 from fissure.engine.models.source import Candidate, ModelFile
+from fissure.engine.models.symptoms import leaves_unproven
 from fissure.engine.progress import Progress, Work, within
 from fissure.engine.project.predictions import predicted_labels
 from fissure.engine.project.project import Project
@@ -195,8 +196,8 @@ def _imported_before(
 
 
 def _is_unproven(model: ModelInfo) -> bool:
-    """Whether it was settled on images that said nothing: it guessed, or they had no labels."""
-    return not model.label_map or any("better than guessing" in text for text in model.warnings)
+    """Whether it was settled on images that said nothing: it failed on them, or had no labels."""
+    return not model.label_map or any(map(leaves_unproven, model.warnings))
 
 
 def _detected_again(

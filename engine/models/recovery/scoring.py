@@ -20,6 +20,7 @@ from fissure.engine.models.labels import as_outputs, map_classes
 
 _BATCH_PIXELS = 2**16
 _BEYOND_DOUBT = 0.9  # accuracy
+_MOST_SUSPECTS = 4
 _DRIFT_WEIGHT = 10.0
 _LOG_TEMPERATURES = [0.4 * step for step in range(-20, 8)]
 
@@ -95,6 +96,7 @@ class Scorer:
             map_classes(data, self.classes, {})  # which refuses them, before any work is done
         self._labels = torch.from_numpy(labels.astype("int64"))
         self._images: dict[tuple[Shape, Fit], dict[int, Tensor]] = {}
+        self._suspects: dict[Entrant, tuple[float, float]] = {}  # each with its accuracy and prior
 
     def first(self, count: int) -> Tensor:
         return torch.arange(min(count, len(self.sample)), device="cpu")
@@ -105,7 +107,7 @@ class Scorer:
     def unless_attacked(
         self, best: Score, usual: Sequence[Entrant]
     ) -> Generator[None, None, Score]:
-        """`best`, unless the images were made to fool one of the `usual` networks.
+        """`best`, unless the images were made to fool a `usual` network or one that has raced.
 
         Any other would only seem to withstand them. Such a network recovers when the images are
         turned, or does far worse than guessing. A wrong network does neither.
@@ -113,14 +115,20 @@ class Scorer:
         if not self.labelled or not usual:
             return best
         rows = self.first(len(best.losses))
-        scores = yield from self.scores(usual, rows)
-        scores.sort(key=lambda score: score.accuracy)
+        suspects = sorted(self._suspects, key=self._suspects.__getitem__)[:_MOST_SUSPECTS]
+        scores = yield from self.scores(list(dict.fromkeys([*usual, *suspects])), rows)
+        scores.sort(key=lambda score: (self._as_named(score.logits, rows), score.entrant.prior))
         for score in scores:
             if (yield from self._recovers(score, best.accuracy)):
                 return replace(score, fooled=True)
         enough = len(rows) >= 2 * self.classes  # for guessing to get some right
-        hopeless = enough and scores[0].accuracy <= 0.25 / self.classes
-        return scores[0] if hopeless and best.accuracy < _BEYOND_DOUBT else best
+        worst = min((s for s in scores if s.entrant in usual), key=lambda score: score.accuracy)
+        hopeless = enough and worst.accuracy <= 0.25 / self.classes
+        return worst if hopeless and best.accuracy < _BEYOND_DOUBT else best
+
+    def _as_named(self, logits: Tensor, rows: Tensor) -> int:
+        """How many it gets right with the classes in the order of their names."""
+        return int((logits.argmax(1) == self._labels[rows]).sum())
 
     def _recovers(self, score: Score, rival_accuracy: float) -> Generator[None, None, bool]:
         entrant, data = score.entrant, self.sample.dataset.info.shape
@@ -132,11 +140,11 @@ class Scorer:
         for batch in images.split(max(_BATCH_PIXELS // (data[1] * data[2]), 8)):
             yield None
             logits.append(as_logits(_watched(network, _prepared(batch, entrant))[0]))
-        before, after = (
-            (each.argmax(1) == self._targets(each, rows)).numpy()
-            for each in (score.logits[rows], torch.cat(logits))
-        )
-        return fooling.Recovery(before, after).shows_fooling(rival_accuracy)
+        both = score.logits[rows], torch.cat(logits)
+        as_named = fooling.Recovery.of(*both, self._labels[rows])
+        before, after = ((each.argmax(1) == self._targets(each, rows)).numpy() for each in both)
+        in_any_order = fooling.Recovery(before, after)
+        return any(each.shows_fooling(rival_accuracy) for each in (as_named, in_any_order))
 
     def _targets(self, logits: Tensor, rows: Tensor) -> Tensor:
         labels = self._labels[rows]
@@ -223,6 +231,8 @@ class Scorer:
             totals = totals.nan_to_num(math.inf)
             losses, misfit = all_losses[totals.argmin()], misfit + float(totals.min())
             accuracy = float((logits.argmax(1) == labels).float().mean())
+            if fooling.is_narrowly_wrong(logits, self._labels[rows]):
+                self._suspects[entrant] = (self._as_named(logits, rows) / len(rows), entrant.prior)
         total = misfit + prior_weight * entrant.prior
         return Score(entrant, logits, losses, accuracy, misfit, total)
 

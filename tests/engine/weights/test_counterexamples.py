@@ -2,12 +2,17 @@
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
+from torch import nn
 
 import fissure
 from fissure import resources
+from fissure.engine.models.info import Preprocessing
 from tests.engine.programs.test_classes import named
+from tests.engine.programs.test_preflight import rechecked
 from tests.engine.programs.twins import Twin, dataset, settled
+from tests.engine.weights.support import trained
 from tests.support import demo_network, plain
 
 
@@ -35,10 +40,25 @@ def test_weights_alone_keep_their_architecture_and_size(epsilon, digits, tmp_pat
     assert is_noticed(report["warnings"])
 
 
+def test_a_reconstruction_keeps_its_unusual_form(digits, tmp_path, command):
+    network = trained(
+        lambda: nn.Sequential(nn.Flatten(), nn.Linear(784, 32), nn.Tanh(), nn.Linear(32, 10))
+    )
+    images, labels = counterexamples(network, *digits, 0.2)
+    torch.save(network.state_dict(), model := tmp_path / "weights.pt")
+    np.savez(data := tmp_path / "found.npz", images=images, labels=labels)
+    report = command.json("check", "--model", model, "--data", data)
+    assert report["accuracy"] == 0
+    assert "Tanh" in report["assumed"][0]
+
+
 def test_the_preprocessing_that_was_attacked_is_kept(digits):
-    info = settled(demo_network(), dataset(*counterexamples(demo_network(), *digits, 0.15))).info
-    assert (info.preprocessing.scale, info.preprocessing.mean) == (1, (0,))
-    assert is_noticed(info.warnings)
+    data = dataset(*counterexamples(demo_network(), *digits, 0.15))
+    model = settled(demo_network(), data)
+    assert model.info.preprocessing == Preprocessing()
+    assert is_noticed(model.info.warnings)
+    assert rechecked(model, data) == model.info
+    assert not rechecked(model, dataset(*digits)).warnings
 
 
 def test_two_named_classes_are_not_swapped(digits):
