@@ -52,10 +52,14 @@ def is_data(path: Path) -> bool:
         if kind := kind_of(path):
             return kind.holds_images(path) or not is_hdf5(path)
         if is_archive(path):
-            return not _MODEL_MEMBERS & {PurePosixPath(n).name for n in member_names(path, 100)}
+            return not _MODEL_MEMBERS & _first_members(path)
         return path.suffix.lower() in TABLE_SUFFIXES and is_table(path) and names_images(path)
     except (UserError, OSError):
         return path.suffix.lower() in (".zip", ".tgz", ".gz")
+
+
+def _first_members(path: Path) -> set[str]:
+    return {PurePosixPath(name).name for name in member_names(path, 100)}
 
 
 def read_data(path: Path, purpose: Purpose) -> Work[Dataset]:
@@ -79,6 +83,11 @@ def _read(path: Path, name: str, purpose: Purpose) -> Work[Dataset]:
             "Save it as .xlsx without a password, or as CSV.",
         )
     if not is_workbook(path) and is_archive(path):
+        if first_bytes(path, 2) == b"PK" and {"data.pkl", "byteorder"} <= _first_members(path):
+            raise UserError(
+                f"{path.name} was saved by PyTorch, and Fissure reads only models from such files.",
+                "If it holds images, save them as .npz, with arrays called images and labels.",
+            )
         return (yield from _read_archive(path, name, purpose))
     if is_table(path):
         files = yield from within(read_label_table(path, name, purpose), 0, 0.1)

@@ -5,7 +5,7 @@ from pathlib import Path
 from torch import nn
 
 from fissure.engine.errors import UserError
-from fissure.engine.files import require_content
+from fissure.engine.files import first_bytes, require_content
 from fissure.engine.models.info import ModelOptions
 from fissure.engine.models.keras_import.reader import is_keras, read_keras
 from fissure.engine.models.onnx_import.reader import is_onnx, read_onnx
@@ -20,6 +20,7 @@ from fissure.engine.models.weights import (
 )
 
 _SAVED_MODEL = "saved_model.pb"
+_LFS_POINTER = b"version https://git-lfs"
 
 
 def is_model(path: Path) -> bool:
@@ -61,6 +62,11 @@ def read_model(path: Path, options: ModelOptions) -> ModelFile:
         raise UserError(
             f"{path.absolute().name} is a folder, and not one of a timm or Keras model.",
             "Choose the model's file inside it.",
+        )
+    if first_bytes(path, len(_LFS_POINTER)) == _LFS_POINTER:
+        raise UserError(
+            f"{path.name} is only Git LFS's pointer to the model, and holds none of it.",
+            "Run git lfs pull, or download the file itself from the repository's page.",
         )
     raise UserError(
         f"{path.name} is not a model file that Fissure knows, or it is cut short.",

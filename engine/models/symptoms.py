@@ -6,6 +6,7 @@ from fissure.engine.errors import UserError
 from fissure.engine.models.class_order import reordered
 from fissure.engine.models.fooling import Recovery
 from fissure.engine.models.info import shape_text
+from fissure.engine.models.labels import as_outputs
 from fissure.engine.models.trials import Trial
 from fissure.engine.stats import Rate
 
@@ -13,6 +14,8 @@ _GUESSING = "The model does little better than guessing"
 _REORDERED = "The classes may be in another order than the model's outputs"
 _NOT_FINITE = "The model's scores are not always numbers"
 _FOOLED = "These images seem made to fool the model"
+_NEGATIVES = "The images may be negatives of what the model expects"
+_CLEAR_GAIN = 0.4  # in accuracy
 _CLASSES_LISTED = 3
 
 
@@ -55,12 +58,12 @@ def _differ(first: torch.Tensor, second: torch.Tensor, tolerance: float) -> bool
 
 def is_about_images(warning: str) -> bool:
     """Such a warning is worked out again whenever the images or the settings change."""
-    return warning.startswith((_GUESSING, _REORDERED, _NOT_FINITE, _FOOLED))
+    return warning.startswith((_GUESSING, _REORDERED, _NOT_FINITE, _FOOLED, _NEGATIVES))
 
 
 def leaves_unproven(warning: str) -> bool:
     """Whether it says that the images told little about how the model should be fed."""
-    return warning.startswith((_GUESSING, _FOOLED))
+    return warning.startswith((_GUESSING, _FOOLED, _NEGATIVES))
 
 
 def near_chance(trial: Trial) -> bool:
@@ -70,7 +73,7 @@ def near_chance(trial: Trial) -> bool:
 
 def on_images(trial: Trial, *, user_chose: bool) -> tuple[str, ...]:
     info, data = trial.model.info, trial.subject.sample.dataset.info
-    found = _other_order(trial)
+    found = _other_order(trial) + _as_negatives(trial)
     if broken := int((trial.logits.isnan() | trial.logits.isposinf()).any(1).sum()):
         found += (
             f"{_NOT_FINITE}: they are NaN or infinite on {broken:,} of {len(trial.logits):,} "
@@ -90,6 +93,25 @@ def on_images(trial: Trial, *, user_chose: bool) -> tuple[str, ...]:
         f"{_GUESSING}: it is right on {accuracy.counts()} calibration images. Check the "
         "preprocessing and the classes, and that these are the images it was made for.",
         *found,
+    )
+
+
+def _as_negatives(trial: Trial) -> tuple[str, ...]:
+    """People write in black on white, and the usual sets of digits are white on black."""
+    subject, order = trial.subject, trial.score.order
+    before = trial.score.correct[: min(subject.placed.batch_size, 64)]
+    grey = trial.model.info.input_shape[0] == 1
+    if order is None or not grey or len(before) < 10 or before.mean() > 1 - _CLEAR_GAIN:
+        return ()
+    with torch.no_grad():
+        predictions = trial.model(1 - subject.images(0, len(before))).argmax(1).cpu().numpy()
+    labels = subject.sample.labels[: len(before)]
+    after = predictions == as_outputs(labels, subject.sample.dataset.info, order.mapping)
+    if after.mean() - before.mean() < _CLEAR_GAIN:
+        return ()
+    return (
+        f"{_NEGATIVES}: it gets {Rate.of(before).counts()} right, and {Rate.of(after).counts()} "
+        "with black and white swapped. If so, invert the images.",
     )
 
 

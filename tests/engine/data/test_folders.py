@@ -7,6 +7,7 @@ import zipfile
 
 import numpy as np
 import pytest
+import torch
 
 from fissure.engine.data.loading import has_training_part, is_data, read_data, read_loose_images
 from fissure.engine.progress import finish
@@ -122,6 +123,11 @@ def test_linked_folders_are_followed_but_loops_are_not(tmp_path):
 
 def test_a_model_folder_is_not_data(tmp_path):
     assert not is_data(write(tmp_path, {"config.json": "{}", "model.safetensors": "x"}))
+
+
+def test_tensors_saved_by_pytorch_are_refused_as_such(tmp_path):
+    torch.save((torch.zeros(4, 8, 8), torch.arange(4)), tmp_path / "test.pt")
+    assert "saved by PyTorch" in refusal(tmp_path / "test.pt")
 
 
 def zipped(path, members):

@@ -99,6 +99,11 @@ def test_near_chance_is_never_silent(command, digits_file):
     assert any("better than guessing" in warning for warning in report["warnings"])
 
 
+def test_black_on_white_is_noticed(digits):
+    info = settled(demo_network(), dataset(255 - digits[0], digits[1])).info
+    assert any("negatives" in warning for warning in info.warnings)
+
+
 def test_editing_and_confirming(digits):
     data = dataset(*digits)
     model = settled(demo_network(), data)

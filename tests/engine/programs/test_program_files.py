@@ -279,3 +279,9 @@ def test_models_are_told_from_other_files(tmp_path, digits_file):
     others = [digits_file, tmp_path, tmp_path / "absent", written(tmp_path / "a.csv", "a,b\n")]
     assert all(map(is_model, models))
     assert not any(map(is_model, others))
+
+
+def test_a_pointer_of_git_lfs_is_named(tmp_path):
+    pointer = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n"
+    with pytest.raises(fissure.UserError, match="git lfs pull"):
+        fissure.load_model(written(tmp_path / "model.pt", pointer))
