@@ -1,12 +1,13 @@
 """The long tasks that the user can see and stop: the one in hand, and those that wait."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from PySide6.QtCore import QObject, Signal
 
 from fissure.engine.progress import Progress
-from fissure.engine.worker import Lane, Task
+from fissure.engine.worker import Engine, Lane, Task
 
 _LEAST_TO_JUDGE = 1.5  # seconds of work before a time is promised
 
@@ -39,9 +40,31 @@ class Activities(QObject):
     changed = Signal()  # one began or ended
     progressed = Signal()
 
-    def __init__(self, parent: QObject) -> None:
+    def __init__(self, engine: Engine, parent: QObject) -> None:
         super().__init__(parent)
+        self._engine = engine
         self.all: list[Activity] = []
+        self.locked = False  # the project is being replaced, and nothing else may touch it
+        self._deferred: list[Callable[[], None]] = []
+
+    def when_unlocked(self, action: Callable[[], None]) -> None:
+        if self.locked:
+            self._deferred.append(action)
+        else:
+            action()
+
+    def add_alone(self, title: str, task: Task) -> None:
+        """Stop all computing first. The caller unlocks, once it has caught up with the outcome."""
+        self.locked = True
+        self.changed.emit()
+        self._engine.when_stopped(lambda: self.add(self._engine.files, title, task))
+
+    def unlock(self) -> None:
+        self.locked = False
+        deferred, self._deferred = self._deferred, []
+        for action in deferred:
+            self.when_unlocked(action)
+        self.changed.emit()
 
     def add(self, lane: Lane, title: str, task: Task, run: str | None = None) -> None:
         activity = Activity(title, task, run)

@@ -3,7 +3,7 @@
 import traceback
 from pathlib import Path
 
-from PySide6.QtCore import QEvent, QObject, Qt, QUrl
+from PySide6.QtCore import QEvent, QObject, Qt, QTimer, QUrl
 from PySide6.QtGui import QDesktopServices, QGuiApplication
 from PySide6.QtWidgets import QFrame, QWidget
 
@@ -12,6 +12,7 @@ from fissure.gui.theme import GAP
 from fissure.gui.widgets import Text, button, column, restyle, row
 
 _WIDEST = 680
+_GOOD_NEWS_MS, _LONG_TEXT = 12_000, 160
 
 
 class Banner(QFrame):
@@ -33,6 +34,8 @@ class Banner(QFrame):
         layout = row(column(self.cause, self.fix, gap=2), *buttons, margin=GAP * 3 // 2)
         layout.setStretch(0, 1)
         self.setLayout(layout)
+        self._fade = QTimer(self, singleShot=True, interval=_GOOD_NEWS_MS)
+        self._fade.timeout.connect(self.hide)
         over.installEventFilter(self)
         self.hide()
 
@@ -62,6 +65,9 @@ class Banner(QFrame):
         self._open.setVisible(offers_file)
         restyle(self, "tone", tone)
         self.setVisible(bool(cause))
+        self._fade.stop()
+        if tone == "good" and len(cause) < _LONG_TEXT:  # a long one holds a warning
+            self._fade.start()
         self.raise_()
         self._place()
 

@@ -137,6 +137,7 @@ class FilterBar(QWidget):
         view, name = self._selection.view, self.column.currentData()
         choices = _choices(view, name) if view and name else {}
         self.value.clear()
+        self.value.clearEditText()
         self.value.addItems(list(choices))
         self.operator.setCurrentText("=" if choices or name == "source" else "<")
         self._complaint.clear()

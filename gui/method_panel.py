@@ -1,9 +1,10 @@
 """Above the results: the current step's methods, their settings, and the button that runs one."""
 
+import time
 from functools import partial
 
 from PySide6.QtCore import QTimer
-from PySide6.QtWidgets import QComboBox, QFrame, QWidget
+from PySide6.QtWidgets import QApplication, QComboBox, QFrame, QWidget
 
 from fissure.engine.errors import UserError
 from fissure.engine.jobs import Step, Takes
@@ -87,6 +88,7 @@ class MethodPanel(QFrame):
         self._forms: dict[str, tuple[Form, SetPicker | None]] = {}
         self._last_used: dict[str, str] = {}
         self._estimated: object = None
+        self._pressed: tuple[object, float] = None, 0
         self._followed: object = None  # the run whose method was last brought up
         self.methods = named(QComboBox(maxVisibleItems=20), "Method")
         self.methods.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
@@ -231,6 +233,9 @@ class MethodPanel(QFrame):
             return "The images have no labels, so an audit can fail the model but not pass it."
         if "architecture" in model.assumed:
             return "Until the architecture is confirmed in Set up, an audit can fail but not pass."
+        preset = self.form.editors.get("preset")
+        if isinstance(preset, QComboBox) and preset.currentData() == "quick":
+            return "A quick audit is a first look: it can fail a model, but not pass it."
         return ""
 
     def _question(self) -> object:
@@ -256,4 +261,8 @@ class MethodPanel(QFrame):
 
     def _run(self) -> None:
         assert self.method
-        self._bench.start(self.method.name, *self._request())
+        question, now = self._question(), time.monotonic()
+        double_click = now - self._pressed[1] < QApplication.doubleClickInterval() / 1000
+        if not (double_click and question == self._pressed[0]):
+            self._pressed = question, now
+            self._bench.start(self.method.name, *self._request())

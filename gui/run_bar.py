@@ -58,7 +58,8 @@ class RunBar(QWidget):
     def _resume(self) -> None:
         overview = self._bench.overview
         if run := overview.run(self._bench.shown_run):
-            whole = overview.run(run.info.parent) or run
+            parent = overview.run(run.info.parent)
+            whole = parent if parent and not parent.info.complete else run
             self._bench.resume(whole.info.id, whole.info.method)
 
     def _use_model(self) -> None:

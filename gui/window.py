@@ -75,6 +75,8 @@ class MainWindow(QMainWindow):
         overview = self.bench.overview
         begun = overview.path or overview.waiting_model
         self._pages.setCurrentWidget(self.workspace if begun else self.start_page)
+        for part in (self._pages, self.menuBar()):
+            part.setEnabled(not self.bench.activities.locked)
         if overview.path != self._path:
             self._path = overview.path
             self.setWindowTitle(f"{overview.path.stem} – Fissure" if overview.path else "Fissure")
@@ -118,12 +120,14 @@ class MainWindow(QMainWindow):
         event.ignore()
         if not self._closing:
             self._closing = True
-            self.bench.engine.when_stopped(self._save_and_close)
+            self.bench.activities.when_unlocked(self._save_and_close)
 
     def _save_and_close(self) -> None:
         def close() -> None:
             self._closing = False
-            if not self._save_failed:
+            if self._save_failed:
+                self.bench.activities.unlock()
+            else:
                 self._closed = True
                 self.close()
 
@@ -141,4 +145,4 @@ class MainWindow(QMainWindow):
             failed=failed,
             ended=lambda: QTimer.singleShot(0, self, close),
         )
-        self.bench.activities.add(self.bench.engine.files, "Saving", task)
+        self.bench.activities.add_alone("Saving", task)

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
     Call = Callable[[Services], Any]
 
+_SWITCHING = "Switching"
+
 
 class Workbench(QObject):
     changed = Signal()  # the catalogue, the overview, the step or the shown run
@@ -39,7 +41,7 @@ class Workbench(QObject):
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
         self.engine = Engine(self)
-        self.activities = Activities(self)
+        self.activities = Activities(self.engine, self)
         self.selection = Selection(self)
         self.thumbnails = Thumbnails(self.engine.files, self)
         self.catalogue: Catalogue | None = None
@@ -86,18 +88,21 @@ class Workbench(QObject):
         if run := self.shown_run:
             self.engine.files.submit(Task(lambda s: s.browser.run_view(run), show))
 
-    def go_to(self, step: Step) -> None:
-        """Show a step with its latest run on the chosen model."""
+    def _own_runs(self) -> list[RunEntry]:
+        """Those on the chosen model and images, less the parts of other runs."""
         overview = self.overview
-        runs = [
-            run.info.id
+        return [
+            run
             for run in overview.runs
-            if self.step_of(run) == step
-            and not run.info.parent
-            and run.info.inputs.model in (None, *overview.twins)
-            and run.info.inputs.data == overview.chosen.data
+            if not run.info.parent and run.info.inputs.model in (None, *overview.twins)
+            if run.info.inputs.data == overview.chosen.data
         ]
-        self._show(step, overview.clean_run if step == Step.SET_UP else runs[-1] if runs else None)
+
+    def go_to(self, step: Step) -> None:
+        """Show a step with its latest run."""
+        runs = [run.info.id for run in self._own_runs() if self.step_of(run) == step]
+        latest = runs[-1] if runs else None
+        self._show(step, self.overview.clean_run if step == Step.SET_UP else latest)
 
     def show_run(self, id: str) -> None:
         if run := self.overview.run(id):
@@ -131,8 +136,9 @@ class Workbench(QObject):
         self, method: str, settings: Mapping[str, object], given: Inputs, seed: int = 0
     ) -> None:
         def started(run: str) -> None:
-            self.resume(run, method)
-            self.refresh(partial(self.show_run, run))
+            if not self.activities.locked:  # or it stays in its project, ready to be resumed
+                self.resume(run, method)
+                self.refresh(partial(self.show_run, run))
 
         self.told.emit("")
         self.engine.files.submit(
@@ -152,7 +158,7 @@ class Workbench(QObject):
                     Task(lambda s: s.session.save_if_quick(), failed=lambda _: None)
                 )
 
-        if self.activities.of_run(run):
+        if self.activities.of_run(run) or self.activities.locked:
             return
         known = self.catalogue.method(method) if self.catalogue else None
         failed = partial(self.fail, partial(self.resume, run, method))
@@ -161,15 +167,19 @@ class Workbench(QObject):
 
     def score(self) -> None:
         """Show the clean accuracy of the chosen model, and measure it if that has not been done."""
+        if self.activities.locked:
+            return
         self.go_to(Step.SET_UP)
         if self.overview.clean_run is None and "accuracy" not in self.overview.obstacles:
             self.start("accuracy", {}, Inputs())
 
     def change_set_up(self, title: str, call: Call) -> None:
+        if self.activities.locked:
+            return self.activities.when_unlocked(partial(self.change_set_up, title, call))
         ahead = [activity.title for activity in self.activities.all if activity.run]
         self.perform(self.engine.jobs, title, call, lambda _: self.refresh(self.score))
         if ahead:
-            self.told.emit(f"That will be done when {ahead[-1]} has finished, or is stopped.")
+            self.told.emit(f"“{title}” waits until {ahead[-1]} has finished, or is stopped.")
 
     def change_settings(
         self,
@@ -190,8 +200,11 @@ class Workbench(QObject):
         self.activities.add(self.engine.jobs, "Applying the settings", task)
 
     def choose(self, **ids: str) -> None:
+        for activity in self.activities.all:
+            if activity.title == _SWITCHING:  # only the last choice counts
+                activity.task.stop()
         if any(getattr(self.overview.chosen, kind) != id for kind, id in ids.items()):
-            self.change_set_up("Checking that they fit", lambda s: s.importer.choose(**ids))
+            self.change_set_up(_SWITCHING, lambda s: s.importer.choose(**ids))
         else:
             self.go_to(Step.SET_UP)
 
@@ -201,7 +214,9 @@ class Workbench(QObject):
         )
 
     def bring(self, dropped: Dropped) -> None:
-        if dropped.project:
+        if self.activities.locked:
+            self.activities.when_unlocked(partial(self.bring, dropped))
+        elif dropped.project:
             self.open(dropped.project, partial(self.bring, replace(dropped, project=None)))
         elif self.overview.model and dropped == Dropped(pictures=dropped.pictures[:1]) != Dropped():
             self.photo_dropped.emit(dropped.pictures[0])
@@ -224,28 +239,27 @@ class Workbench(QObject):
         self._swap("Saving", lambda s: s.close_project(), then)
 
     def _swap(self, title: str, call: Call, then: Callable[[], None]) -> None:
+        if self.activities.locked:
+            return self.activities.when_unlocked(partial(self._swap, title, call, then))
+        succeeded = False
+
+        def done(_: None) -> None:
+            nonlocal succeeded
+            succeeded = True
+
         def arrived() -> None:
-            latest = [run for run in self.overview.runs if not run.info.parent][-1:]
-            self.go_to(Step.SET_UP)
-            for run in latest:
-                self.show_run(run.info.id)
-            then()
-
-        def swap() -> None:
-            shown = self.step, self.shown_run
-            self._show(self.step, None)  # nothing may ask the next project for this one's images
             self.thumbnails.clear()
-            self.selection.current_changed.emit()  # a photo in the inspector goes too
+            self.go_to(Step.SET_UP)
+            for run in self._own_runs()[-1:]:
+                self.show_run(run.info.id)
+            self.activities.unlock()
+            if succeeded:
+                then()
 
-            def refused(error: Exception) -> None:
-                self._show(*shown)
-                self.failed.emit(error)
-
-            self.told.emit("")
-            task = Task(call, lambda _: self.refresh(arrived), refused)
-            self.activities.add(self.engine.files, title, task)
-
-        self.engine.when_stopped(swap)
+        self._show(self.step, None)  # nothing may ask the next project for this one's images
+        self.selection.current_changed.emit()  # a photo in the inspector goes too
+        self.told.emit("")
+        self.activities.add_alone(title, Task(call, done, ended=lambda: self.refresh(arrived)))
 
     def save(self, path: Path | None = None) -> None:
         """A copy is made while nothing runs. What was running then goes on in the copy."""
@@ -255,12 +269,12 @@ class Workbench(QObject):
             self.refresh(lambda: self.told.emit(f"Saved as {self.overview.path}."))
 
         def go_on() -> None:
-            for run in interrupted if path else ():
+            self.activities.unlock()
+            for run in interrupted:
                 self.resume(run.info.id, run.info.method)
 
-        task = Task(lambda s: s.session.save(path), saved, ended=go_on)
-        begin = partial(self.activities.add, self.engine.files, "Saving", task)
         if path:
-            self.engine.when_stopped(begin)
+            task = Task(lambda s: s.session.save(path), saved, ended=go_on)
+            self.activities.add_alone("Saving", task)
         else:
-            begin()
+            self.perform(self.engine.files, "Saving", lambda s: s.session.save(), saved)

@@ -36,6 +36,8 @@ def criteria_of(evidence: Evidence, params: AuditParams, plan: Plan) -> list[Cri
     present = np.unique(job.imported("evaluation").labels).tolist()
     overall, by_class = [], []
     for key, name, right, shown, (least, text) in measures:
+        if shown == UNCHANGED and not job.data.labelled:
+            continue  # the model would only be agreeing with itself
         partial = unattacked and shown == ATTACKED
         overall.append(Criterion(key, name, Rate.of(right), least, where(set=shown), None, partial))
         for number, share in class_minima(text, job.info, present).items():
@@ -98,7 +100,7 @@ def caveats(
     job: Job, verdict: Verdict, doubts: dict[str, str], evidence: Evidence | None
 ) -> list[str]:
     """What may mean that the set-up was judged and not the model, or only a part of the model."""
-    suspect = ("near_chance", "architecture") if verdict.outcome == "fail" else ()
+    suspect = ("near_chance", "architecture", "self_labelled") if verdict.outcome == "fail" else ()
     told = [doubts[key] for key in suspect if key in doubts]
     if "preprocessing" in job.info.assumed:
         told.append(

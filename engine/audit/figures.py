@@ -62,6 +62,8 @@ def headlines(evidence: Evidence) -> tuple[dict[str, Any], list[Block]]:
     blocks: list[Any] = [
         clean.headline(CLEAN_NAME, _CLEAN_HELP, where(set=UNCHANGED, correct=True))
     ]
+    if not evidence.job.data.labelled:
+        blocks = [Headline(CLEAN_NAME, "unknown", "the images have no labels")]
     if not count:
         return summary, blocks
     standing = evidence.standing[:count]

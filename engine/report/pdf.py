@@ -26,7 +26,7 @@ from fissure.engine.results import Headline, Table, Verdict
 
 _MARGIN, _GAP = 18, 6  # millimetres
 _LEADING = 0.5  # millimetres of line for each point of type
-_PICTURE = 17.5
+_PICTURE, _CAPTION = 17.5, 16
 _COMMAND_WIDTH = 94  # characters
 
 
@@ -237,7 +237,7 @@ def _headline(pages: _Pages, headline: Headline, width: float) -> None:
 
 def _finding(pages: _Pages, finding: Illustrated) -> None:
     captions = (f"{one.caption}\n{one.detail}" for case in finding.cases for one in case)
-    heights = (_PICTURE + 6.5 * _LEADING * pages.lines_of(text, 6.5, _PICTURE) for text in captions)
+    heights = (_PICTURE + 6.5 * _LEADING * pages.lines_of(text, 6.5, _CAPTION) for text in captions)
     height = max(heights, default=0)
     pages.room_for(9.5 * _LEADING * pages.lines_of(finding.text, 9.5, pages.epw) + 2 + height)
     if finding.text:
@@ -257,7 +257,7 @@ def _case(pages: _Pages, case: Case, width: float) -> None:
         pages.image(io.BytesIO(picture.png), x, top, picture.width * scale, high)
         pages.set_xy(x, top + high + 0.5)
         pages.say(picture.caption, 6.5, "muted", width=_PICTURE)
-        pages.say(picture.detail, 6.5, width=_PICTURE)
+        pages.say(picture.detail, 6.5, width=_CAPTION)
         bottom = max(bottom, pages.y)
     pages.set_y(bottom)
 

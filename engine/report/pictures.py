@@ -5,12 +5,11 @@ import io
 import numpy as np
 from PIL import Image
 
+from fissure.engine.change import magnified
 from fissure.engine.data.pixels import as_bytes
 from fissure.engine.report.document import Picture
 
 _LEAST_SIDE = 168
-# Darker, unchanged and brighter: blue and yellow, which colour-blind readers can tell apart.
-_DIVERGING = np.array([(58, 144, 254), (238, 237, 236), (168, 144, 8)]) / 255
 
 
 def picture(image: np.ndarray, caption: str, detail: str = "") -> Picture:
@@ -24,12 +23,5 @@ def picture(image: np.ndarray, caption: str, detail: str = "") -> Picture:
 
 
 def change_picture(original: np.ndarray, changed: np.ndarray) -> Picture:
-    change = changed - original
-    # A whole number, so that the factor that is printed is the one that was used.
-    factor = max(int(1.001 / float(np.abs(change).max())), 1)
-    magnified = (factor * change).clip(-1, 1)
-    if len(change) == 3:
-        shown = (1 + magnified) / 2
-    else:
-        shown = np.stack([np.interp(magnified.mean(0), (-1, 0, 1), ends) for ends in _DIVERGING.T])
-    return picture(shown, "Change", f"×{factor:,}")
+    shown, factor = magnified((changed - original).transpose(1, 2, 0))
+    return picture(shown.transpose(2, 0, 1), "Change", f"×{factor:,}")

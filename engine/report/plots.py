@@ -123,6 +123,7 @@ def _guides(axes: Axes, guides: tuple[Guide, ...], text: Text) -> None:
 
 
 def _curves(axes: Axes, plot: Curves, text: Text) -> None:
+    axes.locator_params("x", nbins=5)  # values of ε are long, and would run into each other
     lines = []
     colours = _colours([series.shade for series in plot.series])
     for number, (series, colour) in enumerate(zip(plot.series, colours, strict=True)):

@@ -125,7 +125,7 @@ class Probe:
         return Inspection(
             focus=focus,
             title=dataset.file_names[source] if dataset.file_names else f"Image {source}",
-            origin=shown.name,
+            origin=shown.name if shown.columns else f"As {info.name} sees it",
             original=pixels[0].transpose(1, 2, 0),
             result=pixels[1].transpose(1, 2, 0),
             label=int(shown.labels[0]) if dataset.info.labelled else None,

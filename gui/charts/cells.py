@@ -136,7 +136,7 @@ class HeatmapChart(_Areas):
             len(block.columns) > 7 and self._footer > 24
         )
         self._footer = int(self._footer * 0.72) + self.line if self._slanted else self.line
-        self.setMinimumHeight(len(block.rows) * (self.line + 3) + self._footer + self.line + 4)
+        self.setMinimumHeight(len(block.rows) * (self.line + 5) + self._footer + self.line + 4)
         self.update()
 
     def _grid(self) -> QRectF:
@@ -177,10 +177,16 @@ class HeatmapChart(_Areas):
                     if value is None:
                         painter.fillRect(box, QColor(theme.window))
                         continue
-                    # On a root scale, a few mistakes still show beside a thousand right answers.
-                    level = value / 100 if block.unit == "percent" else (value / largest) ** 0.5
-                    painter.fillRect(box, faded(theme.accent, 0.15 + 0.85 * level))
-                    ink = theme.on_accent if level > 0.6 else theme.text
+                    if block.unit == "percent":  # it is the low ones that should catch the eye
+                        fill, ink = (
+                            faded(theme.adversarial, 0.05 + 0.8 * (1 - value / 100)),
+                            theme.text,
+                        )
+                    else:  # on a root scale, a few mistakes show beside a thousand right answers
+                        level = (value / largest) ** 0.5
+                        fill = faded(theme.accent, 0.15 + 0.85 * level)
+                        ink = theme.on_accent if level > 0.6 else theme.text
+                    painter.fillRect(box, fill)
                     self.write(painter, box, self._figure(value), ink)
                 name = QRectF(self.line + GAP // 2, box.top(), self._names, box.height())
                 self.write(painter, name, group.name, theme.text, _RIGHT)

@@ -1,13 +1,12 @@
 """The original, the amplified difference and the result, with one zoom for all three."""
 
-import math
 
 import numpy as np
-import pyqtgraph as pg
 from PySide6.QtCore import QPointF, QRectF, QSize, Qt
 from PySide6.QtGui import QImage, QMouseEvent, QPainter, QPaintEvent, QResizeEvent, QWheelEvent
 from PySide6.QtWidgets import QSizePolicy, QWidget
 
+from fissure.engine.change import magnified
 from fissure.gui.theme import GAP, colours
 from fissure.gui.widgets import scaled_font, tip, to_image
 
@@ -16,18 +15,6 @@ _MOST_ZOOM = 32
 
 def _bytes(pixels: np.ndarray) -> np.ndarray:
     return np.rint(pixels.clip(0, 1) * 255).astype(np.uint8)
-
-
-def amplified(change: np.ndarray) -> tuple[np.ndarray, int]:
-    """A picture of a change, with no change as its middle value, and by how much it is enlarged."""
-    largest = float(np.abs(change).max())
-    factor = max(math.floor(0.5 / largest), 1) if largest else 1
-    centred = _bytes(0.5 + change * factor)
-    if change.shape[2] == 1:
-        return pg.colormap.get("CET-CBD1").getLookupTable(nPts=256, alpha=False)[
-            centred[..., 0]
-        ], factor
-    return centred, factor
 
 
 class Pictures(QWidget):
@@ -44,11 +31,11 @@ class Pictures(QWidget):
         self._grabbed = QPointF()
 
     def show_images(self, original: np.ndarray, result: np.ndarray, *, keep_zoom: bool) -> None:
-        difference, factor = amplified(result - original)
+        difference, factor = magnified(result - original)
         changed = not np.array_equal(original, result)
         self.panes = [
             ("Original", to_image(_bytes(original))),
-            (f"Change ×{factor}" if changed else "No change", to_image(difference)),
+            (f"Change ×{factor}" if changed else "No change", to_image(_bytes(difference))),
             ("Result", to_image(_bytes(result))),
         ]
         if not keep_zoom:

@@ -185,5 +185,22 @@ def test_unlabelled_images_are_not_called_right(user, digits, tmp_path):
     assert [card.value.text() for card in user.cards(HeadlineCard)] == ["unknown"]
     user.go_to(Step.AUDIT)
     assert "no labels" in user.panel.complaint.text() and user.panel.run_button.isEnabled()
+    user.run("Audit", preset="quick", epsilon="0.3")
+    verdict = user.view.result.blocks[0]
+    assert "100%" not in str(verdict) and "no labels" in str(verdict)
     user.run("Attack", "FGSM")
     assert any("no labels" in getattr(block, "text", "") for block in user.view.result.blocks)
+
+
+def test_a_hurried_user(user, digits_file):
+    user.set_up(resources.DEMO_MODEL, digits_file)
+    first = user.bench.overview.path
+    user.start("Uncertainty", passes=10_000, rate=0.3)
+    user.click(user.panel.run_button)
+    user.wait(lambda: user.bench.overview.run("2"))
+    assert len(user.bench.overview.runs) == 2, "a double click is one wish"
+    user.bench.close_project()
+    user.drop(resources.DEMO_MODEL, digits_file)
+    user.settle()
+    assert user.bench.overview.path != first
+    assert [run.info.method for run in user.bench.overview.runs] == ["accuracy"]
