@@ -1,5 +1,6 @@
 """What all attacks share: their common keys, and the job that runs a search through the judge."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -114,7 +115,7 @@ class AttackParams(Params):
 
 
 @dataclass(frozen=True, kw_only=True)
-class FewPixelsParams(AttackParams):
+class FewPixelsParams(AttackParams, ABC):
     """For attacks that are limited by a count of pixels. ε is a second, optional limit."""
 
     epsilon: Annotated[
@@ -133,8 +134,8 @@ class FewPixelsParams(AttackParams):
     ] = "fixed"
 
     @property
-    def pixels_allowed(self) -> str:
-        raise NotImplementedError
+    @abstractmethod
+    def pixels_allowed(self) -> str: ...
 
     @property
     def allowance(self) -> str:

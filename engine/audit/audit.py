@@ -172,8 +172,7 @@ register(
         name="audit",
         title="Audit",
         step=Step.AUDIT,
-        about="Attacks the model, degrades its images, measures its uncertainty, and checks it "
-        "against your criteria: pass, fail or inconclusive.",
+        about="Attacks and probes the model, and says whether it meets your criteria.",
         params=AuditParams,
         work=work,
         describe=describe,

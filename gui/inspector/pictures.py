@@ -33,9 +33,12 @@ class Pictures(QWidget):
     def show_images(self, original: np.ndarray, result: np.ndarray, *, keep_zoom: bool) -> None:
         difference, factor = magnified(result - original)
         changed = not np.array_equal(original, result)
+        middle = to_image(_bytes(difference))
+        if not changed:
+            middle.fill(colours().window)
         self.panes = [
             ("Original", to_image(_bytes(original))),
-            (f"Change ×{factor}" if changed else "No change", to_image(_bytes(difference))),
+            (f"Change ×{factor}" if changed else "No change", middle),
             ("Result", to_image(_bytes(result))),
         ]
         if not keep_zoom:

@@ -5,6 +5,7 @@ images standing.
 """
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar, Literal
 
@@ -26,7 +27,7 @@ _ONWARD_FROM = 500  # the place in that schedule where the squares are small eno
 
 
 @dataclass(frozen=True)
-class Stage:
+class Stage(ABC):
     """An attack on the `share` of the survivors that are closest to breaking."""
 
     steps: int
@@ -40,9 +41,9 @@ class Stage:
     def cost(self) -> float:
         return self.steps * self.share * self.step_cost
 
+    @abstractmethod
     def run(self, campaign: Campaign, aimed: Tensor) -> Steps[None]:
         """`aimed` holds the longest run that each image has had towards each class."""
-        raise NotImplementedError
 
     def _closest(self, campaign: Campaign, margins: Tensor) -> Tensor:
         rows = campaign.standing()
