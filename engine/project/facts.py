@@ -36,9 +36,12 @@ def model_facts(model: ModelInfo) -> list[tuple[str, str]]:
 
 
 def assumptions(project: Project, inputs: Inputs) -> list[str]:
-    found = list(project.model_info(inputs.model).assumed.values()) if inputs.model else []
+    model = project.model_info(inputs.model) if inputs.model else None
+    found = list(model.assumed.values()) if model else []
     for data in (project.data_info(id) for id in (inputs.data, inputs.train_data) if id):
         found += data.notes
+        if model and data.purpose == "evaluation" and data.shape is None:
+            found.append(_conversion(data, model))  # as photographs always are: no cause for alarm
     return list(dict.fromkeys(found))
 
 
@@ -50,12 +53,12 @@ def warnings(project: Project, inputs: Inputs) -> list[str]:
         if not data.labelled:
             found.append(
                 f"No labels came with {data.name}, so the model's own predictions serve as labels. "
-                "Clean accuracy is then 100% by definition, and results show only whether "
+                "Accuracy is then unknown, and results show only whether "
                 "predictions change, not whether they are right."
             )
         if data.purpose == "evaluation" and not data.set_aside:
             found.append(data.split_text())
-        if model and data.purpose == "evaluation" and data.shape != model.input_shape:
+        if model and data.purpose == "evaluation" and data.shape not in (None, model.input_shape):
             found.append(_conversion(data, model))
     return list(dict.fromkeys(found))
 

@@ -1,6 +1,5 @@
 """The original, the amplified difference and the result, with one zoom for all three."""
 
-
 import numpy as np
 from PySide6.QtCore import QPointF, QRectF, QSize, Qt
 from PySide6.QtGui import QImage, QMouseEvent, QPainter, QPaintEvent, QResizeEvent, QWheelEvent
