@@ -64,6 +64,7 @@ class Overview:
     automatic: dict[str, dict[str, object]] = field(default_factory=dict)  # what "auto" would be
     twins: tuple[str, ...] = ()  # the chosen model, and any that differs only in its notes
     clean_run: str | None = None  # the one that scores the chosen model on the chosen images
+    training_part: Path | None = None  # where training images could be had, if none are chosen
     waiting_model: str | None = None  # dropped, but not yet checked against any images
 
     @property

@@ -121,7 +121,7 @@ def choose_labels(
 
 
 def _title(headings: Mapping[int, str], place: int) -> str:
-    return headings.get(place) or f"column {place + 1}"
+    return f"column “{headings[place]}”" if headings.get(place) else f"column {place + 1}"
 
 
 def _combined(table: str, headings: Mapping[int, str], agreeing: Mapping[int, list[str]]) -> Labels:
@@ -145,7 +145,7 @@ def _combined(table: str, headings: Mapping[int, str], agreeing: Mapping[int, li
     uses = Counter(zip(map(whole_number, numbers), agreeing[place], strict=True))
     rarest_first = (pair for pair, _ in reversed(uses.most_common()))
     names = {number: name for number, name in rarest_first if number is not None and name}
-    return Labels(numbers, names, f"{origin}, named by {_title(headings, place)}")
+    return Labels(numbers, names, f"{origin}, with names from {_title(headings, place)}")
 
 
 def _one_hot(headings: Mapping[int, str], values: Mapping[int, list[str]]) -> Labels | None:

@@ -119,6 +119,7 @@ class Browser:
             automatic=automatic,
             twins=twins,
             clean_run=scoring[-1] if scoring else None,
+            training_part=None if chosen.train_data else self._importer.training_part,
             waiting_model=self._importer.waiting_model,
         )
 

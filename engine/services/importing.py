@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 from msgspec.structs import replace as replace_fields
 
 from fissure.engine.data.dataset import Dataset
-from fissure.engine.data.loading import read_loose_images
+from fissure.engine.data.loading import has_training_part, read_loose_images
 from fissure.engine.demo import DEMO
 from fissure.engine.errors import ConsentNeeded, HeadNeeded, UserError
 from fissure.engine.models import consent
@@ -35,6 +35,7 @@ class Importer:
         # A model or images that came alone, and may yet fit whatever is dropped next.
         self._held = Request()
         self._last_model = Request()  # for reading its file again with another architecture
+        self.training_part: Path | None = None  # the last images given, if they have one
 
     @property
     def waiting_model(self) -> str | None:
@@ -106,6 +107,8 @@ class Importer:
         if dropped.pictures and not data:
             data = yield from read_loose_images(dropped.pictures)
         yield from self._pair(Request(model, data, dropped.train_data, options))
+        if dropped.data:
+            self.training_part = dropped.data if has_training_part(dropped.data) else None
 
     def _pair(self, request: Request) -> Work[None]:
         if isinstance(request.model, Path):

@@ -6,7 +6,7 @@ from PySide6.QtWidgets import QGridLayout, QPushButton, QWidget
 
 from fissure.engine.jobs import Step
 from fissure.engine.models.info import ModelOptions, shape_text
-from fissure.engine.views import Overview
+from fissure.engine.views import Dropped, Overview
 from fissure.gui.adding import Adder
 from fissure.gui.setup.settings_dialog import SettingsDialog
 from fissure.gui.theme import GAP
@@ -36,7 +36,8 @@ class _ImagesCard(Card):
         self._strip = Strip(34)
         top = row(self.heading, add)
         top.setStretch(0, 1)
-        self.setLayout(column(top, self._strip, self.text, gap=GAP // 2, margin=GAP))
+        self.lines = column(top, self._strip, self.text, gap=GAP // 2, margin=GAP)
+        self.setLayout(self.lines)
 
     def show_data(self, overview: Overview, id: str | None) -> None:
         data = overview.data.get(id or "")
@@ -84,6 +85,8 @@ class SetupPanel(QWidget):
             "Needed only to train a model. Drop them on this card.",
             adder.images_button("Add", "quiet", training=True),
         )
+        self.take_part = button("Use the training part of the same collection", self._take_part)
+        self.training.lines.addLayout(row(self.take_part, STRETCH))
         self._warnings, self._assumptions = column(), column()
         self.confirm: dict[str, QPushButton] = {}
         self.next = button("Go on to the audit", lambda: bench.go_to(Step.AUDIT), "primary")
@@ -98,6 +101,7 @@ class SetupPanel(QWidget):
 
     def _update(self) -> None:
         overview = self._bench.overview
+        self.take_part.setVisible(overview.training_part is not None)
         state = (overview.path, overview.chosen, overview.waiting_model, overview.facts)
         if state == self._shown:
             return
@@ -161,6 +165,9 @@ class SetupPanel(QWidget):
             card = Card()
             card.setLayout(layout)
             self._assumptions.addWidget(card)
+
+    def _take_part(self) -> None:
+        self._bench.bring(Dropped(train_data=self._bench.overview.training_part))
 
     def _confirm(self) -> None:
         if model := self._bench.overview.model:

@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 import torch
+from PIL import ExifTags, Image
 from PySide6.QtCore import QPoint, Qt
 
 from fissure import resources
 from fissure.engine.jobs import Step
 from fissure.gui.charts.cards import HeadlineCard, VerdictCard
+from fissure.gui.widgets import to_image
 from tests.support import demo_network
 
 
@@ -214,3 +216,29 @@ def test_resnet20_from_the_window(user, real_data):
     user.run("Attack", "PGD", limit=500, epsilon="8/255")
     assert user.view.result.summary["images"] == 500
     assert user.view.result.summary["robust_accuracy"] < 0.01
+
+
+def test_a_collection_offers_its_training_part(user, digits, tmp_path):
+    (images, labels), path = digits, tmp_path / "both.npz"
+    np.savez(path, x_train=images[:30], y_train=labels[:30], x_test=images[30:], y_test=labels[30:])
+    user.set_up(path)
+    user.click(user.space.setup.take_part)
+    user.settle()
+    assert [data.count for data in user.bench.overview.data.values()] == [370, 30]
+    assert not user.space.setup.take_part.isVisible()
+
+
+def test_thumbnails_are_upright_as_the_model_sees_them(user, digits, tmp_path):
+    turns = Image.Transpose
+    stored_as = [None, turns.FLIP_LEFT_RIGHT, turns.ROTATE_180, turns.FLIP_TOP_BOTTOM]
+    stored_as += [turns.TRANSPOSE, turns.ROTATE_90, turns.TRANSVERSE, turns.ROTATE_270]
+    for orientation, turn in enumerate(stored_as, 1):
+        image, exif = Image.fromarray(digits[0][0]), Image.Exif()
+        exif[ExifTags.Base.Orientation] = orientation
+        (image if turn is None else image.transpose(turn)).save(
+            tmp_path / f"{orientation}.png", exif=exif
+        )
+    user.set_up(resources.DEMO_MODEL, *tmp_path.glob("*.png"))
+    thumbnails = [user.bench.thumbnails.get(user.view, id) for id in user.view.ids.tolist()]
+    assert thumbnails == [to_image(digits[0][0][..., None])] * 8
+    assert set(user.shown("prediction")) == {digits[1][0]}
