@@ -24,6 +24,7 @@ Loss = Callable[[Classifier, Tensor, Tensor, torch.Generator], Tensor]
 
 _CHECKPOINT_SECONDS = 20
 _LOSS_POINTS = 100
+_STEEPEST = 2.0
 _HELD_IN_MEMORY = 2**30  # bytes; a larger set is read from the project batch by batch
 
 
@@ -103,6 +104,9 @@ def _descend(optimiser: torch.optim.Optimizer, loss: Tensor, rate: float, epoch:
     optimiser.param_groups[0]["lr"] = rate
     optimiser.zero_grad()
     loss.backward()
+    if isinstance(optimiser, torch.optim.SGD):
+        # Without BatchNorm, one steep early step kills most of a network's ReLUs for good.
+        torch.nn.utils.clip_grad_norm_(optimiser.param_groups[0]["params"], _STEEPEST)
     optimiser.step()
     return value
 

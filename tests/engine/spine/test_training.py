@@ -51,7 +51,9 @@ def test_training_stopped_again_and_again_ends_with_the_same_weights(arch, digit
 def test_divergence_is_a_message(digits):
     with pytest.raises(fissure.UserError, match="lower learning rate"):
         data = fissure.load_data(digits[0][:16, ::4, ::4], digits[1][:16])
-        fissure.run("train", train_data=data, arch="nin", learning_rate=100, epochs=10)
+        fissure.run(
+            "train", train_data=data, arch="nin", optimiser="adam", learning_rate=100, epochs=10
+        )
 
 
 def test_a_shift_moves_whole_pixels_and_a_flip_mirrors():
@@ -64,3 +66,12 @@ def test_a_shift_moves_whole_pixels_and_a_flip_mirrors():
         moved = augmented(images, kind, torch.Generator().manual_seed(0))
         assert moved.amax((1, 2, 3)).min() > 0.999
         assert set(moved.sum((1, 2)).argmax(1).tolist()) == columns
+
+
+def test_net1_survives_its_papers_learning_rate(digits):
+    train, test = (
+        fissure.load_data(*(part[rows] for part in digits))
+        for rows in np.split(np.arange(400), [320])
+    )
+    run = fissure.run("train", data=test, train_data=train, arch="net1", batch_size=64, epochs=8)
+    assert run.summary["accuracy"] > 0.4
