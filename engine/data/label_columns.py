@@ -121,7 +121,11 @@ def choose_labels(
 
 
 def _title(headings: Mapping[int, str], place: int) -> str:
-    return f"column “{headings[place]}”" if headings.get(place) else f"column {place + 1}"
+    return headings.get(place) or f"column {place + 1}"
+
+
+def _quoted(headings: Mapping[int, str], place: int) -> str:
+    return f"the column “{headings[place]}”" if headings.get(place) else _title(headings, place)
 
 
 def _combined(table: str, headings: Mapping[int, str], agreeing: Mapping[int, list[str]]) -> Labels:
@@ -137,15 +141,15 @@ def _combined(table: str, headings: Mapping[int, str], agreeing: Mapping[int, li
     worded = sorted((p for p in agreeing if p not in numeric), key=preference)
     if not numeric:  # ImageNet's ids say which output a class is, too
         place = max(worded, key=is_code)
-        return Labels(agreeing[place], {}, _title(headings, place))
-    numbers, origin = agreeing[numeric[0]], _title(headings, numeric[0])
+        return Labels(agreeing[place], {}, _quoted(headings, place))
+    numbers, origin = agreeing[numeric[0]], _quoted(headings, numeric[0])
     if not worded:
         return Labels(numbers, {}, origin)
     place = min(worded, key=is_code)
     uses = Counter(zip(map(whole_number, numbers), agreeing[place], strict=True))
     rarest_first = (pair for pair, _ in reversed(uses.most_common()))
     names = {number: name for number, name in rarest_first if number is not None and name}
-    return Labels(numbers, names, f"{origin}, with names from {_title(headings, place)}")
+    return Labels(numbers, names, f"{origin}, with names from {_quoted(headings, place)}")
 
 
 def _one_hot(headings: Mapping[int, str], values: Mapping[int, list[str]]) -> Labels | None:

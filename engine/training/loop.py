@@ -25,6 +25,7 @@ Loss = Callable[[Classifier, Tensor, Tensor, torch.Generator], Tensor]
 _CHECKPOINT_SECONDS = 20
 _LOSS_POINTS = 100
 _STEEPEST = 2.0
+_EXPLODED = 1e6
 _HELD_IN_MEMORY = 2**30  # bytes; a larger set is read from the project batch by batch
 
 
@@ -96,9 +97,9 @@ def train(
 
 
 def _descend(optimiser: torch.optim.Optimizer, loss: Tensor, rate: float, epoch: int) -> float:
-    if not math.isfinite(value := loss.item()):
+    if not (value := loss.item()) < _EXPLODED:  # written so, a NaN counts too
         raise UserError(
-            f"Training diverged in epoch {epoch + 1}: the loss is no longer a number.",
+            f"Training diverged in epoch {epoch + 1}: the loss has exploded.",
             "Train again with a lower learning rate.",
         )
     optimiser.param_groups[0]["lr"] = rate
