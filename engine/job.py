@@ -61,6 +61,7 @@ class Job:
         self.run = run
         self.device = device
         self.changed = False  # something has been stored since the result was last described
+        self.live: dict[str, Any] = {}  # what `show` was given; empty once the run has stopped
         self._largest_batch = 2**30  # until memory runs out
 
     @property
@@ -75,6 +76,10 @@ class Job:
     def model(self) -> Classifier:
         """This job's own copy, on its device."""
         return self.workspace.load_model(self._model_id).placed(self.device)
+
+    @cached_property
+    def others(self) -> list[Classifier]:
+        return [self.workspace.load_model(id).placed(self.device) for id in self.inputs.others]
 
     @property
     def _model_id(self) -> str:
@@ -101,7 +106,7 @@ class Job:
     def seeds(self) -> ImageSet:
         if self.inputs.sets:
             return self.sets[0]
-        return self.imported("evaluation").head(self.inputs.limit)
+        return self.imported(self.inputs.seeds).head(self.inputs.limit)
 
     def random(self, *key: object) -> torch.Generator:
         return keyed_generator(self.device, self.run.seed, *key)
@@ -112,6 +117,11 @@ class Job:
 
     def key(self, *parts: str) -> str:
         return run_key(self.run.id, *parts)
+
+    def show(self, name: str, value: object) -> None:
+        """Hand `describe` a search's passing state, through `live`. Nothing is stored."""
+        self.live[name] = value
+        self.changed = True
 
     def keep(self, name: str, record: Record) -> None:
         """Store a checkpoint or a finding, in place of any earlier one of that name."""
@@ -189,6 +199,28 @@ class Job:
                 self._largest_batch = len(part) // 2
         found = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         return found | ({"images": compact(found["images"])} if "images" in found else {})
+
+    def append(
+        self,
+        stage: str,
+        given: ImageSet,
+        findings: Findings,
+        *,
+        name: str,
+        keep: Mapping[str, Record] | None = None,
+    ) -> None:
+        """For sequential jobs: add rows to a stage, and `keep` a checkpoint in the same commit."""
+        records = {self.key("kept", kept): record for kept, record in (keep or {}).items()}
+        found = _stored_form(given, findings)
+        if len(found["source"]):
+            found |= {"images": compact(found["images"])} if "images" in found else {}
+            number = len(self.workspace.records.under(self.key("stages", stage, "shards")))
+            records[self.key("stages", stage, "shards", f"{number:09d}")] = Record({}, found)
+            if not number:
+                header = StageHeader(name, given.data, given.bank.key, 0, 0)
+                records[self.key("stages", stage, "header")] = Record(header)
+        self.workspace.records.commit(records)
+        self.changed = True
 
     def stage(self, stage: str) -> ImageSet | None:
         """The rows of a stage that are stored so far, if there are any."""

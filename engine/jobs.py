@@ -35,7 +35,9 @@ class Takes(StrEnum):
     """The inputs of a method, by role."""
 
     MODEL = "model"
-    SEEDS = "seeds"  # one image set; the evaluation images unless another is given
+    SECOND_MODEL = "second model"  # exactly one more; by default the model's parent or child
+    OTHER_MODELS = "other models"  # any number more, or none
+    SEEDS = "seeds"  # one image set; imported images unless another is given
     SETS = "sets"  # any number of image sets, with the evaluation images as the benign one
     EVALUATION = "evaluation"  # the evaluation images, and no other set
     TRAINING = "training"
@@ -80,8 +82,17 @@ class Method:
             return UserError(f"{self.title} needs a model.", "Add one first.")
         if {Takes.SEEDS, Takes.SETS, Takes.EVALUATION} & set(self.takes) and not inputs.data:
             return UserError(f"{self.title} needs images.", "Add some first.")
-        if Takes.TRAINING in self.takes and not inputs.train_data:
+        if (Takes.TRAINING in self.takes or inputs.seeds == "training") and not inputs.train_data:
             return UserError("This needs training images.", "Add some first.")
+        if inputs.seeds != "evaluation" and (inputs.sets or Takes.SEEDS not in self.takes):
+            return UserError(
+                f"{self.title} cannot start from the {inputs.seeds} images here.",
+                "Leave the choice of seeds out.",
+            )
+        if Takes.SECOND_MODEL in self.takes and len(inputs.others) != 1:
+            return UserError(f"{self.title} needs one second model.", "Add or choose one.")
+        if inputs.others and not {Takes.SECOND_MODEL, Takes.OTHER_MODELS} & set(self.takes):
+            return UserError(f"{self.title} takes one model.", "Leave the others out.")
         most_sets = None if Takes.SETS in self.takes else int(Takes.SEEDS in self.takes)
         if most_sets is not None and len(inputs.sets) > most_sets:
             takes = "one image set" if most_sets else "no image set from another run"

@@ -44,7 +44,7 @@ P = TypeVar("P", bound=Params)
 @dataclass(frozen=True)
 class Field:
     key: str
-    kind: Literal["int", "float", "bool", "choice", "text"]
+    kind: Literal["int", "float", "bool", "choice", "several", "text"]
     default: Any
     about: About
     optional: bool = False
@@ -59,6 +59,8 @@ class Field:
             return str(given)
         if self.kind == "bool" and str(word).lower() in _TRUTH:
             return _TRUTH[str(word).lower()]
+        if self.kind == "several" and (picked := self._picked(given)):
+            return picked
         if self.kind == "choice":
             for choice in self.choices:
                 if choice.lower() == word:
@@ -68,6 +70,13 @@ class Field:
             return int(number) if self.kind == "int" else number
         fix = self.about.help if len(self.choices) == 1 else f"Give {self.expected()}."
         raise UserError(f"{self.key} cannot be {given!r}.", fix)
+
+    def _picked(self, given: object) -> tuple[str, ...]:
+        """In the order of the choices; none if any is unknown."""
+        parts = given if isinstance(given, list | tuple) else re.split(r"[,;\s]+", str(given))
+        words = {str(part).lower() for part in parts if part}
+        picked = tuple(c for c in self.choices if c.lower() in words or words == {"all"})
+        return picked if len(picked) >= len(words) else ()
 
     def _admits(self, number: float) -> bool:
         low, high = self.about.low, self.about.high
@@ -80,6 +89,8 @@ class Field:
     def expected(self) -> str:
         if self.kind in ("bool", "choice"):
             return "one of " + ", ".join(self.choices or ("true", "false"))
+        if self.kind == "several":
+            return f"all, or any of {', '.join(self.choices)}, with commas between"
         if self.kind == "text":
             return "text"
         kind = "a whole number" if self.kind == "int" else "a number or a fraction"
@@ -91,6 +102,8 @@ class Field:
     def show(self, value: object) -> str:
         if value is None:
             return AUTOMATIC
+        if isinstance(value, list | tuple):
+            return ",".join(value)
         if isinstance(value, float):
             return repr(value).removesuffix(".0") if len(repr(value)) < 9 else _long_number(value)
         return str(value).lower() if isinstance(value, bool) else str(value)
@@ -129,6 +142,8 @@ def _field(key: str, hint: Any, default: object) -> Field:
         inner = get_args(inner)[0]
     if get_origin(inner) is Literal:
         return Field(key, "choice", default, about, optional, get_args(inner))
+    if get_origin(inner) is tuple:  # tuple[Literal[...], ...]
+        return Field(key, "several", default, about, optional, get_args(get_args(inner)[0]))
     kinds: dict[type, Any] = {int: "int", float: "float", bool: "bool", str: "text"}
     return Field(key, kinds[inner], default, about, optional)
 

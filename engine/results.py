@@ -89,7 +89,10 @@ class Table(Struct, frozen=True, tag=True):
 
 
 class Series(Struct, frozen=True):
-    """A line, with an optional band from `low` to `high` and one `Where` per point."""
+    """A line, with an optional band from `low` to `high` and one `Where` per point.
+
+    "dots" are not joined. "bins" is a histogram: `x` holds the middles of equally wide bins.
+    """
 
     name: str
     x: tuple[float, ...]
@@ -98,6 +101,7 @@ class Series(Struct, frozen=True):
     low: tuple[float, ...] = ()
     high: tuple[float, ...] = ()
     images: tuple[Where, ...] = ()
+    style: Literal["line", "dashed", "dots", "bins"] = "line"
 
 
 class Guide(Struct, frozen=True):
@@ -108,6 +112,12 @@ class Guide(Struct, frozen=True):
     label: str = ""
 
 
+class Landmark(Struct, frozen=True):
+    text: str
+    x: float
+    y: float
+
+
 class Curves(Struct, frozen=True, tag=True):
     title: str
     caption: str
@@ -116,18 +126,14 @@ class Curves(Struct, frozen=True, tag=True):
     series: tuple[Series, ...]
     y_range: tuple[float, float] | None = None
     guides: tuple[Guide, ...] = ()
+    x_range: tuple[float, float] | None = None
+    landmarks: tuple[Landmark, ...] = ()
 
 
 class Group(Struct, frozen=True):
     name: str
     images: Where
     shade: Shade = "other"
-
-
-class Landmark(Struct, frozen=True):
-    text: str
-    x: float
-    y: float
 
 
 class Scatter(Struct, frozen=True, tag=True):
@@ -187,3 +193,4 @@ class Result(Struct, frozen=True):
     summary: dict[str, Any] = {}
     blocks: tuple[Block, ...] = ()
     sets: tuple[ShownSet, ...] = ()
+    closeup: tuple[Block, ...] = ()  # what the inspector shows of a run on one image

@@ -109,7 +109,7 @@ def execute(workspace: Workspace, run_id: str, device: torch.device) -> Work[Res
                 began = time.monotonic()
                 refresh = job.changed and run.parent is None and began >= next_refresh
                 if refresh:
-                    _store(job, method, params)
+                    _store(job, method, params, live=True)
                     next_refresh = began + max(_LEAST_REFRESH_GAP, 10 * (time.monotonic() - began))
                 yield Progress(progress.fraction, progress.note, refresh)
     except BaseException as error:
@@ -132,7 +132,9 @@ def _timed_step(job: Job, work: Work[None]) -> Progress | None:
         job.run = replace(job.run, seconds=job.run.seconds + time.perf_counter() - began)
 
 
-def _store(job: Job, method: Method, params: Params) -> Result:
+def _store(job: Job, method: Method, params: Params, *, live: bool = False) -> Result:
+    if not live:
+        job.live.clear()
     result = method.describe(job, params)
     job.workspace.records.commit(
         {job.key("info"): Record(job.run), job.key("result"): Record(result)}

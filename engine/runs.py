@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from fissure.engine.data.info import Role
+
 
 class SetRef(Struct, frozen=True):
     """An image set in a project, or some of its rows."""
@@ -18,6 +20,8 @@ class Inputs(Struct, frozen=True, kw_only=True):
     train_data: str | None = None
     sets: tuple[SetRef, ...] = ()
     limit: int | None = None
+    seeds: Role = "evaluation"  # the imported images to work on, if no set is given
+    others: tuple[str, ...] = ()  # further models
 
 
 class RunInfo(Struct, frozen=True, kw_only=True):

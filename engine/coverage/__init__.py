@@ -1,0 +1,1 @@
+"""What a set of images makes a network's neurons do."""

@@ -1,0 +1,1 @@
+"""Defended models, and every defence against every kind of input."""

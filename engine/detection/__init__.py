@@ -1,0 +1,1 @@
+"""Telling adversarial inputs from benign ones at run time."""

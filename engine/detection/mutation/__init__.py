@@ -1,0 +1,1 @@
+"""Mutants of a model, and detection by how often they disagree with it."""

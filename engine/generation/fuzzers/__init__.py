@@ -1,0 +1,1 @@
+"""Fuzzers, guided by coverage or by the loss."""

@@ -1,0 +1,1 @@
+"""Searches for inputs with uncommon patterns of uncertainty."""

@@ -1,0 +1,1 @@
+"""Putting images in order, and choosing among them."""
