@@ -1,0 +1,88 @@
+"""What neurons do on the images that the model was trained on."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import torch
+from msgspec import Struct
+
+from fissure.engine.coverage.neurons import Neurons, Reading
+from fissure.engine.data.imageset import ImageSet
+from fissure.engine.job import Job
+from fissure.engine.progress import Progress, Work
+from fissure.engine.results import Note
+
+_AFFORDABLE_VALUES = 2**32  # computed in all: 60,000 images of LeNet-5, 6,000 of ResNet-20
+_FEWEST, _MOST = 1000, 60_000
+
+
+class Reference(Struct, frozen=True):
+    """The images that stand for what the model is used to."""
+
+    role: Literal["training", "calibration"]
+    images: int
+    available: int
+    held_out: bool = True  # if not, they are the evaluation images too
+
+    def __str__(self) -> str:
+        count = f"{self.images:,}" + f" of the {self.available:,}" * (self.images < self.available)
+        if self.role == "training":
+            return f"What is usual for the model was learnt from {count} training images."
+        text = (
+            f"There are no training images, so what is usual for the model was learnt from {count} "
+            "calibration images instead. "
+        )
+        if not self.held_out:
+            return text + "They are also the evaluation images, which so look entirely usual."
+        return text + "So few images span less, and others look more unusual than they are."
+
+    def note(self) -> Note:
+        return Note(str(self), "plain" if self.role == "training" else "warning")
+
+
+class Profile(Struct, frozen=True):
+    """Each neuron's least and greatest value, and its standard deviation."""
+
+    low: list[float]
+    high: list[float]
+    deviation: list[float]
+    reference: Reference
+
+
+def reference_images(job: Job, most: int | None = None) -> tuple[ImageSet, Reference]:
+    """Training images if there are any. Unless `most` is given, a large model reads fewer."""
+    role: Literal["training", "calibration"] = (
+        "training" if job.inputs.train_data else "calibration"
+    )
+    available = job.imported(role)
+    affordable = _AFFORDABLE_VALUES // job.model.values_per_image
+    images = available.head(most or min(max(affordable, _FEWEST), _MOST))
+    held_out = role == "training" or bool(job.data.set_aside)
+    return images, Reference(role, len(images), len(available), held_out)
+
+
+def readings(job: Job, neurons: Neurons, images: ImageSet) -> Iterator[tuple[Reading, float]]:
+    """Batch by batch, each with the share of the images that has been read."""
+    size = neurons.model.batch_size
+    for start in range(0, len(images), size):
+        pixels, _ = job.tensors(images.take(slice(start, start + size)))
+        yield neurons.read_all(pixels), (start + len(pixels)) / len(images)
+
+
+def profile(job: Job, neurons: Neurons, most: int | None = None) -> Work[Profile]:
+    """Of the job's own model. It is worked out once in a project."""
+    images, reference = reference_images(job, most)
+    question = ["profile", job.inputs.train_data, neurons.scope, len(images)]
+    return (yield from job.shared(question, Profile, lambda: _of(job, neurons, images, reference)))
+
+
+def _of(job: Job, neurons: Neurons, images: ImageSet, reference: Reference) -> Work[Profile]:
+    total, squares = torch.zeros(2, neurons.count, dtype=torch.float64, device="cpu")
+    low, high = total + torch.inf, total - torch.inf
+    for reading, done in readings(job, neurons, images):
+        values = reading.values.cpu().nan_to_num().double()
+        low, high = low.minimum(values.amin(0)), high.maximum(values.amax(0))
+        total, squares = total + values.sum(0), squares + values.square().sum(0)
+        yield Progress(done, "Learning the neurons' usual ranges")
+    variance = squares / len(images) - (total / len(images)).square()
+    return Profile(low.tolist(), high.tolist(), variance.clamp(0).sqrt().tolist(), reference)
