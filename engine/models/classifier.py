@@ -11,6 +11,7 @@ from fissure.engine.errors import UserError
 from fissure.engine.models.graph import Node, pruned
 from fissure.engine.models.info import ModelInfo, Output
 from fissure.engine.models.network import Network
+from fissure.engine.models.repairs import defended_logits, repaired
 
 # Values held by one batch's forward pass: near the cache on a CPU, well inside memory on a GPU.
 _BATCH_VALUES = {"cpu": 2**25, "mps": 2**27, "cuda": 2**29}
@@ -47,7 +48,10 @@ class Classifier(nn.Module):
         return self.network
 
     def prepare(self, images: Tensor) -> Tensor:
-        """Pixels as the network wants them."""
+        """Pixels as the network gets them: repaired, if the model has a repair, and scaled."""
+        return self._scaled(repaired(self.info.repair, images) if self.info.repair else images)
+
+    def _scaled(self, images: Tensor) -> Tensor:
         preprocessing = self.info.preprocessing
         if preprocessing.channels == "bgr":
             images = images.flip(1)
@@ -58,7 +62,12 @@ class Classifier(nn.Module):
         return images
 
     def forward(self, images: Tensor) -> Tensor:
-        return as_logits(self.network(self.prepare(images)))
+        if self.info.repair:
+            return defended_logits(self.info.repair, self._undefended, images)
+        return self._undefended(images)
+
+    def _undefended(self, images: Tensor) -> Tensor:
+        return as_logits(self.network(self._scaled(images)))
 
     def logits(self, images: Tensor) -> Tensor:
         """For any number of images, without gradients."""
@@ -81,7 +90,9 @@ class Classifier(nn.Module):
     @property
     def batch_size(self) -> int:
         kind = self.device.type
+        passes = self.info.repair.passes if self.info.repair else 1
         fitting = max(_BATCH_VALUES[kind] // self.values_per_image, _SMALLEST_BATCH)
+        fitting = max(fitting // passes, 1)
         return min(1 << (fitting.bit_length() - 1), _BATCH_LIMIT[kind])
 
     @cached_property

@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from fissure.engine.models.repair_settings import Repair
+
 Shape = tuple[int, int, int]  # channels, height, width
 Capability = Literal["gradients", "layers", "training"]
 Output = Literal["logits", "probabilities", "log-probabilities"]
@@ -71,6 +73,7 @@ class ModelInfo(Struct, frozen=True, kw_only=True):
     class_names: tuple[str, ...]  # one for each output
     label_map: dict[str, int] = {}  # a class as the data names it -> the model's output
     preprocessing: Preprocessing = Preprocessing()
+    repair: Repair | None = None  # a defence that changes each image before the network sees it
     fit: Fit = Fit()
     output: Output = "logits"  # what the file gave; a Classifier always gives logits
     layout: Layout | None = None  # of a program's input; a Classifier always takes NCHW

@@ -1,0 +1,151 @@
+"""The image operations that repairs are made of. Each treats every image of a batch on its own."""
+
+import io
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn import functional as F
+
+_TV_STEPS = 50  # within about a grey level of the minimum, on average
+_TV_STRIDE = 1.0  # of the image; that of the dual follows from it
+_UNUSED_LEVELS = 3  # the coarsest wavelet levels hold the picture, and hardly any noise
+_TO_YCBCR = ((0.299, 0.587, 0.114), (-0.168736, -0.331264, 0.5), (0.5, -0.418688, -0.081312))
+_TO_RGB = ((1, 0, 1.402), (1, -0.344136, -0.714136), (1, 1.772, 0))
+
+
+def straight_through(images: Tensor, changed: Tensor) -> Tensor:
+    """Exactly `changed`, with the gradient of the identity.
+
+    Athalye, Carlini and Wagner, "Obfuscated Gradients Give a False Sense of Security".
+    """
+    return changed.detach() + (images - images.detach())
+
+
+def as_levels(images: Tensor) -> np.ndarray:
+    """The bytes that a saved PNG would hold."""
+    levels = (images.detach().clamp(0, 1) * 255).round()
+    return levels.to(torch.uint8).contiguous().cpu().numpy()
+
+
+def reduce_bits(images: Tensor, bits: int) -> Tensor:
+    top = 2**bits - 1
+    return (images * top).round() / top
+
+
+def jpeg(images: Tensor, quality: int) -> Tensor:
+    """Saved as JPEG and read back."""
+
+    def recoded(pixels: np.ndarray) -> np.ndarray:
+        file = io.BytesIO()
+        Image.fromarray(pixels).save(file, "JPEG", quality=quality)
+        return np.asarray(Image.open(file))
+
+    levels = as_levels(images)
+    decoded = np.empty_like(levels)
+    for image, result in zip(levels, decoded, strict=True):
+        if len(image) == 3:
+            result[:] = recoded(image.transpose(1, 2, 0)).transpose(2, 0, 1)
+        else:
+            result[:] = [recoded(plane) for plane in image]
+    return torch.from_numpy(decoded).to(images.device) / 255
+
+
+def cropped(images: Tensor, size: tuple[int, int], corners: Tensor) -> Tensor:
+    """A part of each image, enlarged to fill it. `corners` holds each part's top and left."""
+    part = images
+    for axis, length, start in zip((2, 3), size, corners.T, strict=True):
+        shape = [len(images), 1, 1, 1]
+        shape[axis] = length
+        lines = start[:, None] + torch.arange(length, device=images.device)
+        part = part.take_along_dim(lines.view(shape), axis)
+    return F.interpolate(part, images.shape[2:], mode="bilinear")
+
+
+def least_variation(images: Tensor, kept: Tensor, weight: float) -> Tensor:
+    """The u that minimises ½ Σ kept (u − image)² + weight · TV(u). It has no gradient.
+
+    By Chambolle and Pock, "A First-Order Primal-Dual Algorithm for Convex Problems with
+    Applications to Imaging", which needs no smoothing of the variation.
+    """
+    images, kept = images.detach(), kept.to(images.dtype)
+    known, count = (F.avg_pool2d(part, 3, 1, 1) for part in (images * kept, kept))
+    mean = (images * kept).sum((2, 3), True) / kept.sum((2, 3), True).clamp_min(1)
+    nearby = torch.where(count > 0, known / count.clamp_min(1e-6), mean)
+    now = ahead = torch.where(kept > 0, images, nearby)
+    if not weight:
+        return now
+    pull, damping = _TV_STRIDE * kept * images, 1 / (1 + _TV_STRIDE * kept)
+    down, across = torch.zeros_like(now), torch.zeros_like(now)  # the dual; 0 on the far edges
+    for _ in range(_TV_STEPS):
+        down[:, :, :-1].add_(ahead.diff(dim=2), alpha=1 / (8 * _TV_STRIDE))
+        across[..., :-1].add_(ahead.diff(dim=3), alpha=1 / (8 * _TV_STRIDE))
+        shrink = (down * down).add_(across * across).sqrt_().div_(weight).clamp_min_(1)
+        flow = down.div_(shrink) + across.div_(shrink)
+        flow[:, :, 1:] -= down[:, :, :-1]
+        flow[..., 1:] -= across[..., :-1]
+        then = flow.mul_(_TV_STRIDE).add_(now).add_(pull).mul_(damping)
+        now, ahead = then, (2 * then).sub_(now)
+    return now.clamp_(0, 1)
+
+
+def deflected(images: Tensor, window: int, chances: np.ndarray) -> Tensor:
+    """Overwrites values, one after another, each with a neighbour's from the same channel.
+
+    `chances` holds numbers in [0,1), shaped (images, deflections, 5): the channel, row and column
+    of the value, then the row and column of the neighbour.
+    """
+    count, *shape = images.shape
+    spot = (chances[..., :3] * shape).astype(np.int64)
+    first = np.maximum(spot[..., 1:] - window, 0)
+    beyond = np.minimum(spot[..., 1:] + window + 1, shape[1:])
+    neighbour = spot.copy()
+    neighbour[..., 1:] = first + (chances[..., 3:] * (beyond - first)).astype(np.int64)
+    strides = np.array([shape[1] * shape[2], shape[2], 1])
+    # Following where each value comes from leaves one gather, which has an exact gradient.
+    origin, every = np.tile(np.arange(np.prod(shape)), (count, 1)), np.arange(count)
+    for target, source in zip((spot @ strides).T, (neighbour @ strides).T, strict=True):
+        origin[every, target] = origin[every, source]
+    index = torch.from_numpy(origin).to(images.device)
+    return images.flatten(1).gather(1, index).view(images.shape)
+
+
+def wavelet_denoised(images: Tensor, sigma: float) -> Tensor:
+    """BayesShrink on Haar wavelets, in YCbCr for colour images.
+
+    Chang, Yu and Vetterli, "Adaptive Wavelet Thresholding for Image Denoising and Compression".
+    """
+    if not sigma:
+        return images
+    colour = images.shape[1] == 3
+    levels = max(min(images.shape[2:]).bit_length() - 1 - _UNUSED_LEVELS, 1)
+    result = _shrunk(_mixed(images, _TO_YCBCR) if colour else images, sigma, levels)
+    result = _mixed(result, _TO_RGB) if colour else result
+    return straight_through(result, result.clamp(0, 1))
+
+
+def _mixed(images: Tensor, matrix: tuple[tuple[float, ...], ...]) -> Tensor:
+    return (images.new_tensor(matrix)[:, :, None, None] * images[:, None]).sum(2)
+
+
+def _haar(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> tuple[Tensor, ...]:
+    """Of the four values of a 2×2 block. It is its own inverse."""
+    top, bottom, top_slope, bottom_slope = a + b, c + d, a - b, c - d
+    bands = (top + bottom, top_slope + bottom_slope, top - bottom, top_slope - bottom_slope)
+    return tuple(band / 2 for band in bands)
+
+
+def _shrunk(planes: Tensor, sigma: float, levels: int) -> Tensor:
+    if not levels:
+        return planes
+    height, width = planes.shape[2:]
+    even = F.pad(planes, (0, width % 2, 0, height % 2), mode="replicate")
+    mean, *details = _haar(*(even[:, :, row::2, column::2] for row in (0, 1) for column in (0, 1)))
+    bands = [_shrunk(mean, sigma, levels - 1)]
+    for band in details:
+        signal = (band.detach().square().mean((2, 3), True) - sigma**2).clamp_min(1e-12).sqrt()
+        threshold = sigma**2 / signal
+        bands.append(band - band.clamp(-threshold, threshold))
+    blocks = torch.stack(_haar(*bands), 2).flatten(1, 2)
+    return F.pixel_shuffle(blocks, 2)[:, :, :height, :width]

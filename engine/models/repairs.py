@@ -1,0 +1,77 @@
+"""Runs a repair in front of a network, in a way that attacks can be trusted on.
+
+A random repair draws its numbers from the bytes of the image itself. So a defended model is a plain
+function of a saved PNG, whatever the batch, the order or the device, and the judge's word holds.
+Gradients are averaged over further draws, so that an attack does not chase the luck of one.
+"""
+
+import hashlib
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fissure.engine.models import repair_steps as steps
+from fissure.engine.models.repair_settings import (
+    BitDepth,
+    Crops,
+    Deflection,
+    Jpeg,
+    Repair,
+    TotalVariation,
+)
+
+
+def repaired(repair: Repair, images: Tensor, draws: int = 1) -> Tensor:
+    """The whole batch once for each draw. A draw does not depend on how many others are made."""
+    copies = images if draws == 1 else images.repeat(draws, 1, 1, 1)
+    match repair:
+        case Jpeg():
+            return steps.straight_through(copies, steps.jpeg(copies, repair.quality))
+        case BitDepth():
+            return steps.straight_through(copies, steps.reduce_bits(copies, repair.bits))
+        case Crops():
+            sides = np.array(images.shape[2:])
+            size = np.maximum(np.rint(sides * repair.side).astype(np.int64), 1)
+            chances = _chances(images, repair.seed, draws, 2)
+            corners = torch.from_numpy((chances * (sides - size + 1)).astype(np.int64))
+            return steps.cropped(copies, tuple(size.tolist()), corners.to(images.device))
+        case TotalVariation():
+            chances = _chances(images, repair.seed, draws, *images.shape[1:])
+            kept = torch.from_numpy(chances >= repair.drop).to(images.device)
+            smooth = steps.least_variation(copies, kept, repair.weight)
+            return steps.straight_through(copies, smooth)
+        case Deflection():
+            chances = _chances(images, repair.seed, draws, repair.count, 5)
+            moved = steps.deflected(copies, repair.window, chances)
+            return steps.wavelet_denoised(moved, repair.sigma)
+
+
+def defended_logits(
+    repair: Repair, logits_of: Callable[[Tensor], Tensor], images: Tensor
+) -> Tensor:
+    def of_draws(draws: int) -> Tensor:
+        return logits_of(repaired(repair, images, draws)).unflatten(0, (draws, len(images)))
+
+    if isinstance(repair, Crops):
+        return of_draws(repair.count).log_softmax(2).logsumexp(0) - math.log(repair.count)
+    if not (repair.random and images.requires_grad and torch.is_grad_enabled()):
+        return of_draws(1)[0]
+    logits = of_draws(repair.passes)
+    return steps.straight_through(logits.mean(0), logits[0])
+
+
+def _chances(images: Tensor, seed: int, draws: int, *shape: int) -> np.ndarray:
+    """Uniform in [0,1), of that shape, for each draw of each image.
+
+    A hash gives the stream, because a library's generator may change between versions.
+    """
+    keys = [hashlib.sha256(image.tobytes()).digest() for image in steps.as_levels(images)]
+    stream = b"".join(
+        hashlib.shake_128(f"{seed} {draw} ".encode() + key).digest(2 * math.prod(shape))
+        for draw in range(draws)
+        for key in keys
+    )
+    return np.frombuffer(stream, "<u2").reshape(draws * len(keys), *shape) / 2**16
