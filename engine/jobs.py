@@ -70,6 +70,8 @@ class Method:
     needs: tuple[Capability, ...] = ()
     paper: str = ""
     on_one_image: bool = False  # offered in the inspector
+    usual_limit: int | None = 500  # the number of images that the window proposes; None for all
+    without_sets: str = "Evaluation images"  # what the window calls the choice of no image set
     rank: int = 50  # its place among the methods of its step
 
     @property
@@ -83,7 +85,10 @@ class Method:
         if {Takes.SEEDS, Takes.SETS, Takes.EVALUATION} & set(self.takes) and not inputs.data:
             return UserError(f"{self.title} needs images.", "Add some first.")
         if (Takes.TRAINING in self.takes or inputs.seeds == "training") and not inputs.train_data:
-            return UserError("This needs training images.", "Add some first.")
+            return UserError(
+                "This needs training images.",
+                "Add some, or split the images that you have (under Set up, or with --split 0.7).",
+            )
         if inputs.seeds != "evaluation" and (inputs.sets or Takes.SEEDS not in self.takes):
             return UserError(
                 f"{self.title} cannot start from the {inputs.seeds} images here.",

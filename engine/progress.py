@@ -13,6 +13,7 @@ class Progress:
     fraction: float
     note: str = ""
     refreshed: bool = False  # the run's stored result has just changed
+    preview: object = None  # plain data on what has been found so far
 
 
 Work: TypeAlias = Generator[Progress, None, T]

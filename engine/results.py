@@ -103,6 +103,11 @@ class Series(Struct, frozen=True):
     images: tuple[Where, ...] = ()
     style: Literal["line", "dashed", "dots", "bins"] = "line"
 
+    @property
+    def bin_width(self) -> float:
+        gaps = np.diff(np.unique(self.x))
+        return float(gaps.min()) if len(gaps) else 1.0
+
 
 class Guide(Struct, frozen=True):
     """A dashed line across a plot, where `axis` has the given value."""

@@ -92,7 +92,9 @@ def estimate(
     return chosen.estimate(Job(workspace, run, device), params)
 
 
-def execute(workspace: Workspace, run_id: str, device: torch.device) -> Work[Result]:
+def execute(
+    workspace: Workspace, run_id: str, device: torch.device, refresh_gap: float = _LEAST_REFRESH_GAP
+) -> Work[Result]:
     """Do what is left of a run. Closing the generator stops it, and keeps what is done."""
     run = workspace.run_info(run_id)
     if run.complete:
@@ -110,7 +112,7 @@ def execute(workspace: Workspace, run_id: str, device: torch.device) -> Work[Res
                 refresh = job.changed and run.parent is None and began >= next_refresh
                 if refresh:
                     _store(job, method, params, live=True)
-                    next_refresh = began + max(_LEAST_REFRESH_GAP, 10 * (time.monotonic() - began))
+                    next_refresh = began + max(refresh_gap, 10 * (time.monotonic() - began))
                 yield Progress(progress.fraction, progress.note, refresh)
     except BaseException as error:
         if isinstance(error, Exception):

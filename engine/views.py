@@ -11,7 +11,7 @@ from fissure.engine.data.info import DataInfo
 from fissure.engine.jobs import Step, Takes
 from fissure.engine.models.info import ModelInfo
 from fissure.engine.params import Field
-from fissure.engine.results import Result
+from fissure.engine.results import Block, Result
 from fissure.engine.runs import Inputs, RunInfo, SetRef
 
 
@@ -25,6 +25,8 @@ class MethodView:
     fields: tuple[Field, ...]
     takes: tuple[Takes, ...]
     on_one_image: bool
+    usual_limit: int | None
+    without_sets: str
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ class Overview:
     obstacles: dict[str, str] = field(default_factory=dict)  # method -> why it cannot run
     automatic: dict[str, dict[str, object]] = field(default_factory=dict)  # what "auto" would be
     twins: tuple[str, ...] = ()  # the chosen model, and any that differs only in its notes
+    counterpart: str | None = None  # the model that it would be compared with
     clean_run: str | None = None  # the one that scores the chosen model on the chosen images
     training_part: Path | None = None  # where training images could be had, if none are chosen
     waiting_model: str | None = None  # dropped, but not yet checked against any images
@@ -70,6 +73,11 @@ class Overview:
     @property
     def model(self) -> ModelInfo | None:
         return self.models.get(self.chosen.model or "")
+
+    @property
+    def can_split(self) -> bool:
+        data = self.data.get(self.chosen.data or "")
+        return bool(data and data.labelled and not self.chosen.train_data)
 
     def run(self, id: str | None) -> RunEntry | None:
         return next((run for run in self.runs if run.info.id == id), None)
@@ -136,6 +144,7 @@ class Inspection:
     votes: np.ndarray | None
     usual_epsilon: float
     mark: str | None  # "" for none; None if the image is not in the project, and cannot have one
+    closeup: tuple[Block, ...] = ()  # of the method that has just been run on it
 
 
 def value_text(value: object, about: Column, class_names: tuple[str, ...]) -> str:

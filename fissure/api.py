@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from fissure.engine import catalogue, running
 from fissure.engine.data.arrays import from_arrays
 from fissure.engine.data.dataset import Dataset
+from fissure.engine.data.info import Role
 from fissure.engine.data.loading import read_data
 from fissure.engine.devices import choose_device
 from fissure.engine.errors import UserError
@@ -25,8 +26,8 @@ from fissure.engine.params import build
 from fissure.engine.progress import finish
 from fissure.engine.project import project as stored
 from fissure.engine.project.export import export_run, table_of
+from fissure.engine.project.lineage import with_others
 from fissure.engine.project.setup import Request, first_inputs, set_up
-from fissure.engine.runs import SetRef
 
 PathLike = str | os.PathLike[str]
 Numbers = float | Sequence[float]
@@ -103,6 +104,9 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<Run {self.id}: {self.method} {self.summary}>"
+
+
+AnyModel = Model | Run | nn.Module | PathLike
 
 
 class Project:
@@ -195,11 +199,14 @@ def open_project(path: PathLike, *, read_only: bool = False) -> Project:
 @_plain_torch()
 def run(
     method: str,
-    model: Model | Run | nn.Module | PathLike | None = None,
+    model: AnyModel | None = None,
     data: Data | PathLike | None = None,
     *,
     train_data: Data | PathLike | None = None,
+    split: float | None = None,
     inputs: Run | Sequence[Run] = (),
+    seeds: Role = "evaluation",
+    against: AnyModel | Sequence[AnyModel] = (),
     project: Project | None = None,
     limit: int | None = None,
     seed: int = 0,
@@ -214,24 +221,28 @@ def run(
     build(catalogue.method_named(method).params, settings)
     seed, limit = _whole("seed", seed, 0), None if limit is None else _whole("limit", limit, 1)
     inputs = [inputs] if isinstance(inputs, Run) else inputs
-    earlier = [*inputs, *([model] if isinstance(model, Run) else [])]
+    against = list(against) if isinstance(against, list | tuple) else [against]
+    if seeds not in get_args(Role):
+        raise UserError(f"The seeds cannot be {seeds!r}.", f"Give {' or '.join(get_args(Role))}.")
+    earlier = [given for given in (*inputs, model, *against) if isinstance(given, Run)]
     home = project._project if project else earlier[0]._project if earlier else stored.Project()
     if any(other._project is not home for other in earlier):
         raise UserError("The runs belong to different projects.", "Make them in one project.")
-    if model is not None and not isinstance(model, Model | Run):
-        model = load_model(model)
-    datasets = _brought(data), _brought(train_data)
-    if isinstance(model, Model):
-        request = Request(model._file, *datasets, model._options)
-    else:
-        request = Request(home.model_of_run(model.id) if model else None, *datasets)
-    place = choose_device(device)
-    chosen = finish(
-        set_up(home, request, first_inputs(home, catalogue.method_named(method)), place)
-    )
-    sets: list[SetRef] = [ref for other in inputs for ref in home.sets_of(other.id)]
-    id = running.start(home, method, settings, replace(chosen, sets=tuple(sets), limit=limit), seed)
-    return Run(home, id).resume(device)
+    source, options = (None, ModelOptions()) if model is None else _named(home, model)
+    request = Request(source, _brought(data), _brought(train_data), options, split)
+    place, known = choose_device(device), catalogue.method_named(method)
+    chosen = finish(set_up(home, request, first_inputs(home, known), place))
+    chosen = finish(with_others(home, known, chosen, [_named(home, m) for m in against], place))
+    sets = tuple(ref for other in inputs for ref in home.sets_of(other.id))
+    chosen = replace(chosen, sets=sets, limit=limit, seeds=seeds)
+    return Run(home, running.start(home, method, settings, chosen, seed)).resume(device)
+
+
+def _named(home: stored.Project, model: Any) -> tuple[ModelFile | str, ModelOptions]:
+    if isinstance(model, Run):
+        return home.model_of_run(model.id), ModelOptions()
+    model = model if isinstance(model, Model) else load_model(model)
+    return model._file, model._options
 
 
 def _whole(name: str, given: object, least: int) -> int:

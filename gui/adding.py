@@ -7,8 +7,18 @@ from PySide6.QtWidgets import QInputDialog, QMenu, QPushButton, QWidget
 
 from fissure.engine.views import Dropped
 from fissure.gui import dialogs
-from fissure.gui.widgets import literal, menu_button
+from fissure.gui.widgets import button, literal, menu_button
 from fissure.gui.workbench import Workbench
+
+_TRAINING_SHARE = 0.7
+
+
+def split_button(bench: Workbench) -> QPushButton:
+    return button(
+        f"Set {_TRAINING_SHARE:.0%} of the images aside for training",
+        lambda: bench.change_set_up("Splitting", lambda s: s.importer.split(_TRAINING_SHARE)),
+        help="Every class is split alike. Models are then scored only on the other images.",
+    )
 
 
 class Adder:

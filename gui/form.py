@@ -8,6 +8,7 @@ from superqt import QFlowLayout
 
 from fissure.engine.errors import UserError
 from fissure.engine.params import AUTOMATIC, Field
+from fissure.gui.pickers import Picker
 from fissure.gui.theme import GAP
 from fissure.gui.widgets import Text, column, holder, restyle, tip
 
@@ -17,6 +18,12 @@ _WORDS = {"true": "yes", "false": "no", "linf": "L∞ (each pixel)", "l2": "L2 (
 
 def _is_share(field: Field) -> bool:
     return field.kind == "float" and (field.about.low, field.about.high) == (0, 1)
+
+
+def _entered(editor: QLineEdit | QComboBox | Picker) -> str:
+    if isinstance(editor, Picker):
+        return ",".join(editor.chosen)
+    return editor.text() if isinstance(editor, QLineEdit) else editor.currentData()
 
 
 def labelled(label: str, editor: QWidget, help: str = "") -> QWidget:
@@ -56,7 +63,13 @@ class Form(QWidget):
             else:
                 flow.addWidget(cell)
 
-    def _editor(self, field: Field) -> QLineEdit | QComboBox:
+    def _editor(self, field: Field) -> QLineEdit | QComboBox | Picker:
+        if field.kind == "several":
+            picker = Picker("chosen", AUTOMATIC if field.optional else "none")
+            picker.offer({choice: choice for choice in field.choices})
+            picker.choose(list(field.default or ()))
+            picker.edited.connect(self.edited)
+            return picker
         if field.kind in ("choice", "bool"):
             box = QComboBox()
             box.setMinimumWidth(_FIELD_WIDTH * 3 // 4)
@@ -99,17 +112,27 @@ class Form(QWidget):
                     f"{AUTOMATIC}: {text}" if 0 < len(text) < 8 else AUTOMATIC
                 )
 
+    def fill(self, values: Mapping[str, object]) -> None:
+        for key in self.editors.keys() & values.keys():
+            editor, value = self.editors[key], values[key]
+            text = self._fields[key].show(value)
+            if isinstance(editor, Picker):
+                editor.choose([word for word in text.split(",") if word in editor.offered])
+            elif isinstance(editor, QComboBox):
+                editor.setCurrentIndex(max(editor.findData(text), 0))
+            else:
+                editor.setText("" if value is None else text)
+
     def values(self) -> dict[str, object]:
         """Raises UserError for the first field that cannot be read, and marks every such field."""
         values, complaints = {}, []
         for key, editor in self.editors.items():
             field = self._fields[key]
             try:
-                values[key] = field.parse(
-                    editor.text() if isinstance(editor, QLineEdit) else editor.currentData()
-                )
+                values[key] = field.parse(_entered(editor))
             except UserError as error:
                 fix = "Give a share, such as 0.9 or 90%." if _is_share(field) else error.fix
+                fix = "Tick at least one." if field.kind == "several" else fix
                 complaints.append(UserError(f"{field.about.label} cannot be that.", fix))
             restyle(editor, "invalid", key not in values)
         if complaints:

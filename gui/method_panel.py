@@ -1,27 +1,24 @@
 """Above the results: the current step's methods, their settings, and the button that runs one."""
 
 import time
-from functools import partial
 
 from PySide6.QtCore import QTimer
-from PySide6.QtWidgets import QApplication, QComboBox, QFrame, QWidget
+from PySide6.QtWidgets import QApplication, QComboBox, QFrame
 
 from fissure.engine.errors import UserError
-from fissure.engine.jobs import Step, Takes
-from fissure.engine.params import About, Field
-from fissure.engine.runs import Inputs, SetRef, run_key
+from fissure.engine.jobs import Step
+from fissure.engine.runs import RunInfo
 from fissure.engine.views import MethodView
 from fissure.engine.worker import Task
 from fissure.gui.activities import duration_text
-from fissure.gui.form import Form, labelled
+from fissure.gui.method_form import MethodForm
+from fissure.gui.pickers import SetPicker
 from fissure.gui.theme import GAP
 from fissure.gui.widgets import (
     Elided,
     Text,
     button,
     column,
-    literal,
-    menu_button,
     named,
     restyle,
     row,
@@ -29,54 +26,7 @@ from fissure.gui.widgets import (
 )
 from fissure.gui.workbench import Workbench
 
-_LIMIT = "limit"
-_SEED = Field(
-    "seed", "int", 0, About("Seed", "The same seed gives the same result.", 0, 2**53, True)
-)
-
-
-def _limit_field(method: MethodView) -> tuple[Field, ...]:
-    help = "How many images to use, from the first. Auto takes all, or what the method chooses."
-    if Takes.EVALUATION in method.takes:
-        return (Field(_LIMIT, "int", None, About("How many images", help, 1, advanced=True), True),)
-    takes_images = {Takes.SEEDS, Takes.SETS} & set(method.takes)
-    return (Field(_LIMIT, "int", 500, About("How many", help, 1), True),) if takes_images else ()
-
-
-class SetPicker(QWidget):
-    """The evaluation images, or image sets that earlier runs made."""
-
-    def __init__(self, several: bool, edited: QTimer) -> None:
-        super().__init__()
-        self._several, self._edited = several, edited
-        self._offered: dict[SetRef, str] = {}
-        self.chosen: list[SetRef] = []
-        self.button, self.menu = menu_button("Evaluation images")
-        self.button.setMinimumWidth(self.button.sizeHint().width() + 3 * GAP)
-        self.menu.aboutToShow.connect(self._fill)
-        self.setLayout(row(self.button))
-
-    def offer(self, sets: dict[SetRef, str]) -> None:
-        self._offered = sets
-        self.chosen = [ref for ref in self.chosen if ref in sets]
-        names = [sets[ref].partition(":")[0] for ref in self.chosen]
-        text = (
-            f"{len(names)} sets" if len(names) > 1 else names[0] if names else "Evaluation images"
-        )
-        self.button.setText(literal(text))
-
-    def _fill(self) -> None:
-        self.menu.clear()
-        for ref, name in ((None, "Evaluation images"), *self._offered.items()):
-            action = self.menu.addAction(literal(name), partial(self._toggle, ref))
-            action.setCheckable(True)
-            action.setChecked(ref in self.chosen if ref else not self.chosen)
-
-    def _toggle(self, ref: SetRef | None) -> None:
-        others = [other for other in self.chosen if other != ref and self._several]
-        self.chosen = [] if ref is None else others if ref in self.chosen else [*others, ref]
-        self.offer(self._offered)
-        self._edited.start()
+_NAMED_BUTTONS = ("audit", "harden")
 
 
 class MethodPanel(QFrame):
@@ -85,7 +35,7 @@ class MethodPanel(QFrame):
         self.setObjectName("toolbar")
         self._bench = bench
         self._methods: list[MethodView] = []
-        self._forms: dict[str, tuple[Form, SetPicker | None]] = {}
+        self._forms: dict[str, MethodForm] = {}
         self._last_used: dict[str, str] = {}
         self._estimated: object = None
         self._pressed: tuple[object, float] = None, 0
@@ -110,19 +60,20 @@ class MethodPanel(QFrame):
         bottom.setStretch(0, 1)
         self.setLayout(column(top, bottom, self.complaint, gap=2, margin=GAP))
         bench.changed.connect(self._update)
+        bench.recalled.connect(self._recall)
 
     @property
     def method(self) -> MethodView | None:
         return self._methods[self.methods.currentIndex()] if self._methods else None
 
     @property
-    def form(self) -> Form:
+    def form(self) -> MethodForm:
         assert self.method
-        return self._forms[self.method.name][0]
+        return self._forms[self.method.name]
 
     @property
     def picker(self) -> SetPicker | None:
-        return self._forms[self.method.name][1] if self.method else None
+        return self.form.images if self.method else None
 
     def _method_chosen(self) -> None:
         if method := self.method:
@@ -154,51 +105,29 @@ class MethodPanel(QFrame):
         self._title.setText(method.title)
         self._about.setText(method.about)
         self._about.setToolTip(tip(f"{method.about}\n\n{method.paper}".strip()))
-        self.run_button.setText(method.title if Takes.EVALUATION in method.takes else "Run")
+        self.run_button.setText(method.title if method.name in _NAMED_BUTTONS else "Run")
         resumable = shown is not None and bench.state_of(shown) == "stopped"
         restyle(self.run_button, "role", "" if resumable else "primary")
         if method.name not in self._forms:
             self._add_form(method)
-        for name, (form, _) in self._forms.items():
+        for name, form in self._forms.items():
             form.setVisible(name == method.name)
         self.form.unfold(self.more.isChecked())
         self.more.setText("Fewer settings" if self.more.isChecked() else "More settings")
-        if self.picker:
-            self.picker.offer(self._made_sets())
+        self.form.follow(bench)
         self._check()
 
-    def _made_sets(self) -> dict[SetRef, str]:
-        """Of runs that change images, each under the run that made it."""
-        return {
-            ref: f"Run {run.info.id}: {name}"
-            for run in self._bench.overview.runs
-            if run.info.complete and self._bench.step_of(run) not in (Step.SET_UP, Step.UNCERTAINTY)
-            for name, ref in run.sets.items()
-            if ref.key.startswith(run_key(run.info.id, ""))
-        }
-
     def _add_form(self, method: MethodView) -> None:
-        picker, extra = None, []
-        if {Takes.SEEDS, Takes.SETS} & set(method.takes):
-            picker = SetPicker(Takes.SETS in method.takes, self._settle)
-            extra = [
-                labelled("Images", picker, "The images to work on: imported, or made by a run.")
-            ]
-        form = Form((*_limit_field(method), *method.fields, _SEED), extra)
+        form = self._forms[method.name] = MethodForm(method)
+        form.follow(self._bench)
         form.edited.connect(self._check)
         form.submitted.connect(self.run_button.click)
-        self._forms[method.name] = form, picker
         self._body.addWidget(form)
 
-    def _request(self) -> tuple[dict[str, object], Inputs, int]:
-        settings = self.form.values()
-        limit, seed = settings.pop(_LIMIT, None), settings.pop(_SEED.key)
-        assert isinstance(seed, int) and (limit is None or isinstance(limit, int))
-        return (
-            settings,
-            Inputs(sets=tuple(self.picker.chosen if self.picker else ()), limit=limit),
-            seed,
-        )
+    def _recall(self, run: RunInfo) -> None:
+        self.methods.setCurrentIndex(self.methods.findData(run.method))
+        self._method_chosen()
+        self.form.recall(run)
 
     def _check(self) -> None:
         assert self.method
@@ -206,7 +135,7 @@ class MethodPanel(QFrame):
         self.form.show_automatic(overview.automatic.get(self.method.name, {}))
         problem = obstacle = overview.obstacles.get(self.method.name, "")
         try:
-            self._request()
+            self.form.request()
         except UserError as error:
             problem = problem or str(error)
         remark = problem or self._forewarning()
@@ -239,7 +168,12 @@ class MethodPanel(QFrame):
         return ""
 
     def _question(self) -> object:
-        return self.method, self._request(), self._bench.overview.chosen, self._bench.overview.path
+        return (
+            self.method,
+            self.form.request(),
+            self._bench.overview.chosen,
+            self._bench.overview.path,
+        )
 
     def _estimate(self) -> None:
         """Only while nothing else is computed, or the trial would be slowed and mislead."""
@@ -248,7 +182,11 @@ class MethodPanel(QFrame):
             or self._bench.activities.all
         ):
             return
-        name, (settings, given, _), question = self.method.name, self._request(), self._question()
+        name, (settings, given, _), question = (
+            self.method.name,
+            self.form.request(),
+            self._question(),
+        )
 
         def show(seconds: float | None) -> None:
             if question == self._estimated and seconds is not None:
@@ -265,4 +203,4 @@ class MethodPanel(QFrame):
         double_click = now - self._pressed[1] < QApplication.doubleClickInterval() / 1000
         if not (double_click and question == self._pressed[0]):
             self._pressed = question, now
-            self._bench.start(self.method.name, *self._request())
+            self._bench.start(self.method.name, *self.form.request())

@@ -37,6 +37,7 @@ class Workbench(QObject):
     consent_needed = Signal(object, object)  # the error, and what to do again once it is given
     head_needed = Signal(object)
     photo_dropped = Signal(object)
+    recalled = Signal(object)  # a run whose settings are wanted in the form again
 
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)

@@ -3,8 +3,8 @@
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QSplitter, QStackedWidget
 
-from fissure.engine.jobs import Step
-from fissure.gui.adding import Adder
+from fissure.engine.jobs import Step, Takes
+from fissure.gui.adding import Adder, split_button
 from fissure.gui.exporting import Exporter
 from fissure.gui.gallery import Gallery
 from fissure.gui.inspector.panel import Inspector
@@ -33,12 +33,17 @@ class Workspace(QSplitter):
         self._hint = Text("", "muted", wrap=True)
         self._hint.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self.score = button("Score the images", bench.score)
+        self.split = split_button(bench)
         self._results = QStackedWidget()
         self._results.addWidget(self.board)
         self._results.addWidget(
             holder(
                 column(
-                    STRETCH, self._hint, row(STRETCH, self.score, STRETCH), STRETCH, margin=4 * GAP
+                    STRETCH,
+                    self._hint,
+                    row(STRETCH, self.score, self.split, STRETCH),
+                    STRETCH,
+                    margin=4 * GAP,
                 )
             )
         )
@@ -59,6 +64,7 @@ class Workspace(QSplitter):
             self.setStretchFactor(place, (0, 4, 1)[place])
         self.setSizes([184, 880, 300])
         bench.changed.connect(self._update)
+        self.method_panel.methods.activated.connect(self._update)
         bench.selection.view_changed.connect(self._update)
 
     def restyle(self) -> None:
@@ -75,6 +81,9 @@ class Workspace(QSplitter):
         self._results.setCurrentIndex(0 if view and view.result.blocks else 1)
         ready = setting_up and run is None and "accuracy" not in bench.overview.obstacles
         self.score.setVisible(ready and not bench.activities.all)
+        method = None if setting_up else self.method_panel.method
+        lacks_training = method and Takes.TRAINING in method.takes and bench.overview.can_split
+        self.split.setVisible(bool(lacks_training) and run is None)
         if run is not None:
             going = bench.state_of(run) in ("running", "waiting")
             hint = (
@@ -88,10 +97,14 @@ class Workspace(QSplitter):
             hint = "Clean accuracy and the confusion matrix appear here"
             hint += "." if ready else ", once there are a model and images."
         elif self.method_panel.run_button.isEnabled():
-            method = self.method_panel.method
             hint = f"{method.about}\n\n" if method else ""
             hint += f"Press {self.method_panel.run_button.text()}. "
             hint += "Results fill in here as it goes, and you can stop at any time."
+        elif lacks_training:
+            hint = (
+                "A model must learn from other images than it is scored on. Add training images "
+                "under Set up, or split the ones that you have."
+            )
         else:
             hint = "Add what is missing under Set up."
         self._hint.setText(hint)

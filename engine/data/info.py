@@ -25,6 +25,7 @@ class DataInfo(Struct, frozen=True, kw_only=True):
     labelled: bool = True  # if not, the model's own predictions serve as labels
     from_one: bool = False  # the lowest label is 1, so label n may mean output n - 1
     grouped: bool = False  # the rows lie class by class, so each role draws from all over them
+    split_from: str | None = None  # the hash of the images that these are a part of
     notes: tuple[str, ...] = ()  # the rules by which images were converted
     warnings: tuple[str, ...] = ()
 

@@ -56,6 +56,12 @@ def warnings(project: Project, inputs: Inputs) -> list[str]:
                 "Accuracy is then unknown, and results show only whether "
                 "predictions change, not whether they are right."
             )
+        parts = map(project.data_info, project.ids("data"))
+        if model and model.parent and any(part.split_from == data.sha256 for part in parts):
+            found.append(
+                f"A part of {data.name} was split off for training, so {model.name} may have "
+                "learnt from these very images. Score it on the evaluation part."
+            )
         if data.purpose == "evaluation" and not data.set_aside:
             found.append(data.split_text())
         if model and data.purpose == "evaluation" and data.shape not in (None, model.input_shape):

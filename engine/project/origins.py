@@ -23,7 +23,7 @@ def set_warnings(project: Project, inputs: Inputs) -> list[str]:
         if len({latest_settings(project, model) for model in pair if model}) > 1:
             then, now = (f"{project.model_info(str(id)).name} (model {id})" for id in pair)
             found.append(f"The images of run {maker.id} were made for {then}, and go to {now}.")
-        if inputs.data and header.data != inputs.data:
+        if inputs.data and header.data not in (inputs.data, inputs.train_data):
             then, now = (project.data_info(id).name for id in (header.data, inputs.data))
             found.append(
                 f"The images of run {maker.id} come from {then}, but any benign or calibration "

@@ -6,7 +6,7 @@ import sys
 
 from fissure.engine.audit.audit import PLAN
 from fissure.engine.audit.plan import Plan
-from fissure.engine.jobs import Takes, method_named
+from fissure.engine.jobs import method_named
 from fissure.engine.project.project import Project
 from fissure.engine.project.setup import first_inputs
 from fissure.engine.records import read_meta
@@ -35,6 +35,8 @@ def repeat_command(project: Project, run_id: str) -> tuple[list[str], str]:
     words = ["fissure", *(["audit"] if run.method == "audit" else ["run", run.method])]
     words += ["--project", str(project.file.path.resolve()), *_subject(project, run)]
     words += [word for other in earlier for word in ("--inputs", other)]
+    words += [word for other in run.inputs.others for word in ("--against", STORED + other)]
+    words += ["--seeds", run.inputs.seeds] * (run.inputs.seeds != "evaluation")
     words += ["--limit", str(limit)] * bool(limit) + ["--seed", str(run.seed)]
     for field in method.fields:
         if (value := settings.get(field.key)) is not None or field.default is not None:
@@ -55,8 +57,7 @@ def _subject(project: Project, run: RunInfo) -> list[str]:
     method = method_named(run.method)
     first, used = first_inputs(project, method), run.inputs
     pairs = {"--model": (used.model, first.model), "--data": (used.data, first.data)}
-    if Takes.TRAINING in method.takes:
-        pairs["--train-data"] = (used.train_data, first.train_data)
+    pairs["--train-data"] = (used.train_data, first.train_data)
     return [
         word
         for flag, (own, usual) in pairs.items()

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from fissure.engine.data.dataset import Dataset, Sample
 from fissure.engine.data.info import Purpose
 from fissure.engine.data.loading import read_data, read_loose_images
+from fissure.engine.data.splitting import split
 from fissure.engine.errors import UserError
 from fissure.engine.jobs import Method, Takes
 from fissure.engine.models.classifier import Classifier
@@ -36,6 +37,7 @@ class Request:
     data: Path | Dataset | str | None = None
     train_data: Path | Dataset | str | None = None
     options: ModelOptions = ModelOptions()
+    split: float | None = None  # this share of the images becomes the training images
 
 
 def first_inputs(project: Project, method: Method | None = None) -> Inputs:
@@ -44,9 +46,44 @@ def first_inputs(project: Project, method: Method | None = None) -> Inputs:
     data = {project.data_info(id).purpose: id for id in reversed(project.ids("data"))}
     return Inputs(
         model=latest_settings(project, models[0]) if models else None,
-        data=data.get("evaluation"),
+        data=_unseen_part(project, data.get("evaluation"), data.get("training")),
         train_data=data.get("training"),
     )
+
+
+def _unseen_part(project: Project, data: str | None, train: str | None) -> str | None:
+    """Of images from which the training images were split off, the rest."""
+    whole = project.data_info(train).split_from if train else None
+    if not data or project.data_info(data).sha256 != whole:
+        return data
+    parts = (id for id in project.ids("data") if project.data_info(id).split_from == whole)
+    return next((id for id in parts if project.data_info(id).purpose == "evaluation"), data)
+
+
+def _split(
+    project: Project, request: Request, data: Dataset | None, train: Dataset | None
+) -> tuple[Dataset, Dataset]:
+    assert request.split is not None
+    if data is None or request.train_data:
+        raise UserError(
+            "A split takes the training images out of one set of images.",
+            "Give those images, and no training images beside them.",
+        )
+    if train and data.info.split_from and data.info.split_from == train.info.split_from:
+        stored = map(project.dataset, project.ids("data"))
+        whole = next((d for d in stored if d.info.sha256 == data.info.split_from), None)
+        if whole is None:
+            return data, train  # the split has been made already
+        data = whole
+    parts = split(data, request.split)
+    earlier = [d for d in map(project.data_info, project.ids("data")) if d.split_from]
+    earlier = [info for info in earlier if info.split_from == data.info.sha256]
+    if any(info.sha256 not in (part.info.sha256 for part in parts) for info in earlier):
+        raise UserError(
+            f"{data.info.name} has been split at another share, and the parts would overlap.",
+            "Use the same share, or a new project.",
+        )
+    return parts
 
 
 def latest_settings(project: Project, model: str) -> str:
@@ -62,10 +99,11 @@ def chosen_inputs(project: Project) -> Inputs:
     if _CHOSEN not in project.records:
         return first
     chosen = read_meta(project.records, _CHOSEN, Inputs)
+    data, train = chosen.data or first.data, chosen.train_data or first.train_data
     return Inputs(
         model=latest_settings(project, chosen.model) if chosen.model else first.model,
-        data=chosen.data or first.data,
-        train_data=chosen.train_data or first.train_data,
+        data=data,
+        train_data=train if _unseen_part(project, data, train) == data else None,
     )
 
 
@@ -83,7 +121,11 @@ def set_up(project: Project, request: Request, base: Inputs, device: torch.devic
     train = yield from within(
         _read(project, request.train_data or base.train_data, "training"), 0.3, 0.5
     )
-    if data and train and data.info.sha256 == train.info.sha256:
+    if request.split is not None:
+        data, train = _split(project, request, data, train)
+    elif data and train and train.info.split_from == data.info.sha256 and not request.train_data:
+        train = None  # the whole set has been chosen again, and holds these very images
+    if data and train and data.info.sha256 in (train.info.sha256, train.info.split_from):
         raise UserError(
             f"{data.info.name} would serve for both training and evaluation.",
             "A model must be scored on images that it has not learnt from: choose two sets.",

@@ -15,11 +15,22 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 
 from fissure.engine.columns import Columns
 from fissure.engine.report.document import COLOURS, Plot
 from fissure.engine.report.fonts import FAMILY, drawable, fallbacks_for
-from fissure.engine.results import Bars, Curves, Guide, Heatmap, Scatter, Shade, matching
+from fissure.engine.results import (
+    Bars,
+    Curves,
+    Guide,
+    Heatmap,
+    Landmark,
+    Scatter,
+    Series,
+    Shade,
+    matching,
+)
 
 SIZE = (5.4, 3.7)  # inches
 _LONGEST_NAME = 22
@@ -124,21 +135,44 @@ def _guides(axes: Axes, guides: tuple[Guide, ...], text: Text) -> None:
 
 def _curves(axes: Axes, plot: Curves, text: Text) -> None:
     axes.locator_params("x", nbins=5)  # values of ε are long, and would run into each other
-    lines = []
+    lines: list[object] = []
     colours = _colours([series.shade for series in plot.series])
+    dashes = _DASHES[:1] if any(series.style == "dashed" for series in plot.series) else _DASHES
     for number, (series, colour) in enumerate(zip(plot.series, colours, strict=True)):
-        style = _DASHES[number % len(_DASHES)]
-        marker = _MARKERS[number % len(_MARKERS)] if len(series.x) <= 15 else ""
-        lines += axes.plot(series.x, series.y, color=colour, ls=style, marker=marker, ms=4, lw=2)
-        if series.low:
-            axes.fill_between(series.x, series.low, series.high, color=colour, alpha=0.15, lw=0)
-    if plot.y_range:
-        low, high = plot.y_range
-        axes.set_ylim(low - 0.02 * (high - low), high + 0.02 * (high - low))
+        line = sum(earlier.style == "line" for earlier in plot.series[:number])
+        drawn = _series(axes, series, colour, dashes[line % len(dashes)], number)
+        lines += [drawn] * bool(series.name)
     axes.margins(x=0.02)
+    for limits, set_limits in ((plot.x_range, axes.set_xlim), (plot.y_range, axes.set_ylim)):
+        if limits and (room := 0.02 * (limits[1] - limits[0])):
+            set_limits(limits[0] - room, limits[1] + room)
     axes.grid(axis="y")
     _guides(axes, plot.guides, text)
-    _legend(axes, lines, [series.name for series in plot.series], text)
+    _landmarks(axes, plot.landmarks, text)
+    _legend(axes, lines, [series.name for series in plot.series if series.name], text)
+
+
+def _series(axes: Axes, series: Series, colour: str, dash: str, number: int) -> object:
+    marker: Any = _MARKERS[number % len(_MARKERS)]
+    if series.style == "bins":
+        axes.bar(series.x, series.y, series.bin_width, color=colour, alpha=0.55, linewidth=0)
+        return Patch(color=colour, alpha=0.55, linewidth=0)
+    if series.style == "dots":
+        dots = axes.scatter(series.x, series.y, 14, colour, marker=marker, alpha=0.6, linewidths=0)
+        dots.set_rasterized(len(series.x) > _MOST_VECTOR_POINTS)
+        return dots
+    if series.low:
+        axes.fill_between(series.x, series.low, series.high, color=colour, alpha=0.15, lw=0)
+    marker = marker if len(series.x) <= 15 and series.style == "line" else ""
+    dash = "--" if series.style == "dashed" else dash
+    return axes.plot(series.x, series.y, color=colour, ls=dash, marker=marker, ms=4, lw=2)[0]
+
+
+def _landmarks(axes: Axes, landmarks: tuple[Landmark, ...], text: Text) -> None:
+    for mark in landmarks:
+        size = 13 if len(mark.text) < 4 else 9
+        place = {"ha": "center", "va": "center", "fontsize": size, "alpha": 0.6}
+        axes.text(mark.x, mark.y, text(mark.text), place, color=COLOURS["muted"])
 
 
 def _scatter(axes: Axes, plot: Scatter, columns: Columns, text: Text) -> None:
@@ -157,9 +191,7 @@ def _scatter(axes: Axes, plot: Scatter, columns: Columns, text: Text) -> None:
         left, right, bottom, top = plot.extent
         wide, high = 0.02 * (right - left), 0.02 * (top - bottom)
         axes.set(xlim=(left - wide, right + wide), ylim=(bottom - high, top + high))
-    for mark in plot.landmarks:
-        place = {"ha": "center", "va": "center", "fontsize": 13, "alpha": 0.5}
-        axes.text(mark.x, mark.y, text(mark.text), place, color=COLOURS["muted"])
+    _landmarks(axes, plot.landmarks, text)
     _guides(axes, plot.guides, text)
     _legend(axes, drawn, names, text)
 

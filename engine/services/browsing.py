@@ -20,6 +20,7 @@ from fissure.engine.models.architectures import ARCHITECTURES
 from fissure.engine.models.info import Fit, ModelInfo
 from fissure.engine.progress import Work
 from fissure.engine.project import export, facts, report
+from fissure.engine.project.lineage import counterpart, with_counterpart
 from fissure.engine.project.origins import set_warnings
 from fissure.engine.project.project import Project
 from fissure.engine.project.setup import chosen_inputs
@@ -76,9 +77,10 @@ class Browser:
         return self._session.project
 
     def catalogue(self) -> Catalogue:
+        wanted = [field.name for field in dataclasses.fields(MethodView)]
         methods = tuple(
-            MethodView(m.name, m.title, m.step, m.about, m.paper, m.fields, m.takes, m.on_one_image)
-            for m in catalogue.registered()
+            MethodView(*(getattr(method, name) for name in wanted))
+            for method in catalogue.registered()
         )
         device = device_name(self._session.device)
         return Catalogue(methods, device, tuple(ARCHITECTURES), dict(STANDARD_SETS))
@@ -115,7 +117,12 @@ class Browser:
             samples={
                 id: self._samples(id, chosen) for id in (chosen.data, chosen.train_data) if id
             },
-            obstacles={m.name: str(why) for m in methods if (why := m.obstacle(chosen, model))},
+            obstacles={
+                m.name: str(why)
+                for m in methods
+                if (why := m.obstacle(with_counterpart(project, m, chosen), model))
+            },
+            counterpart=counterpart(project, chosen.model),
             automatic=automatic,
             twins=twins,
             clean_run=scoring[-1] if scoring else None,

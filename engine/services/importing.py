@@ -69,6 +69,9 @@ class Importer:
                 raise
             yield from self._set_up(own[-1], "")
 
+    def split(self, share: float) -> Work[None]:
+        yield from self._set_up(Request(split=share), "")
+
     def change_settings(self, options: ModelOptions) -> Work[None]:
         model = chosen_inputs(self._session.project).model
         assert model

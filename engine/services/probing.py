@@ -1,7 +1,8 @@
 """Answers the inspector, with its own copy of the model. Nothing done here reaches the project."""
 
+import dataclasses
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
@@ -19,12 +20,14 @@ from fissure.engine.progress import Work
 from fissure.engine.project.project import Project
 from fissure.engine.project.setup import add_photo, chosen_inputs
 from fissure.engine.records import Record
+from fissure.engine.results import Result
 from fissure.engine.runs import SetRef, StageHeader
 from fissure.engine.services.browsing import about_columns
 from fissure.engine.services.session import Session
 from fissure.engine.views import Focus, Inspection, value_text
 
 _ORIGINALS = "originals"
+_FRAME = 0.03  # seconds between two pictures of a search
 _OUTCOMES = ("success", "correct")
 
 
@@ -57,7 +60,10 @@ class Probe:
         project = self._project
         project.records.commit({}, delete=["runs"])  # only the scratch ones: earlier tries
         inputs = project.run_info(image.key.split("/")[1]).inputs
-        return self._inspect(Focus(image, replace(inputs, sets=(), limit=None)), in_project=True)
+        return self._inspect(
+            Focus(image, replace(inputs, sets=(), limit=None, seeds="evaluation", others=())),
+            in_project=True,
+        )
 
     def photo(self, path: Path) -> Work[Inspection]:
         project = self._project
@@ -74,10 +80,20 @@ class Probe:
         if Takes.SEEDS in method.takes:
             image = self._as_set(self._original(focus))
         run = running.start(project, name, settings, replace(focus.inputs, sets=(image,)))
-        yield from running.execute(project, run, self._session.device)
-        if not len(project.stage_images(made := project.sets_of(run)[0])):
-            return self._inspect(Focus(image, focus.inputs))
-        return self._inspect(Focus(SetRef(made.key, (0,)), focus.inputs))
+        with closing(running.execute(project, run, self._session.device, _FRAME)) as work:
+            for step in work:
+                closeup = project.result(run).closeup if step.refreshed else None
+                yield dataclasses.replace(step, preview=closeup)
+        result = project.result(run)
+        inspection = self._inspect(Focus(self._outcome(result) or image, focus.inputs))
+        return dataclasses.replace(inspection, closeup=result.closeup)
+
+    def _outcome(self, result: Result) -> SetRef | None:
+        """The image that a run on one image has to show: one that fools the model, if any does."""
+        for ref in (SetRef(shown.key) for shown in result.sets if not shown.reference):
+            if len(made := self._project.stage_images(ref)):
+                return SetRef(ref.key, (int(np.argmax(made.columns.get("success", [0]))),))
+        return None
 
     def _shown(self, focus: Focus) -> ImageSet:
         assert focus.inputs.model

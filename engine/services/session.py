@@ -84,7 +84,8 @@ class Session:
             project.file.close()
 
     def _inputs(self, given: Inputs) -> Inputs:
-        return replace(chosen_inputs(self.project), sets=given.sets, limit=given.limit)
+        chosen = chosen_inputs(self.project)
+        return replace(given, model=chosen.model, data=chosen.data, train_data=chosen.train_data)
 
     def start(self, method: str, settings: Mapping[str, object], given: Inputs, seed: int) -> str:
         name = catalogue.method_named(method).name

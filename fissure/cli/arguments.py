@@ -4,8 +4,9 @@ import argparse
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, get_args
 
+from fissure.engine.data.info import Role
 from fissure.engine.errors import UserError
 from fissure.engine.models.info import Fit
 from fissure.engine.params import parse_number
@@ -20,7 +21,7 @@ COMMANDS = {
     "resume": "finish runs that were stopped",
     "show": "list the runs of a project",
     "report": "write a report on some runs, as HTML or PDF",
-    "export": "write a run's images, columns, tables or plots to files",
+    "export": "write a run's images, model, tables or plots to files",
 }
 
 
@@ -63,6 +64,12 @@ def _fit(text: str) -> Fit:
     if mode == "crop" and kept is not None and 0.1 <= kept <= 1:
         return Fit("crop", kept)
     raise argparse.ArgumentTypeError(f"{text!r} is not stretch, crop, or such as crop:0.95")
+
+
+def _share(text: str) -> float:
+    if (share := parse_number(text)) is None or not 0 < share < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a share between 0 and 1, such as 0.7")
+    return share
 
 
 def _trust(command: argparse._ActionsContainer) -> None:
@@ -118,6 +125,9 @@ def _job(command: argparse.ArgumentParser) -> None:
     _subject(command, required=False)
     command.add_argument("--train-data", type=Path, metavar="T", help="training images")
     command.add_argument(
+        "--split", type=_share, metavar="SHARE", help="take this share of --data for training"
+    )
+    command.add_argument(
         "--set", type=_setting, action="append", default=[], metavar="KEY=VALUE", help="a parameter"
     )
     command.add_argument("--report", type=Path, metavar="R", help="write a .html or .pdf report")
@@ -147,6 +157,19 @@ def parser() -> argparse.ArgumentParser:
         metavar="RUN",
         help="take a run's images",
     )
+    commands["run"].add_argument(
+        "--seeds",
+        choices=get_args(Role),
+        default="evaluation",
+        help="the imported images to start from (default: evaluation)",
+    )
+    commands["run"].add_argument(
+        "--against",
+        action="append",
+        default=[],
+        metavar="M",
+        help="a further model: a file, run:ID or project:ID",
+    )
     _job(commands["run"])
     _job(commands["audit"])
     for name in ("resume", "show", "report", "export"):
@@ -165,7 +188,8 @@ def parser() -> argparse.ArgumentParser:
         required=True,
         type=Path,
         metavar="X",
-        help="a .npz or .csv file, or a folder; for a chart, a .png, .svg or .csv file",
+        help="a .npz or .csv file, or a folder; for a model, a .onnx or .safetensors file; for a "
+        "chart, a .png, .svg or .csv file",
     )
     commands["export"].add_argument(
         "--chart",

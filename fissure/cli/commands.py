@@ -25,6 +25,7 @@ from fissure.engine.params import build
 from fissure.engine.places import projects_folder
 from fissure.engine.project.export import export_run
 from fissure.engine.project.facts import assumptions, model_facts, warnings
+from fissure.engine.project.lineage import with_others
 from fissure.engine.project.origins import set_warnings
 from fissure.engine.project.project import Project
 from fissure.engine.project.repeat import STORED
@@ -57,19 +58,21 @@ def _opened(path: Path, *, read_only: bool = False) -> Iterator[Project]:
             project.file.close()
 
 
+def _model_named(project: Project, given: str) -> Path | str:
+    if given.startswith("run:"):
+        return project.model_of_run(given.removeprefix("run:"))
+    return _file_or_id(project, "models", Path(given))
+
+
 def _request(project: Project, options: Namespace) -> Request:
-    model = options.model
-    if model is not None and model.startswith("run:"):
-        model = project.model_of_run(model.removeprefix("run:"))
-    elif model is not None:
-        model = _file_or_id(project, "models", Path(model))
+    model = None if options.model is None else _model_named(project, options.model)
     said = {k: v for k, v in vars(options).items() if k in ModelOptions.__struct_fields__}
     settings = ModelOptions(**said)
     if options.classes:
         settings = replace(settings, class_names=read_class_names(options.classes))
     images = (getattr(options, name, None) for name in ("data", "train_data"))
     data, train_data = (given and _file_or_id(project, "data", given) for given in images)
-    return Request(model, data, train_data, settings)
+    return Request(model, data, train_data, settings, getattr(options, "split", None))
 
 
 def _file_or_id(project: Project, branch: str, given: Path) -> Path | str:
@@ -94,7 +97,11 @@ def _new_run(
     device = choose_device(options.device)
     base = first_inputs(project, method_named(method))
     inputs = watch(set_up(project, request, base, device), "Setting up")
-    inputs = replace(inputs, sets=sets, limit=options.limit)
+    trust = ModelOptions(trust_code=request.options.trust_code)
+    others = [(_model_named(project, given), trust) for given in getattr(options, "against", ())]
+    inputs = watch(with_others(project, method_named(method), inputs, others, device), "Setting up")
+    seeds = getattr(options, "seeds", inputs.seeds)
+    inputs = replace(inputs, sets=sets, limit=options.limit, seeds=seeds)
     run_id = running.start(project, method, settings, inputs, options.seed)
     if options.command != "check" and (request.model or request.data):
         told = [*warnings(project, inputs), *assumptions(project, inputs)]

@@ -38,6 +38,8 @@ _CHARTS: dict[type, Any] = {
 _TONES = {"pass": "good", "fail": "bad", "inconclusive": "warning"}
 _PICTURES = 8
 
+Export = Callable[[Chart], None]
+
 
 class VerdictCard(Card):
     def __init__(self) -> None:
@@ -144,15 +146,17 @@ class FindingCard(Card):
 
 
 class ChartCard(Card):
-    def __init__(self, block: Chart, selection: Selection, export: Callable[[Chart], None]) -> None:
+    def __init__(self, block: Chart, selection: Selection, export: Export | None) -> None:
         super().__init__()
         self.block = block
         self.chart = _CHARTS[type(block)](block, selection)
         self.chart.setAccessibleName(block.title)
         self._caption = Text(role="muted", scale=0.85, wrap=True)
-        save = button("Save…", lambda: export(self.block), "quiet", "Save this as a file")
-        save.setStyleSheet("padding: 0 4px")
-        heading = row(Elided(block.title, bold=True), save)
+        heading = row(Elided(block.title, bold=True))
+        if export:
+            save = button("Save…", lambda: export(self.block), "quiet", "Save this as a file")
+            save.setStyleSheet("padding: 0 4px")
+            heading.addWidget(save)
         heading.setStretch(0, 1)
         layout = column(heading, self.chart, self._caption, gap=2, margin=GAP)
         layout.setStretch(1, 1)
@@ -172,7 +176,7 @@ AnyCard = VerdictCard | HeadlineCard | NoteCard | FindingCard | ChartCard
 
 
 def card_for(
-    block: Block, selection: Selection, thumbnails: Thumbnails, export: Callable[[Chart], None]
+    block: Block, selection: Selection, thumbnails: Thumbnails, export: Export | None
 ) -> AnyCard:
     if isinstance(block, Verdict):
         return VerdictCard()

@@ -12,6 +12,7 @@ from fissure.gui.selection import Selection
 from fissure.gui.theme import colours, faded
 
 _DASHES = [(Qt.PenStyle.SolidLine, "━"), (Qt.PenStyle.DashLine, "╍"), (Qt.PenStyle.DotLine, "┉")]
+_SIGNS = {"dashed": "╍", "dots": "●", "bins": "■"}
 _FEW_POINTS = 12
 
 
@@ -28,23 +29,22 @@ class CurvesPlot(Plot):
             self.box.removeItem(item)
         self._items, keys = [], []
         used: Counter[str] = Counter()
-        for number, series in enumerate(block.series):
+        # Dashes tell lines apart without colour, unless the method gives them a meaning.
+        dashes = _DASHES[:1] if any(s.style == "dashed" for s in block.series) else _DASHES
+        for series in block.series:
             colour = colours().series(series.shade, used[series.shade])
             used[series.shade] += 1
-            style, sign = _DASHES[number % len(_DASHES)]
+            style, sign = dashes[used["lines"] % len(dashes)]
+            used["lines"] += series.style == "line"
             self._items += _drawn(series, colour, style)
-            keys.append((sign, colour, series.name))
+            keys += [(_SIGNS.get(series.style, sign), colour, series.name)] * bool(series.name)
         for item in self._items:
             self.box.addItem(item)
         self._owners = [(s, place) for s in block.series for place in range(len(s.x))]
         self.points = np.array([(s.x[at], s.y[at]) for s, at in self._owners]).reshape(-1, 2)
-        if len(self.points):
-            low, high = self.points.min(0), self.points.max(0)
-            self.ranges = {
-                "xRange": (min(low[0], 0), high[0]),
-                "yRange": block.y_range or (low[1], high[1]),
-            }
+        self.ranges = _ranges(block, self.points)
         self.show_guides(block.guides)
+        self.show_landmarks(block.landmarks)
         self.show_legend(keys)
         self.fit()
 
@@ -63,10 +63,35 @@ class CurvesPlot(Plot):
             self._selection.pick(name, series.images[place])
 
 
+def _ranges(block: Curves, points: np.ndarray) -> dict[str, tuple[float, float]]:
+    corners = [points[np.isfinite(points).all(1)]]
+    for series in (s for s in block.series if s.style == "bins" and s.x):
+        half = series.bin_width / 2
+        corners.append(np.array([(min(series.x) - half, 0), (max(series.x) + half, 0)]))
+    reach = np.concatenate(corners)
+    low, high = (reach.min(0), reach.max(0)) if len(reach) else ((0, 0), (1, 1))
+    joined = any(series.style in ("line", "dashed") for series in block.series)
+    levels = [guide.value for guide in block.guides if guide.axis == "y"]
+    return {
+        "xRange": block.x_range or (min(low[0], 0) if joined else low[0], high[0]),
+        "yRange": block.y_range or (min([low[1], *levels]), max([high[1], *levels])),
+    }
+
+
 def _drawn(series: Series, colour: str, style: Qt.PenStyle) -> list[pg.GraphicsObject]:
     x, y = np.array(series.x, float), np.array(series.y, float)
-    items = [pg.PlotCurveItem(x, y, pen=pg.mkPen(colour, width=2, style=style), antialias=True)]
-    if len(x) <= _FEW_POINTS:
+    if not len(x):
+        return []
+    if series.style == "dots":
+        return [pg.ScatterPlotItem(x, y, size=6, pen=None, brush=faded(colour, 0.65))]
+    if series.style == "bins":
+        look = {"pen": pg.mkPen(None), "brush": faded(colour, 0.55)}
+        return [pg.BarGraphItem(x=x, height=y, width=series.bin_width, **look)]
+    if series.style == "dashed":
+        style = Qt.PenStyle.DashLine
+    pen = pg.mkPen(colour, width=2, style=style)
+    items = [pg.PlotCurveItem(x, y, pen=pen, antialias=True, connect="finite")]
+    if len(x) <= _FEW_POINTS and series.style == "line":
         items.append(pg.ScatterPlotItem(x, y, size=6, pen=None, brush=colour))
     if series.low:
         edges = (pg.PlotCurveItem(x, np.array(edge, float)) for edge in (series.low, series.high))

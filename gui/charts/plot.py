@@ -11,7 +11,7 @@ from PySide6.QtGui import QCursor, QMouseEvent, QWheelEvent
 from PySide6.QtWidgets import QToolTip, QWidget
 from superqt import QFlowLayout
 
-from fissure.engine.results import Guide
+from fissure.engine.results import Guide, Landmark
 from fissure.gui.theme import GAP, colours, faded
 from fissure.gui.widgets import Text, column, empty, holder, row, scaled_font, tip
 
@@ -79,6 +79,7 @@ class Plot(QWidget):
         self.box = self.canvas.getViewBox()
         self._guides: tuple[Guide, ...] = ()
         self._guide_lines: list[pg.InfiniteLine] = []
+        self._landmarks: dict[Landmark, pg.TextItem] = {}
         self._keys: list[tuple[str, str, str]] = []
         self._legend = QFlowLayout()
         self._legend.setContentsMargins(0, 0, 0, 0)
@@ -130,6 +131,17 @@ class Plot(QWidget):
             self.box.addItem(line, ignoreBounds=True)
             self._guide_lines.append(line)
 
+    def show_landmarks(self, landmarks: tuple[Landmark, ...]) -> None:
+        for gone in self._landmarks.keys() - set(landmarks):
+            self.box.removeItem(self._landmarks.pop(gone))
+        for landmark in set(landmarks) - self._landmarks.keys():
+            text = pg.TextItem(landmark.text, faded(colours().text, 0.5), anchor=(0.5, 0.5))
+            text.setFont(scaled_font(self, 1.1 if len(landmark.text) < 4 else 0.85, bold=True))
+            text.setZValue(5)
+            text.setPos(landmark.x, landmark.y)
+            self.box.addItem(text, ignoreBounds=True)
+            self._landmarks[landmark] = text
+
     def show_legend(self, keys: list[tuple[str, str, str]]) -> None:
         """Each key is a sign, its colour and a name."""
         if keys != self._keys:
@@ -155,7 +167,7 @@ class Plot(QWidget):
         if not len(self.points):
             return None
         gaps = np.hypot(*(self.on_screen(self.points) - position.toTuple()).T)
-        best = int(np.argmin(gaps))
+        best = int(np.argmin(np.nan_to_num(gaps, nan=np.inf)))
         return best if gaps[best] <= _REACH else None
 
     def hovered(self, position: QPointF | None) -> None:

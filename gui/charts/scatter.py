@@ -10,7 +10,6 @@ from fissure.engine.results import Scatter, matching
 from fissure.gui.charts.plot import Plot
 from fissure.gui.selection import Selection
 from fissure.gui.theme import colours, faded
-from fissure.gui.widgets import scaled_font
 
 _SYMBOLS = [("o", "●"), ("t1", "▲"), ("s", "■"), ("d", "◆"), ("t", "▼"), ("star", "★")]
 _LEAST_LOOP = 6  # pixels; a smaller movement is a click
@@ -37,12 +36,6 @@ class ScatterPlot(Plot):
         self.box.addItem(self._loop_line, ignoreBounds=True)
         self._current = self.marker(colours().text)
         self.canvas.setCursor(Qt.CursorShape.CrossCursor)
-        for landmark in block.landmarks:
-            text = pg.TextItem(landmark.text, faded(colours().text, 0.5), anchor=(0.5, 0.5))
-            text.setFont(scaled_font(self, 1.1, bold=True))
-            text.setZValue(5)
-            text.setPos(landmark.x, landmark.y)
-            self.box.addItem(text, ignoreBounds=True)
         selection.rows_changed.connect(self._draw)
         selection.current_changed.connect(self._mark_current)
         self.show_block(block)
@@ -50,6 +43,7 @@ class ScatterPlot(Plot):
     def show_block(self, block: Scatter) -> None:
         self._block = block
         self.show_guides(block.guides)
+        self.show_landmarks(block.landmarks)
         self._draw()
 
     def _draw(self) -> None:

@@ -9,10 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QComboBox, QFrame, QGridLayout, QPushButton, QSlider, QStackedLayout
+from superqt import QFlowLayout
 
 from fissure.engine.jobs import Step
+from fissure.engine.progress import Progress
 from fissure.engine.views import Inspection, MethodView
 from fissure.engine.worker import Task
+from fissure.gui.inspector.closeup import Closeup
 from fissure.gui.inspector.pictures import Pictures
 from fissure.gui.inspector.shares import Shares
 from fissure.gui.theme import GAP
@@ -61,7 +64,11 @@ class Inspector(QFrame):
         self.slider.setToolTip(tip("ε is how far each pixel may change, in 255ths of its range."))
         self.slider.valueChanged.connect(self._slide)
         self._epsilon, self._busy = Text(), Text("", "muted", scale=0.88)
-        self._buttons = row()
+        self.closeup = Closeup(bench.thumbnails)
+        self._buttons = QFlowLayout()
+        self._buttons.setContentsMargins(0, 0, 0, 0)
+        self._buttons.setHorizontalSpacing(GAP // 2)
+        self._buttons.setVerticalSpacing(GAP // 2)
         self.buttons: dict[Step, QPushButton] = {}
         self._values = QGridLayout()
         self._values.setVerticalSpacing(1)
@@ -75,15 +82,17 @@ class Inspector(QFrame):
         trying = column(
             row(Text("Attack this image", bold=True), STRETCH, self._epsilon),
             self.slider,
-            row(self._buttons, STRETCH, self._busy),
+            self._buttons,
+            self._busy,
             gap=GAP // 2,
         )
-        parts = (self.pictures, trying, self.answer, self.probabilities, self.votes, self._values)
+        parts = (self.pictures, trying, self.answer, self.closeup, self.probabilities, self.votes)
         heading = row(column(self.title, self._origin, gap=0), self.back)
         heading.setStretch(0, 1)
         content = column(
             heading,
             *parts,
+            self._values,
             self._review,
             STRETCH,
             margin=GAP * 3 // 2,
@@ -109,11 +118,16 @@ class Inspector(QFrame):
             if self._task is task:
                 self._busy.clear()
 
+        def progressed(progress: Progress) -> None:
+            self._busy.setText(f"{progress.note or 'Working'}… {progress.fraction:.0%}")
+            if isinstance(progress.preview, tuple) and progress.preview:
+                self.closeup.show_blocks(progress.preview)
+
         self._busy.setText("Working…")
         if fresh:  # until it arrives, there is nothing that the slider could attack
             self.shown = None
         failed = partial(self._bench.fail, partial(self._ask, call, fresh=fresh))
-        self._task = task = Task(call, partial(self._show, fresh=fresh), failed, ended=ended)
+        self._task = task = Task(call, partial(self._show, fresh=fresh), failed, progressed, ended)
         self._bench.engine.probe.submit(task, supersedes="inspect")
 
     def _follow_selection(self) -> None:
@@ -147,6 +161,7 @@ class Inspector(QFrame):
         self.back.setVisible(not fresh and self._bench.selection.current is not None)
         self.pictures.show_images(shown.original, shown.result, keep_zoom=not fresh)
         self._show_answer(shown)
+        self.closeup.show_blocks(shown.closeup)
         self.votes.setVisible(shown.votes is not None)
         if shown.votes is not None:
             shares = np.bincount(shown.votes, minlength=len(names)) / len(shown.votes)

@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QGridLayout, QPushButton, QWidget
 from fissure.engine.jobs import Step
 from fissure.engine.models.info import ModelOptions, shape_text
 from fissure.engine.views import Dropped, Overview
-from fissure.gui.adding import Adder
+from fissure.gui.adding import Adder, split_button
 from fissure.gui.setup.settings_dialog import SettingsDialog
 from fissure.gui.theme import GAP
 from fissure.gui.widgets import (
@@ -82,11 +82,12 @@ class SetupPanel(QWidget):
         )
         self.training = _ImagesCard(
             "Training images",
-            "Needed only to train a model. Drop them on this card.",
+            "Needed only to train or harden a model. Drop them on this card.",
             adder.images_button("Add", "quiet", training=True),
         )
         self.take_part = button("Use the training part of the same collection", self._take_part)
-        self.training.lines.addLayout(row(self.take_part, STRETCH))
+        self.split = split_button(bench)
+        self.training.lines.addLayout(row(column(self.take_part, self.split), STRETCH))
         self._warnings, self._assumptions = column(), column()
         self.confirm: dict[str, QPushButton] = {}
         self.next = button("Go on to the audit", lambda: bench.go_to(Step.AUDIT), "primary")
@@ -102,6 +103,7 @@ class SetupPanel(QWidget):
     def _update(self) -> None:
         overview = self._bench.overview
         self.take_part.setVisible(overview.training_part is not None)
+        self.split.setVisible(overview.can_split)
         state = (overview.path, overview.chosen, overview.waiting_model, overview.facts)
         if state == self._shown:
             return

@@ -1,0 +1,49 @@
+"""Which models were made from which, and which further models a run takes."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from msgspec.structs import replace
+
+from fissure.engine.jobs import Method, Takes
+from fissure.engine.models.info import ModelOptions
+from fissure.engine.models.source import ModelFile
+from fissure.engine.progress import Work
+from fissure.engine.project.project import Project
+from fissure.engine.project.setup import Request, latest_settings, set_up
+from fissure.engine.runs import Inputs
+
+
+def counterpart(project: Project, model: str | None) -> str | None:
+    """The model's parent; else the latest model made from it; else the latest other one."""
+    if model is None:
+        return None
+    if parent := project.model_info(model).parent:
+        return latest_settings(project, parent)
+    current = {latest_settings(project, id): None for id in project.ids("models")}
+    others = [id for id in current if id != latest_settings(project, model)]
+    children = [id for id in others if project.model_info(id).parent == model]
+    return next(reversed(children or others), None)
+
+
+def with_counterpart(project: Project, method: Method, inputs: Inputs) -> Inputs:
+    """With the usual second model, if the method needs one and none is named."""
+    wanted = Takes.SECOND_MODEL in method.takes and not inputs.others
+    other = counterpart(project, inputs.model) if wanted else None
+    return replace(inputs, others=(other,)) if other else inputs
+
+
+def with_others(
+    project: Project,
+    method: Method,
+    inputs: Inputs,
+    others: Sequence[tuple[Path | ModelFile | str, ModelOptions]],
+    device: torch.device,
+) -> Work[Inputs]:
+    """Each further model is checked against the images, and added if it is new."""
+    ids = []
+    for model, options in others:
+        found = yield from set_up(project, Request(model, options=options), inputs, device)
+        ids.append(str(found.model))
+    return with_counterpart(project, method, replace(inputs, others=tuple(dict.fromkeys(ids))))

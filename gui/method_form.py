@@ -1,0 +1,101 @@
+"""One method's form: what it is to work on, and its settings."""
+
+from PySide6.QtWidgets import QWidget
+
+from fissure.engine.jobs import Step, Takes
+from fissure.engine.params import About, Field
+from fissure.engine.runs import Inputs, RunInfo, SetRef, run_key
+from fissure.engine.views import MethodView
+from fissure.gui.form import Form, labelled
+from fissure.gui.pickers import Picker, SetPicker
+from fissure.gui.workbench import Workbench
+
+_LIMIT = "limit"
+_SEED = Field(
+    "seed", "int", 0, About("Seed", "The same seed gives the same result.", 0, 2**53, True)
+)
+
+
+def _limit_field(method: MethodView) -> tuple[Field, ...]:
+    help = "How many images to use, from the first. Auto takes all, or what the method chooses."
+    about = About("How many", help, 1)
+    if Takes.EVALUATION in method.takes or (method.step == Step.HARDEN and not method.usual_limit):
+        about = About("How many images", help, 1, advanced=True)
+    elif not {Takes.SEEDS, Takes.SETS} & set(method.takes):
+        return ()
+    return (Field(_LIMIT, "int", None if about.advanced else method.usual_limit, about, True),)
+
+
+class MethodForm(Form):
+    def __init__(self, method: MethodView) -> None:
+        images = models = None
+        extra: list[QWidget] = []
+        if {Takes.SEEDS, Takes.SETS} & set(method.takes):
+            images = SetPicker(several=Takes.SETS in method.takes)
+            help = "The images to work on: imported, or made by a run."
+            extra.append(labelled("Images", images, help))
+        if Takes.SECOND_MODEL in method.takes:
+            models = Picker("models", "None", several=False)
+            extra.append(labelled("Against", models, "Another of the project's models."))
+        elif Takes.OTHER_MODELS in method.takes:
+            models = Picker("models", "None")
+            extra.append(labelled("Further models", models, "Others of the project's models."))
+        super().__init__((*_limit_field(method), *method.fields, _SEED), extra)
+        self._method, self.images, self.models = method, images, models
+        self._first_model: str | None = None
+        for picker in filter(None, (images, models)):
+            picker.edited.connect(self.edited)
+
+    def follow(self, bench: Workbench) -> None:
+        """Offer what the project now holds."""
+        overview = bench.overview
+        if self.images:
+            self.images.offer({**self._imported(bench), **_made_sets(bench)})
+        if self.models:
+            first = overview.chosen.model
+            self.models.offer({id: m.name for id, m in overview.models.items() if id != first})
+            stale = first != self._first_model or not self.models.chosen
+            if stale and overview.counterpart and Takes.SECOND_MODEL in self._method.takes:
+                self.models.choose([overview.counterpart])
+            self._first_model = first
+
+    def _imported(self, bench: Workbench) -> dict[object, str]:
+        if Takes.SEEDS not in self._method.takes:
+            return {"evaluation": self._method.without_sets}
+        roles = ["evaluation", "calibration"] + ["training"] * bool(
+            bench.overview.chosen.train_data
+        )
+        return {role: f"{role.capitalize()} images" for role in roles}
+
+    def request(self) -> tuple[dict[str, object], Inputs, int]:
+        settings = self.values()
+        limit, seed = settings.pop(_LIMIT, None), settings.pop(_SEED.key)
+        assert isinstance(seed, int) and (limit is None or isinstance(limit, int))
+        inputs = Inputs(
+            sets=self.images.sets if self.images else (),
+            seeds=self.images.role if self.images else "evaluation",
+            others=tuple(self.models.chosen) if self.models else (),
+            limit=limit,
+        )
+        return settings, inputs, seed
+
+    def recall(self, run: RunInfo) -> None:
+        """As it was when that run was started."""
+        self.fill({**run.params, _LIMIT: run.inputs.limit, _SEED.key: run.seed})
+        taken = (run.inputs.sets or (run.inputs.seeds,)), run.inputs.others
+        for picker, keys in zip((self.images, self.models), taken, strict=True):
+            if picker:
+                picker.choose([key for key in keys if key in picker.offered])
+                picker.offer(picker.offered)
+
+
+def _made_sets(bench: Workbench) -> dict[SetRef, str]:
+    """Of runs that change or choose images, each under the run that made it."""
+    unchanged = (Step.SET_UP, Step.UNCERTAINTY, Step.DETECT)
+    return {
+        ref: f"Run {run.info.id}: {name}"
+        for run in bench.overview.runs
+        if run.info.complete and bench.step_of(run) not in unchanged
+        for name, ref in run.sets.items()
+        if ref.key.startswith(run_key(run.info.id, ""))
+    }
