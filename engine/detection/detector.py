@@ -1,12 +1,33 @@
 """What every detector offers, so that any of them can be scored, combined and attacked."""
 
-from typing import Protocol
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Protocol, Self
 
 import torch
 from torch import Tensor
 
-from fissure.engine.columns import Columns
-from fissure.engine.progress import Steps
+from fissure.engine.attacks.attack import QuantizeKey, check_epsilon, usual_epsilon
+from fissure.engine.attacks.budget import Budget
+from fissure.engine.columns import Columns, declare_column
+from fissure.engine.job import Job
+from fissure.engine.jobs import Method, method_named, register
+from fissure.engine.models.info import ModelInfo
+from fissure.engine.params import About, Params, build
+from fissure.engine.progress import Steps, Work
+
+declare_column("score", "Score", "The detector's score: higher looks more adversarial.")
+declare_column("flagged", "Flagged", "Whether the detector calls the image adversarial.")
+
+FalseAlarmsKey = Annotated[
+    float,
+    About(
+        "False alarms",
+        "The share of benign calibration images that may be flagged. More catches more attacks.",
+        0.001,
+        0.5,
+    ),
+]
 
 
 class Detector(Protocol):
@@ -20,3 +41,77 @@ class Detector(Protocol):
 
         It is for the attacker who knows the defence, and may be a noisy estimate.
         """
+
+
+def testing_epsilon(model: ModelInfo) -> float:
+    """An L∞ budget within which attacks usually succeed. Digits need more than photographs."""
+    usual = usual_epsilon(model, "linf")
+    return 0.3 if usual == 0.1 else usual
+
+
+@dataclass(frozen=True, kw_only=True)
+class DetectorParams(Params):
+    """How a detector is put to the test. A detector's own settings are added to these."""
+
+    knowing_images: Annotated[
+        int,
+        About(
+            "Knowing attacker's images",
+            "How many images are attacked by someone who knows the detector and works round it. "
+            "It is the hardest test, and the slowest; 0 leaves it out.",
+            0,
+            advanced=True,
+        ),
+    ] = 50
+    knowing_steps: Annotated[
+        int,
+        About(
+            "Knowing attacker's steps",
+            "More is stronger and slower.",
+            1,
+            100_000,
+            advanced=True,
+        ),
+    ] = 120
+    epsilon: Annotated[
+        float | None,
+        About(
+            "Budget ε",
+            "How far the attacks that this run makes itself may move each pixel, from 0 to 1. "
+            "Auto is 0.3 for small grey images, 8/255 for small colour ones, 4/255 for large ones.",
+            low=0,
+            advanced=True,
+        ),
+    ] = None
+    quantize: QuantizeKey = True
+
+    def __post_init__(self) -> None:
+        check_epsilon(self.epsilon, "linf")
+
+    @property
+    def budget(self) -> Budget:
+        return Budget("linf", self.epsilon, self.quantize)
+
+    def settled(self, model: ModelInfo) -> Self:
+        return replace(self, epsilon=testing_epsilon(model)) if self.epsilon is None else self
+
+
+# Makes a detector for the model and data of any job, whatever that job's own method is. It is
+# called again on each resume and for each image in the inspector, so whatever is costly goes
+# through `job.shared`.
+Fit = Callable[[Job, Any], Work[Detector]]
+
+_FITS: dict[str, Fit] = {}
+
+
+def register_detector(method: Method, fit: Fit) -> None:
+    register(method)
+    _FITS[method.name] = fit
+
+
+def fitted_detector(
+    job: Job, name: str, settings: Mapping[str, object] | None = None
+) -> Work[Detector]:
+    """The detector of the method called `name`, fitted to the job's model."""
+    method = method_named(name)
+    return (yield from _FITS[name](job, build(method.params, settings or {}).settled(job.info)))

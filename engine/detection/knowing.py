@@ -1,0 +1,84 @@
+"""The attacker who knows the detector: it seeks a wrong answer that raises no suspicion.
+
+It follows Bryniarski, Hingun, Pachuca, Wang and Carlini, "Evading Adversarial Example Detection
+Defenses with Orthogonal Projected Gradient Descent", in steering by the directions of the two
+gradients and not by their sizes, so that no weight has to be tuned for each detector.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from fissure.engine.attacks.budget import Budget, per_image
+from fissure.engine.attacks.gradients import gradient_of, log_odds, tracked
+from fissure.engine.attacks.judge import Judge
+from fissure.engine.detection.detector import Detector
+from fissure.engine.job import Batch, Findings
+from fissure.engine.models.classifier import Classifier
+from fissure.engine.progress import Steps, holding_at
+
+# One round for each: how hard it goes on pushing an answer that is wrong already. Some detectors
+# are fooled by great confidence, and others notice just that.
+_PUSHES = (1.0, 0.3, 0.0)
+_MOMENTUM = 0.75  # which also averages over a detector's randomness
+_FIRST_STRIDE, _LAST_STRIDE = 0.35, 0.02  # of ε
+
+
+@torch.enable_grad()  # whatever the caller has set; it holds only between two yields
+def knowing_attack(
+    model: Classifier, detector: Detector, budget: Budget, steps: int, batch: Batch
+) -> Steps[Findings]:
+    """An attack's columns, for `job.per_image`. Examine the images afresh to score them: where
+    the detector has randomness, those that were chosen are the lucky ones."""
+    judge = Judge(model, batch.images, batch.labels, budget)
+    if len(judge.seeds) and budget.epsilon > 0:
+        yield from evade(judge, detector, steps, batch.random)
+    return judge.findings()
+
+
+def evade(judge: Judge, detector: Detector, steps: int, random: torch.Generator) -> Steps[None]:
+    """Leaves with the judge, for each seed, the success that the detector scores lowest."""
+    rows = judge.seeds
+    lowest = judge.clean.new_full((len(rows),), torch.inf)
+    for number, push in enumerate(_PUSHES):
+        fraction = number / len(_PUSHES)
+        search = _round(judge, detector, push, math.ceil(steps / len(_PUSHES)), random)
+        images = yield from holding_at(fraction, search)
+        found = yield from holding_at(fraction, detector.examine(images, random))
+        score = torch.from_numpy(found["score"].astype("float32")).to(images.device)
+        better = (score < lowest) | lowest.isinf()
+        won = torch.zeros_like(better)
+        won[better] = judge.submit(rows[better], images[better], last_word=True)
+        lowest = torch.where(won, score, lowest)
+
+
+def _round(
+    judge: Judge, detector: Detector, push: float, steps: int, random: torch.Generator
+) -> Steps[Tensor]:
+    """The least suspicious of the iterates that fooled the model; the last if none did."""
+    rows, budget = judge.seeds, judge.budget
+    clean = judge.clean[rows]
+    images = best = budget.admit(clean + budget.epsilon * budget.noise(clean, random), clean)
+    lowest = clean.new_full((len(rows),), torch.inf)
+    heading = torch.zeros_like(clean)
+    for step in range(steps + 1):
+        leaf, logits = tracked(judge, images)
+        suspicion = detector.suspicion(leaf, random)
+        wrong = judge.goal_met(logits, rows)
+        kept = torch.where(wrong, suspicion.detach() <= lowest, lowest.isinf())
+        best = torch.where(kept.view(-1, 1, 1, 1), images, best)
+        lowest = torch.where(kept & wrong, suspicion.detach(), lowest)
+        fooling = _unit(gradient_of(judge, rows, log_odds(judge, rows, logits), leaf))
+        hiding = -_unit(gradient_of(judge, rows, suspicion, leaf))
+        direction = per_image(torch.where(wrong, push, 1.0)) * fooling + per_image(wrong) * hiding
+        heading = _MOMENTUM * heading + _unit(direction)
+        ease = (1 + math.cos(math.pi * step / steps)) / 2
+        stride = budget.epsilon * (_LAST_STRIDE + (_FIRST_STRIDE - _LAST_STRIDE) * ease)
+        images = budget.admit(images + stride * budget.steepest(heading), clean)
+        yield None
+    return best
+
+
+def _unit(gradient: Tensor) -> Tensor:
+    return Budget("l2", None).steepest(gradient)

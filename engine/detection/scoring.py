@@ -1,0 +1,165 @@
+"""The result of any detector's trial: its rates, its AUROC, and a verdict on one image."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fissure.engine.data.imageset import ImageSet
+from fissure.engine.detection import charts
+from fissure.engine.detection.detector import DetectorParams
+from fissure.engine.detection.trial import (
+    ADVERSARIAL,
+    BENIGN,
+    KNOWING,
+    Part,
+    Trial,
+    on_one_image,
+)
+from fissure.engine.job import Job
+from fissure.engine.results import Block, Condition, Headline, Note, Result, where
+from fissure.engine.stats import Rate
+
+_ATTACKS = (*where(case=ADVERSARIAL), Condition("set", "≠", KNOWING))
+
+
+def describe_trial(
+    job: Job,
+    params: DetectorParams,
+    trial: Trial,
+    *,
+    label: str = "Score",
+    threshold: float | None = None,
+) -> Result:
+    """`label` names the score. Add a method's own keys and blocks with `extended`."""
+    if on_one_image(job):
+        return _verdict(trial, label, threshold)
+    if trial.unchanged is None:
+        return Result()
+    benign, attacks = trial.benign, trial.attacks
+    examined = trial.sets if job.inputs.sets else [trial.unchanged, *trial.sets]
+    summary: dict[str, Any] = {"images": sum(map(len, examined)), "threshold": threshold}
+    summary |= {"benign": len(benign), **_rate(_flagged([benign]), "false_alarm_rate")}
+    summary |= _figures(attacks, benign)
+    summary["sets"] = [_set_figures(images, benign) for images in trial.sets]
+    areas = [one["auroc"] for one in summary["sets"] if one["auroc"] is not None]
+    summary["worst_auroc"] = min(areas, default=None)
+    summary["wrongly_labelled"] = _figures([trial.wrongly_labelled], benign)
+    summary["knowing"] = None
+    if trial.knowing:
+        summary["knowing"] = _set_figures(trial.knowing, benign)
+        summary["knowing"] |= _rate(_evaded(trial.knowing), "evasion_rate")
+    if not benign:
+        text = "The model gets no evaluation image right, so there is nothing to compare with."
+        return Result(summary, (Note(text, "warning"),), trial.shown)
+    blocks: list[Block] = [*_headlines(trial, params, summary), *_cautions(job, trial)]
+    blocks += [charts.results_table(trial), charts.histogram(trial, "score", label, threshold)]
+    blocks += [charts.roc(trial)] if trial.to_catch else []
+    return Result(summary, tuple(blocks), trial.shown)
+
+
+def extended(result: Result, summary: dict[str, Any], *blocks: Block) -> Result:
+    return Result(result.summary | summary, (*result.blocks, *blocks), result.sets, result.closeup)
+
+
+def _flagged(parts: list[Part]) -> Rate:
+    if not parts:
+        return Rate(0, 0, 0)
+    flagged, source = (
+        np.concatenate([part.images[column] for part in parts]) for column in ("flagged", "source")
+    )
+    return Rate.of(flagged, source)
+
+
+def _rate(rate: Rate, key: str) -> dict[str, Any]:
+    return rate.summary(key) if rate.total else {key: None, f"{key}_interval": None}
+
+
+def _figures(parts: list[Part], benign: Part) -> dict[str, Any]:
+    caught = _flagged(parts)
+    value, interval = charts.area(parts, benign) if caught.total and benign else (None, None)
+    figures = {"adversarial": caught.total, "auroc": value, "auroc_interval": interval}
+    return figures | _rate(caught, "detection_rate")
+
+
+def _set_figures(images: ImageSet, benign: Part) -> dict[str, Any]:
+    harmless = Part.of(images, BENIGN)
+    return {
+        "name": images.name,
+        **_figures([Part.of(images, ADVERSARIAL)], benign),
+        "benign": len(harmless),
+        **_rate(_flagged([harmless]), "false_alarm_rate"),
+    }
+
+
+def _evaded(images: ImageSet) -> Rate:
+    """Of the seeds that were right: an attack that fails to fool the model has not got through."""
+    seeds = images.take(images["clean_prediction"] == images.labels)
+    return Rate.of((seeds["case"] == ADVERSARIAL) & ~seeds["flagged"], seeds.source)
+
+
+def _headlines(trial: Trial, params: DetectorParams, summary: dict[str, Any]) -> Iterator[Headline]:
+    if trial.attacks:
+        yield _flagged(trial.attacks).headline(
+            "Attacks caught",
+            "Of the attacks that fooled the model. They were made without regard to the detector.",
+            (*_ATTACKS, *where(flagged=True)),
+        )
+    yield _flagged([trial.benign]).headline(
+        "False alarms",
+        "The share of benign images that are flagged, measured on images that played no part in "
+        "setting the threshold.",
+        (*trial.benign.where, *where(flagged=True)),
+    )
+    if trial.attacks:
+        worst = next(one for one in summary["sets"] if one["auroc"] == summary["worst_auroc"])
+        low, high = worst["auroc_interval"]
+        several = len(trial.attacks) > 1
+        yield Headline(
+            "Worst AUROC" if several else "AUROC",
+            f"{worst['auroc']:.3f}",
+            f"{worst['name']} · " * several + f"95% interval {low:.2f}–{high:.2f}",
+            "The chance that an attack scores higher than a benign image. 1 is perfect, and 0.5 "
+            "is a coin toss.",
+            where(set=worst["name"], case=ADVERSARIAL),
+        )
+    if trial.knowing and (evaded := _evaded(trial.knowing)).total:
+        yield evaded.headline(
+            "Knowing attacker gets through",
+            f"Someone who knows the detector fools the model unflagged, within {params.budget}. A "
+            "stronger attack can only raise this.",
+            where(set=KNOWING, case=ADVERSARIAL, flagged=False),
+        )
+
+
+def _cautions(job: Job, trial: Trial) -> Iterator[Note]:
+    if not job.data.set_aside:
+        yield Note(job.data.split_text(), "warning")
+    calibration = np.asarray(job.data.rows("calibration"))
+    for images in trial.sets:
+        if not (images["case"] == ADVERSARIAL).any():
+            yield Note(f"{images.name} holds no successful attack, so it has no AUROC.")
+        seen = images.data == job.inputs.data and np.isin(images.source, calibration).any()
+        if job.data.set_aside and (seen or images.data == job.inputs.train_data):
+            text = (
+                f"{images.name} comes from images that detectors are fitted on, so its figures "
+                "may look better than they are."
+            )
+            yield Note(text, "warning", where(set=images.name))
+    if job.run.complete and not trial.knowing:
+        text = "No attacker who knows the detector was tried. Expect one to do far better."
+        yield Note(text, "warning")
+
+
+def _verdict(trial: Trial, label: str, threshold: float | None) -> Result:
+    if not trial.sets:
+        return Result()
+    score, flagged = float(trial.sets[0]["score"][0]), bool(trial.sets[0]["flagged"][0])
+    verdict = Headline(
+        "Verdict",
+        "Looks adversarial" if flagged else "Looks normal",
+        f"{label} {score:.3g}" + ("" if threshold is None else f" · flagged above {threshold:.3g}"),
+        "Some benign images are flagged too, and an attacker who knows the detector can pass it.",
+    )
+    summary = {"images": 1, "score": score, "flagged": flagged, "threshold": threshold}
+    return Result(summary, (verdict,), trial.shown, (verdict,))

@@ -1,0 +1,51 @@
+"""Ways to squeeze the fine detail out of NCHW images in [0,1]."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+Squeezer = Callable[[Tensor], Tensor]
+
+
+def bit_depth(images: Tensor, bits: int) -> Tensor:
+    levels = 2**bits - 1
+    return (images * levels).round() / levels
+
+
+def median_2x2(images: Tensor) -> Tensor:
+    """Of each pixel and its neighbours above and to the left: the upper of the middle two."""
+    padded = F.pad(images, (1, 0, 1, 0), mode="replicate")
+    left, right = padded[..., :-1], padded[..., 1:]
+    low, high = torch.minimum(left, right), torch.maximum(left, right)
+    # The second largest of two pairs is the lesser winner, or else the greater loser.
+    return torch.maximum(
+        torch.minimum(high[..., :-1, :], high[..., 1:, :]),
+        torch.maximum(low[..., :-1, :], low[..., 1:, :]),
+    )
+
+
+def non_local_means(
+    images: Tensor, search: int = 13, patch: int = 3, strength: float = 2
+) -> Tensor:
+    """OpenCV's, on 8-bit images. It has no gradient."""
+    import cv2  # slow to import, and grey images never need it
+
+    def smoothed(image: np.ndarray) -> np.ndarray:
+        if len(image) != 3:
+            return np.stack(
+                [cv2.fastNlMeansDenoising(plane, None, strength, patch, search) for plane in image]
+            )
+        bgr = np.ascontiguousarray(image[::-1].transpose(1, 2, 0))
+        bgr = cv2.fastNlMeansDenoisingColored(bgr, None, strength, strength, patch, search)
+        return bgr.transpose(2, 0, 1)[::-1]
+
+    levels = (images.detach() * 255).round().to(torch.uint8).cpu().contiguous().numpy()
+    return torch.from_numpy(np.stack([smoothed(image) for image in levels])).to(images) / 255
+
+
+def straight_through(squeezer: Squeezer, images: Tensor) -> Tensor:
+    """The squeezed images, with the gradient that they would have if nothing had been done."""
+    return squeezer(images.detach()) + (images - images.detach())
