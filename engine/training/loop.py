@@ -3,11 +3,11 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from contextlib import closing
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from msgspec import Struct
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -16,100 +16,206 @@ from fissure.engine.errors import UserError
 from fissure.engine.job import Job
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.progress import Progress, Steps, Work, within
-from fissure.engine.records import Record
 from fissure.engine.training.augment import augmented
+from fissure.engine.training.checkpoints import State, weights_of
+from fissure.engine.training.history import History, divergence_text
+from fissure.engine.training.material import in_memory
 from fissure.engine.training.recipes import Recipe
-
-Loss = Callable[[Classifier, Tensor, Tensor, torch.Generator], Tensor]
+from fissure.engine.training.watching import Watch
 
 _CHECKPOINT_SECONDS = 20
 _LOSS_POINTS = 100
+_MOST_CHECKS = 50
+TIMED_CHECKS = 8
 _STEEPEST = 2.0
 _EXPLODED = 1e6
-_HELD_IN_MEMORY = 2**30  # bytes; a larger set is read from the project batch by batch
+_SOUND = 10  # times the first loss, or that of a guess
 
 
-class History(Struct):
-    steps: int = 0
-    losses: list[tuple[float, float]] = []  # (epochs done, mean loss since the point before)
-    accuracies: list[tuple[int, int, int]] = []  # (epochs done, right, of calibration images)
-    loss_sum: float = 0.0  # since the last point
+@dataclass(frozen=True)
+class Lesson:
+    """What one step learns from."""
+
+    images: Tensor  # augmented, if the recipe says so
+    labels: Tensor
+    rows: Tensor  # the place of each image in the set that is trained on
+    done: float  # the share of the training that lies behind
+    random: torch.Generator
+    attacked: Tensor | None = None  # what the adversary made of the images
 
 
-def cross_entropy(model: Classifier, images: Tensor, labels: Tensor, _: torch.Generator) -> Tensor:
-    return F.cross_entropy(model(images), labels)
+Loss = Callable[[Classifier, Lesson], Tensor]  # in training mode, with dropout on
+Adversary = Callable[[Classifier, Lesson], Steps[Tensor]]  # in evaluation mode, before the loss
 
 
-def history_of(job: Job) -> History:
-    return job.kept_as("history", History) or History()
+class Diverged(UserError):
+    """The model has its last good weights again."""
+
+    def __init__(self, history: History) -> None:
+        super().__init__(divergence_text(history), "Train again with a lower learning rate.")
+
+
+def cross_entropy(model: Classifier, lesson: Lesson) -> Tensor:
+    images = lesson.images if lesson.attacked is None else lesson.attacked
+    return F.cross_entropy(model(images), lesson.labels)
 
 
 def train(
     job: Job,
     model: Classifier,
     images: ImageSet,
-    calibration: ImageSet | None,
     recipe: Recipe,
-    loss_of: Loss = cross_entropy,
-) -> Work[None]:
-    """Changes `model`, which must be the job's own."""
+    loss: Loss = cross_entropy,
+    *,
+    adversary: Adversary | None = None,
+    watch: Watch | None = None,
+    name: str = "",
+) -> Work[History]:
+    """Changes `model`, which must be the job's own. Each training in a job needs its own `name`.
+
+    For a training that has ended, it only puts the final weights into `model`.
+    """
     optimiser = _optimiser(model.requires_grad_(), recipe)
-    history = _restore(job, model, optimiser)
-    images = _in_memory(images)
-    size = min(recipe.batch_size, len(images))
-    # BatchNorm cannot train on a last batch of one image.
-    per_epoch = math.ceil((len(images) - 1) / size) if size > 1 else len(images)
-    total = per_epoch * recipe.epochs
-    point_every = max(total // _LOSS_POINTS, 1)
-    checkpointed, order = time.monotonic(), None
-    try:
-        while True:
-            epoch, position = divmod(history.steps, per_epoch)
-            fraction = history.steps / total
-            note = f"Epoch {min(epoch + 1, recipe.epochs)} of {recipe.epochs}"
-            if calibration and len(history.accuracies) < epoch:
-                scoring = _count_right(job, model.eval(), calibration)
-                right = yield from within(scoring, fraction, fraction, note)
-                history.accuracies.append((epoch, right, len(calibration)))
-            if history.steps == total:
-                break
-            if order is None or position == 0:
-                order = np.random.default_rng([job.run.seed, epoch]).permutation(len(images))
-            batch, labels = job.tensors(images.take(order[position * size : (position + 1) * size]))
-            random = job.random("step", history.steps)
-            with model.train().graph.dropout_on(random):
-                loss = loss_of(model, augmented(batch, recipe.augment, random), labels, random)
-            history.loss_sum += _descend(optimiser, loss, recipe.rate_at(fraction), epoch)
-            history.steps += 1
-            if history.steps % point_every == 0:
-                history.losses.append((history.steps / per_epoch, history.loss_sum / point_every))
-                history.loss_sum = 0.0
-                job.keep("history", Record(history))
-            if time.monotonic() - checkpointed > _CHECKPOINT_SECONDS:
-                _checkpoint(job, model, optimiser, history)
-                checkpointed = time.monotonic()
-            yield Progress(fraction, note)
-    except GeneratorExit:
-        _checkpoint(job, model, optimiser, history)
-        raise
-    job.keep("history", Record(history))
-    model.eval().requires_grad_(False)
+    state = State(job, name, model, optimiser, History(), weights_of(model), {})
+    state.restore()
+    history = state.history
+    if not history.finished:
+        images = yield from within(in_memory(images), history.done, history.done, "Reading images")
+        yield from _Training(state, images, recipe, loss, adversary, watch).run()
+    model.eval().requires_grad_(False).zero_grad()
+    if history.diverged:
+        raise Diverged(history)
+    return history
 
 
-def _descend(optimiser: torch.optim.Optimizer, loss: Tensor, rate: float, epoch: int) -> float:
-    if not (value := loss.item()) < _EXPLODED:  # written so, a NaN counts too
-        raise UserError(
-            f"Training diverged in epoch {epoch + 1}: the loss has exploded.",
-            "Train again with a lower learning rate.",
-        )
+@dataclass
+class _Training:
+    state: State
+    images: ImageSet
+    recipe: Recipe
+    loss: Loss
+    adversary: Adversary | None
+    watch: Watch | None
+
+    def __post_init__(self) -> None:
+        count = len(self.images)
+        self.size = min(self.recipe.batch_size, count)
+        # BatchNorm cannot train on a last batch of one image.
+        self.per_epoch = math.ceil((count - 1) / self.size) if self.size > 1 else count
+        self.checks = TIMED_CHECKS if self.recipe.seconds else min(self.recipe.epochs, _MOST_CHECKS)
+        self.order = (-1, np.arange(0))  # an epoch, and its order of the images
+
+    def run(self) -> Work[None]:
+        state, history, recipe = self.state, self.state.history, self.recipe
+        saved = resumed = time.monotonic()
+        try:
+            with closing(self._steps()) as steps:
+                for _ in steps:
+                    now = time.monotonic()
+                    history.seconds += now - resumed if recipe.seconds else 0
+                    if now - saved > _CHECKPOINT_SECONDS:
+                        state.save()
+                        saved = time.monotonic()
+                    note = f"Epoch {min(int(history.epochs) + 1, recipe.epochs)}"
+                    yield Progress(
+                        history.done, note + f" of {recipe.epochs}" * (not recipe.seconds)
+                    )
+                    resumed = now
+        except GeneratorExit:
+            state.save()
+            raise
+        if kept := state.sound if history.diverged else state.best:
+            state.model.load_state_dict(kept)
+        history.finished = True
+        state.save()
+
+    def _steps(self) -> Steps[None]:
+        """Yields only where the state is fit to be saved."""
+        history = self.state.history
+        while not history.diverged:
+            due = _mark(history.done, self.checks) + 1
+            if self.watch and history.checks_passed < due:
+                yield from self._check(self.watch)
+                history.checks_passed = due
+                self.state.publish()
+            if history.done >= 1:
+                return
+            lesson = self._lesson()
+            if self.adversary:
+                attacked = yield from self.adversary(self.state.model.eval(), lesson)
+                lesson = replace(lesson, attacked=attacked)
+            self._learn(lesson)
+            yield None
+
+    def _check(self, watch: Watch) -> Steps[None]:
+        state, history = self.state, self.state.history
+        check = yield from watch.check(state.job, state.model.eval(), history.epochs)
+        history.checks.append(check)
+        # The weights that it began with are no candidate, and a tie goes to the later ones.
+        if watch.merit and history.steps:
+            rival = check if history.best is None else history.checks[history.best]
+            if watch.merit(check) >= watch.merit(rival):
+                history.best, state.best = len(history.checks) - 1, weights_of(state.model)
+
+    def _lesson(self) -> Lesson:
+        job, history = self.state.job, self.state.history
+        epoch, position = divmod(history.steps, self.per_epoch)
+        if self.order[0] != epoch:
+            self.order = (
+                epoch,
+                np.random.default_rng([job.run.seed, epoch]).permutation(len(self.images)),
+            )
+        rows = self.order[1][position * self.size : (position + 1) * self.size]
+        images, labels = job.tensors(self.images.take(rows))
+        random = job.random("step", history.steps)
+        images = augmented(images, self.recipe.augment, random)
+        return Lesson(images, labels, torch.from_numpy(rows).to(job.device), history.done, random)
+
+    @torch.enable_grad()
+    def _learn(self, lesson: Lesson) -> None:
+        state, history, recipe = self.state, self.state.history, self.recipe
+        model = state.model.train(self.size > 1)
+        with model.graph.dropout_on(lesson.random):
+            loss = self.loss(model, lesson)
+        if not (value := loss.item()) < _EXPLODED:  # written so, a NaN counts too
+            history.diverged = True
+            return
+        if history.first_loss is None:
+            history.first_loss = value
+        guess = math.log(model.info.classes)
+        sound = value <= _SOUND * max(history.first_loss, guess)
+        if sound and history.steps and not history.unplotted:
+            state.sound, history.sound_at = weights_of(model), history.epochs
+        done = (history.steps + 1) / (self.per_epoch * recipe.epochs)
+        done = min(max(done, history.seconds / recipe.seconds if recipe.seconds else 0), 1)
+        _descend(state.optimiser, loss, recipe.rate_over(history.done, done))
+        history.unplotted.append(value)
+        history.steps += 1
+        history.epochs = history.steps / self.per_epoch
+        plotted = _mark(done, _LOSS_POINTS) > _mark(history.done, _LOSS_POINTS)
+        history.done = done
+        if done == 1 and not all(weights.isfinite().all() for weights in model.parameters()):
+            history.diverged = True  # no further loss would show it
+        if plotted:
+            history.losses.append((history.epochs, float(np.mean(history.unplotted))))
+            history.unplotted = []
+            state.publish()
+
+
+def _mark(done: float, marks: int) -> int:
+    """How many of so many evenly spaced marks have been reached."""
+    return math.floor(done * marks + 1e-9)
+
+
+def _descend(optimiser: torch.optim.Optimizer, loss: Tensor, rate: float) -> None:
     optimiser.param_groups[0]["lr"] = rate
     optimiser.zero_grad()
     loss.backward()
     if isinstance(optimiser, torch.optim.SGD):
         # Without BatchNorm, one steep early step kills most of a network's ReLUs for good.
         torch.nn.utils.clip_grad_norm_(optimiser.param_groups[0]["params"], _STEEPEST)
-    optimiser.step()
-    return value
+    with torch.device("cpu"):  # where Adam counts its steps
+        optimiser.step()
 
 
 def _optimiser(model: Classifier, recipe: Recipe) -> torch.optim.Optimizer:
@@ -120,48 +226,3 @@ def _optimiser(model: Classifier, recipe: Recipe) -> torch.optim.Optimizer:
     return torch.optim.SGD(
         model.parameters(), rate, momentum, weight_decay=decay, nesterov=nesterov
     )
-
-
-def _in_memory(images: ImageSet) -> ImageSet:
-    if len(images) * math.prod(images.bank.shape) > _HELD_IN_MEMORY:
-        return images
-    pixels = images.bank.read(images.positions)
-    bank = replace(images.bank, read=pixels.__getitem__)
-    return replace(images, bank=bank, positions=np.arange(len(images)))
-
-
-def _count_right(job: Job, model: Classifier, images: ImageSet) -> Steps[int]:
-    right = 0
-    for start in range(0, len(images), model.batch_size):
-        batch, labels = job.tensors(images.take(slice(start, start + model.batch_size)))
-        right += int((model.logits(batch).argmax(1) == labels).sum())
-        yield None
-    return right
-
-
-def _checkpoint(
-    job: Job, model: Classifier, optimiser: torch.optim.Optimizer, history: History
-) -> None:
-    tensors = {f"model {name}": tensor for name, tensor in model.state_dict().items()}
-    for index, state in optimiser.state_dict()["state"].items():
-        tensors |= {f"optimiser {index} {name}": tensor for name, tensor in state.items()}
-    arrays = {name: tensor.cpu().contiguous().numpy() for name, tensor in tensors.items()}
-    job.keep("checkpoint", Record(history, arrays))
-    job.keep("history", Record(history))
-
-
-def _restore(job: Job, model: Classifier, optimiser: torch.optim.Optimizer) -> History:
-    checkpoint = job.kept("checkpoint")
-    if checkpoint is None:
-        return History()
-    weights: dict[str, Tensor] = {}
-    state: dict[int, dict[str, Tensor]] = {}
-    for key, array in checkpoint.arrays.items():
-        match key.split():
-            case ["model", name]:
-                weights[name] = torch.from_numpy(array)
-            case ["optimiser", index, name]:
-                state.setdefault(int(index), {})[name] = torch.from_numpy(array)
-    model.load_state_dict(weights)
-    optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
-    return job.kept_as("checkpoint", History) or History()

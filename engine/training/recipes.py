@@ -17,9 +17,15 @@ class Recipe(Struct, frozen=True):
     weight_decay: float = 0.0
     augment: Augment = "none"
     decay: tuple[tuple[float, float], ...] = ()  # from this share of training on, this factor
+    peak: float | None = None  # one cycle: the rate rises from 0 until this share, then falls to 0
+    seconds: float | None = None  # the schedule hurries, if it must, to end within this time
 
-    def rate_at(self, done: float) -> float:
-        factors = [factor for start, factor in self.decay if done >= start]
+    def rate_over(self, start: float, end: float) -> float:
+        """For the step that lies between these two shares of the training."""
+        if self.peak:
+            middle = (start + end) / 2
+            return self.learning_rate * min(middle / self.peak, (1 - middle) / (1 - self.peak))
+        factors = [factor for since, factor in self.decay if start >= since]
         return self.learning_rate * (factors[-1] if factors else 1)
 
 

@@ -1,6 +1,7 @@
 """The `train` method: one of the papers' architectures, from scratch."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Literal
 
 import msgspec
@@ -18,12 +19,14 @@ from fissure.engine.models.labels import map_classes, output_names
 from fissure.engine.models.network import Network
 from fissure.engine.params import About, Params
 from fissure.engine.progress import Work, within
-from fissure.engine.records import Record
-from fissure.engine.results import Block, Curves, Result, Series
+from fissure.engine.results import Result
 from fissure.engine.running import child, describe, run_child
 from fissure.engine.runs import Inputs
-from fissure.engine.training.loop import History, history_of, train
+from fissure.engine.training.history import history_of, learning_curves
+from fissure.engine.training.lineage import trained_once
+from fissure.engine.training.loop import train
 from fissure.engine.training.recipes import Augment, Optimiser, Recipe, usual_recipe
+from fissure.engine.training.watching import Watch
 
 _USUAL = "Auto follows the architecture's paper."
 _STATISTICS_IMAGES = 1000
@@ -105,36 +108,15 @@ def _untrained(job: Job, arch: str) -> Classifier:
 def work(job: Job, params: TrainParams) -> Work[None]:
     data, train_data, workspace = job.inputs.data, job.inputs.train_data, job.workspace
     assert train_data
-    made = job.kept_as("model", str)
-    if made is None:
-        model = _untrained(job, params.arch).placed(job.device)
-        images = workspace.data_images(train_data, model.info, "training")
-        calibration = workspace.data_images(data, model.info, "calibration") if data else None
-        recipe = params.recipe(grey=model.info.input_shape[0] == 1)
-        yield from within(train(job, model, images, calibration, recipe), 0, 0.97)
-        made = job.keep_model(model)
-        job.keep("checkpoint", Record())  # three times the model's size, and no longer needed
+    model = _untrained(job, params.arch).placed(job.device)
+    images = workspace.data_images(train_data, model.info, "training")
+    watch = Watch(workspace.data_images(data, model.info, "calibration")) if data else None
+    recipe = params.recipe(grey=model.info.input_shape[0] == 1)
+    training = partial(train, job, model, images, recipe, watch=watch)
+    made = yield from within(trained_once(job, model, training), 0, 0.97)
     if data:
         scored = Inputs(model=made, data=data, limit=job.inputs.limit)
         yield from within(run_child(job, "score", "accuracy", {}, scored), 0.97, 1, "Scoring")
-
-
-def learning_curves(history: History) -> list[Block]:
-    curves: list[Block] = []
-    if history.losses:
-        epochs, losses = zip(*history.losses, strict=True)
-        caption = "The loss should fall, and level off as learning ends."
-        series = Series("Loss", epochs, losses, "retrained")
-        curves.append(Curves("Training loss", caption, "Epochs", "Loss", (series,)))
-    if history.accuracies:
-        points = [(epoch, 100 * right / count) for epoch, right, count in history.accuracies]
-        epochs, accuracies = zip(*points, strict=True)
-        caption = (
-            f"On {history.accuracies[0][2]:,} calibration images, which it does not learn from."
-        )
-        series = Series("Accuracy", epochs, accuracies, "clean")
-        curves.append(Curves("Accuracy", caption, "Epochs", "Accuracy (%)", (series,)))
-    return curves
 
 
 def describe_training(job: Job, params: TrainParams) -> Result:

@@ -1,0 +1,65 @@
+"""The whole state of a training, stored under its name."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from fissure.engine.job import Job
+from fissure.engine.models.classifier import Classifier
+from fissure.engine.records import Record
+from fissure.engine.training.history import History, record_name
+
+Weights = dict[str, Tensor]
+
+
+def weights_of(model: Classifier) -> Weights:
+    return {name: tensor.clone() for name, tensor in model.state_dict().items()}
+
+
+@dataclass
+class State:
+    job: Job
+    name: str
+    model: Classifier
+    optimiser: torch.optim.Optimizer
+    history: History
+    sound: Weights  # the last that gave a sound loss
+    best: Weights  # empty unless a check has chosen some
+
+    def publish(self) -> None:
+        self.job.keep(record_name("history", self.name), Record(self.history))
+
+    def save(self) -> None:
+        groups = {"model": self.model.state_dict()}
+        if not self.history.finished:
+            groups |= {"sound": self.sound, "best": self.best}
+            moments = self.optimiser.state_dict()["state"]
+            groups |= {f"optimiser {index}": tensors for index, tensors in moments.items()}
+        arrays = {
+            f"{group} {name}": tensor.cpu().contiguous().numpy()
+            for group, tensors in groups.items()
+            for name, tensor in tensors.items()
+        }
+        self.job.keep(record_name("checkpoint", self.name), Record(self.history, arrays))
+        self.publish()
+
+    def restore(self) -> None:
+        name = record_name("checkpoint", self.name)
+        checkpoint = self.job.kept(name)
+        if checkpoint is None or not checkpoint.arrays:
+            return
+        groups: dict[str, Weights] = {}
+        for key, array in checkpoint.arrays.items():
+            group, _, tensor = key.rpartition(" ")
+            groups.setdefault(group, {})[tensor] = torch.from_numpy(array)
+        self.model.load_state_dict(groups.pop("model"))
+        self.sound, self.best = groups.pop("sound", self.sound), groups.pop("best", {})
+        moments = {int(group.split()[1]): tensors for group, tensors in groups.items()}
+        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
+        self.history = self.job.kept_as(name, History) or History()
+
+
+def drop_checkpoint(job: Job, name: str = "") -> None:
+    """Once its model is kept. The history stays."""
+    job.keep(record_name("checkpoint", name), Record())

@@ -1,0 +1,90 @@
+"""What a training has done so far, and its live plots."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from fissure.engine.job import Job
+from fissure.engine.results import Block, Curves, Guide, Note, Series, Shade
+from fissure.engine.stats import Rate
+
+
+class Check(Struct, frozen=True):
+    """The model on the calibration images, at one point of its training."""
+
+    epochs: float
+    clean: Rate
+    probe: Rate | None = None  # under a short attack on the weights of that moment
+    transfer: Rate | None = None  # on fixed cases
+
+
+class History(Struct):
+    steps: int = 0
+    epochs: float = 0.0
+    seconds: float = 0.0  # counted only where the recipe has a time limit
+    done: float = 0.0
+    losses: list[tuple[float, float]] = []  # (epochs done, mean loss since the point before)
+    unplotted: list[float] = []  # the losses since the last point
+    first_loss: float | None = None
+    checks: list[Check] = []
+    checks_passed: int = 0  # a slow step may pass several places for a check at once
+    best: int | None = None  # the check whose weights are kept; the last weights if None
+    sound_at: float = 0.0  # the epochs done when the loss was last seen to be sound
+    diverged: bool = False
+    finished: bool = False
+
+
+def record_name(kind: str, training: str) -> str:
+    return f"{kind}-{training}" if training else kind
+
+
+def history_of(job: Job, name: str = "") -> History:
+    return job.kept_as(record_name("history", name), History) or History()
+
+
+def learning_curves(history: History, suffix: str = "") -> list[Block]:
+    """`suffix` goes after each title, to tell several trainings apart."""
+    blocks: list[Block] = []
+    if history.losses:
+        epochs, losses = zip(*history.losses, strict=True)
+        caption = "The loss should fall, and level off as learning ends."
+        series = Series("Loss", epochs, losses, "retrained")
+        blocks.append(Curves(f"Training loss{suffix}", caption, "Epochs", "Loss", (series,)))
+    if history.checks:
+        blocks.append(_accuracy_curves(history, suffix))
+    if history.diverged:
+        blocks.append(Note(divergence_text(history), "bad"))
+    return blocks
+
+
+def divergence_text(history: History) -> str:
+    kept = f"after {history.sound_at:.3g} epochs" if history.sound_at else "before the first step"
+    return (
+        f"Training diverged in epoch {int(history.epochs) + 1}: the loss has exploded. "
+        f"The last good weights, from {kept}, were kept."
+    )
+
+
+def _accuracy_curves(history: History, suffix: str) -> Curves:
+    checks, first = history.checks, history.checks[0]
+    caption = f"On {first.clean.total:,} calibration images, which it does not learn from."
+    if first.probe:
+        caption += (
+            f" The probe is a short attack on {first.probe.total:,} of them, made afresh each "
+            "time. It shows the trend; a full attack leaves fewer standing."
+        )
+    lines: list[tuple[str, Sequence[Rate | None], Shade]] = [
+        ("Clean", [check.clean for check in checks], "clean"),
+        ("Probe attack", [check.probe for check in checks], "adversarial"),
+        ("Transfer", [check.transfer for check in checks], "other"),
+    ]
+    epochs = tuple(check.epochs for check in checks)
+    series = tuple(
+        Series(name, epochs, tuple(100 * rate.value for rate in rates if rate), shade)
+        for name, rates, shade in lines
+        if rates[0]
+    )
+    chosen = history.finished and history.best is not None and not history.diverged
+    guides = (Guide("x", checks[history.best or 0].epochs, "kept"),) if chosen else ()
+    title, y_range = f"Accuracy in training{suffix}", (0, 100) if len(series) > 1 else None
+    return Curves(title, caption, "Epochs", "Accuracy (%)", series, y_range, guides)

@@ -1,0 +1,47 @@
+"""Training that leaves a new model in the project, beside the one that it began from."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from fissure.engine.job import Job
+from fissure.engine.models.classifier import Classifier
+from fissure.engine.progress import Work
+from fissure.engine.records import Record
+from fissure.engine.training.checkpoints import drop_checkpoint
+from fissure.engine.training.history import History, history_of, record_name
+from fissure.engine.training.loop import Diverged
+
+
+def model_made(job: Job, name: str = "") -> str | None:
+    """The training without a name makes the run's own model, which `run:ID` stands for."""
+    return job.kept_as(record_name("model", name), str)
+
+
+def offspring(job: Job, title: str, parent: str | None = None) -> Classifier:
+    """A copy to train, of the job's model or of `parent`. `title` goes after the model's name."""
+    parent = parent or job.inputs.model
+    assert parent
+    model = job.workspace.load_model(parent).placed(job.device)
+    name = f"{job.info.name}, {title}"
+    model.info = replace(model.info, name=name, parent=parent, replaces=None, sha256=None, notes=())
+    return model
+
+
+def trained_once(
+    job: Job, model: Classifier, training: Callable[[], Work[History]], name: str = ""
+) -> Work[str]:
+    """Runs `training`, the one called `name`, and keeps `model`. Gives the model's id.
+
+    If it diverges, the last good weights are kept as the model before `Diverged` is passed on.
+    """
+    if not (made := model_made(job, name)):
+        with suppress(Diverged):
+            yield from training()
+        key = job.key("kept", record_name("model", name))
+        made = job.workspace.add_model(model, lambda id: {key: Record(id)})
+        drop_checkpoint(job, name)
+    if (history := history_of(job, name)).diverged:
+        raise Diverged(history)
+    return made

@@ -1,0 +1,137 @@
+"""The images that a model learns from: what is allowed, and several sets as one."""
+
+import hashlib
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fissure.engine.data.imageset import Bank, ImageSet
+from fissure.engine.data.pixels import as_bytes, as_floats, compact
+from fissure.engine.errors import UserError
+from fissure.engine.job import Job
+from fissure.engine.progress import Steps, Work, within
+from fissure.engine.records import Record
+from fissure.engine.results import Note
+
+_HELD_IN_MEMORY = 2**30  # bytes; a larger set is read from the project batch by batch
+_VALUES_PER_READ = 2**22
+
+
+def joined(sets: Sequence[ImageSet]) -> ImageSet:
+    """One after the other, without their columns. No pixels are copied."""
+    first = sets[0]
+    starts = np.cumsum([0, *map(len, sets)])
+
+    def read(rows: np.ndarray) -> np.ndarray:
+        pixels = np.empty((len(rows), *first.bank.shape), np.float32)
+        owners = np.searchsorted(starts, rows, "right") - 1
+        for owner in np.unique(owners):
+            part, own = sets[owner], owners == owner
+            pixels[own] = as_floats(part.bank.read(part.positions[rows[own] - starts[owner]]))
+        return pixels
+
+    labels = np.concatenate([images.labels for images in sets])
+    source = np.concatenate([images.source for images in sets])
+    bank = Bank("joined", first.bank.shape, read)
+    return ImageSet(first.name, first.data, bank, np.arange(starts[-1]), labels, source)
+
+
+def in_memory(images: ImageSet) -> Steps[ImageSet]:
+    """The same images without their columns, quick to read in any order if they fit."""
+    images = replace(images, columns={})
+    values = len(images) * math.prod(images.bank.shape)
+    if values > _HELD_IN_MEMORY:
+        return images
+    pixels = np.zeros((len(images), *images.bank.shape), np.uint8)
+    for rows, part in _pieces(images):
+        if part.dtype != pixels.dtype == np.uint8:
+            if 4 * values > _HELD_IN_MEMORY:
+                return images
+            pixels = as_floats(pixels)
+        pixels[rows] = part if part.dtype == pixels.dtype else as_floats(part)
+        yield None
+    bank = replace(images.bank, read=pixels.__getitem__)
+    return replace(images, bank=bank, positions=np.arange(len(images)))
+
+
+def _pieces(images: ImageSet) -> Iterator[tuple[slice, np.ndarray]]:
+    size = max(_VALUES_PER_READ // math.prod(images.bank.shape), 1)
+    for start in range(0, len(images), size):
+        rows = slice(start, start + size)
+        yield rows, compact(images.bank.read(images.positions[rows]))
+
+
+def given_sets(job: Job) -> list[ImageSet]:
+    """Whole, since a run's limit counts evaluation images. Each must be fit to learn from."""
+    assert job.inputs.model
+    sets = [job.workspace.image_set(ref, job.inputs.model) for ref in job.inputs.sets]
+    for images in sets:
+        refuse_held_out(job, images)
+    return sets
+
+
+def refuse_held_out(job: Job, images: ImageSet) -> None:
+    """A case has the role of its source image, however much it has been changed."""
+    data = job.workspace.data_info(images.data)
+    if data.purpose == "training":
+        return
+    calibrating = np.isin(images.source, data.rows("calibration")) & bool(data.set_aside)
+    roles = {"evaluation": ~calibrating, "calibration": calibrating}
+    kinds = " and ".join(role for role, rows in roles.items() if rows.any())
+    raise UserError(
+        f"{images.name} cannot be used for training: it was made from {kinds} images of "
+        f"{data.name} ({len(np.unique(images.source)):,} of them, such as number "
+        f"{images.source[0]}). The new model would be tested on images that it had learned, and "
+        "would look better than it is.",
+        "Make the set again from the training images (--seeds training on the command line).",
+    )
+
+
+def fit_to_learn(job: Job, images: ImageSet) -> Work[ImageSet]:
+    """Refuses held-out sources, and leaves out those that are copies of held-out images."""
+    refuse_held_out(job, images)
+    if not job.inputs.data:
+        return images
+    copies = yield from job.shared(
+        ["copies of held-out images", images.data],
+        list[int],
+        lambda: within(_copies(job, images.data), 0, 0, "Looking for evaluation images"),
+    )
+    allowed = ~np.isin(images.source, copies)
+    if not allowed.any():
+        raise UserError(
+            f"{images.name} cannot be used for training: every one of its source images is also "
+            f"in {job.data.name}, on which the new model is tested.",
+            "Give other training images, or split these into a training and an evaluation part.",
+        )
+    if not allowed.all() and len(copies) > (job.kept_as("copies", int) or 0):
+        job.keep("copies", Record(len(copies)))
+    return images.take(allowed)
+
+
+def _copies(job: Job, data: str) -> Steps[list[int]]:
+    assert job.inputs.model
+    held_out = set((yield from _digests(job.imported(None))))
+    training = job.workspace.data_images(data, job.inputs.model, None)
+    digests = yield from _digests(training)
+    return training.source[[digest in held_out for digest in digests]].tolist()
+
+
+def _digests(images: ImageSet) -> Steps[list[bytes]]:
+    digests: list[bytes] = []
+    for _, part in _pieces(images):
+        digests += (hashlib.sha256(image.tobytes()).digest() for image in as_bytes(part))
+        yield None
+    return digests
+
+
+def left_out_notes(job: Job) -> list[Note]:
+    if not (count := job.kept_as("copies", int)):
+        return []
+    text = (
+        f"Training images that are copies of evaluation or calibration images ({count:,}) were "
+        "left out, with any cases made from them."
+    )
+    return [Note(text, "warning")]

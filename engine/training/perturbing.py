@@ -1,0 +1,56 @@
+"""PGD at its leanest, for use inside training. Nothing here is reported as an attack's result."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from fissure.engine.attacks.budget import Budget
+from fissure.engine.models.classifier import Classifier
+from fissure.engine.progress import Steps
+
+Objective = Callable[[Tensor], Tensor]  # from logits to one value for each image, to be raised
+
+
+def wrongness(labels: Tensor) -> Objective:
+    """Its gradient has the direction of cross-entropy's, but does not underflow to zero."""
+
+    def log_odds(logits: Tensor) -> Tensor:
+        others = logits.scatter(1, labels[:, None], -torch.inf)
+        return others.logsumexp(1) - logits.gather(1, labels[:, None])[:, 0]
+
+    return log_odds
+
+
+def random_start(clean: Tensor, budget: Budget, random: torch.Generator) -> Tensor:
+    return (clean + budget.epsilon * budget.noise(clean, random)).clamp_(0, 1)
+
+
+def even_strides(steps: int) -> list[float]:
+    """In units of ε: enough to cross the ball from any start."""
+    return [min(2.5 / steps, 1.25)] * steps
+
+
+def climb(
+    model: Classifier,
+    clean: Tensor,
+    start: Tensor,
+    objective: Objective,
+    budget: Budget,
+    strides: Sequence[float],
+) -> Steps[Tensor]:
+    """One projected step for each stride. No gradient is computed for the weights."""
+    images, epsilon = start.detach(), budget.epsilon
+    low, high = (clean - epsilon).clamp_(min=0), (clean + epsilon).clamp_(max=1)
+    for stride in strides:
+        with torch.enable_grad():
+            leaf = images.detach().requires_grad_()
+            (slope,) = torch.autograd.grad(
+                objective(model(leaf)).sum(), leaf, materialize_grads=True
+            )
+        images = images.add(budget.steepest(slope.nan_to_num_(0, 1, -1)), alpha=stride * epsilon)
+        images = (
+            images.clamp_(low, high) if budget.norm == "linf" else budget.project(images, clean)
+        )
+        yield None
+    return images

@@ -1,0 +1,198 @@
+"""The three numbers of a new model: clean accuracy, transfer, and a fresh attack."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Annotated, Self
+
+import numpy as np
+
+from fissure.engine.accuracy import STAGE as SCORED
+from fissure.engine.attacks.attack import STAGE as ATTACKED
+from fissure.engine.attacks.attack import QuantizeKey, check_epsilon, usual_epsilon
+from fissure.engine.attacks.budget import Budget, Norm
+from fissure.engine.attacks.ensemble.plan import Effort
+from fissure.engine.attacks.outcome import robust_accuracy
+from fissure.engine.data.imageset import ImageSet
+from fissure.engine.data.info import Role
+from fissure.engine.job import Job
+from fissure.engine.models.info import ModelInfo
+from fissure.engine.params import About, Params
+from fissure.engine.progress import Work, within
+from fissure.engine.running import child, run_child
+from fissure.engine.runs import Inputs, SetRef
+from fissure.engine.stats import Rate
+
+ORIGINAL, NEW = "original", "new"
+_ATTACKED, _ATTACKED_IF_LARGE, _LARGE_SIDE = 1000, 250, 64
+
+Attacks = Mapping[str, Mapping[str, object]]  # a method's name -> its settings
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProofParams(Params):
+    epsilon: Annotated[
+        float | None,
+        About(
+            "Budget ε",
+            "How much an attacker may change an image, with pixels running from 0 to 1. Auto is "
+            "the usual budget for such images.",
+            low=0,
+        ),
+    ] = None
+    norm: Annotated[
+        Norm,
+        About("Norm", "linf limits each pixel's change; l2 the whole change.", advanced=True),
+    ] = "linf"
+    quantize: QuantizeKey = True
+    effort: Annotated[
+        Effort,
+        About("Attack effort", "Of the fresh worst-case attack on each model.", advanced=True),
+    ] = "standard"
+    attacked: Annotated[
+        int | None,
+        About(
+            "Images attacked",
+            "How many evaluation images the attacks take. Auto is 1,000, or 250 large ones.",
+            low=1,
+            advanced=True,
+        ),
+    ] = None
+
+    def __post_init__(self) -> None:
+        check_epsilon(self.epsilon, self.norm)
+
+    @property
+    def budget(self) -> Budget:
+        return Budget(self.norm, self.epsilon, self.quantize)
+
+    def settled(self, model: ModelInfo) -> Self:
+        large = max(model.input_shape[1:]) > _LARGE_SIDE
+        return replace(
+            self,
+            epsilon=usual_epsilon(model, self.norm) if self.epsilon is None else self.epsilon,
+            attacked=self.attacked or (_ATTACKED_IF_LARGE if large else _ATTACKED),
+        )
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Each is None until it has been measured in full."""
+
+    clean: Rate | None
+    transfer: Rate | None  # None too if no attack fooled the original model
+    fresh: Rate | None
+
+
+@dataclass(frozen=True)
+class Proof:
+    """Measures any number of models, each under its own name, by child runs of `job`.
+
+    The fixed set and the original model's figures are made once, and serve them all.
+    """
+
+    job: Job
+    params: ProofParams
+    role: Role = "evaluation"  # "calibration" for figures that decide something
+    attacks: Attacks | None = None  # that make the fixed set; FGSM and PGD by default
+
+    @property
+    def fixed_attacks(self) -> Attacks:
+        return self.attacks or {"fgsm": self._keys, "pgd": self._keys | {"retire": False}}
+
+    @property
+    def _keys(self) -> dict[str, object]:
+        return {key: getattr(self.params, key) for key in ("epsilon", "norm", "quantize")}
+
+    def measure(self, model: str, name: str = NEW, *, fresh: bool = True) -> Work[Scores]:
+        """`model` is an id in the project."""
+        yield from within(self.measure_original(), 0, 0.25)
+        yield from within(self._score(model, name), 0.25, 0.3, "Scoring the new model")
+        if fresh:
+            yield from within(self._attack(model, name), 0.3, 1, "Attacking the new model afresh")
+        return self.scores(name)
+
+    def measure_original(self) -> Work[Scores]:
+        original = self.job.inputs.model
+        assert original
+        yield from within(self.make_fixed_set(), 0, 0.5, "Making the fixed set")
+        yield from within(self._score(original, ORIGINAL), 0.5, 0.6, "Scoring the original")
+        yield from within(self._attack(original, ORIGINAL), 0.6, 1, "Attacking the original")
+        return self.scores(ORIGINAL)
+
+    def make_fixed_set(self) -> Work[dict[str, SetRef]]:
+        """The cases that fooled the original model, by attack."""
+        cases, attacks = {}, self.fixed_attacks
+        inputs = self._inputs(self.job.inputs.model, self.params.attacked)
+        for done, (method, settings) in enumerate(attacks.items()):
+            making = self._run(f"fixed-{method}", method, settings, inputs)
+            made = yield from within(making, done / len(attacks), (done + 1) / len(attacks))
+            images = made.stage(ATTACKED)
+            assert images
+            if rows := tuple(np.flatnonzero(fooling(images)).tolist()):
+                cases[method] = SetRef(made.key("stages", ATTACKED), rows)
+        return cases
+
+    def _score(self, model: str, name: str) -> Work[None]:
+        yield from self._run(f"{name}-clean", "accuracy", {}, self._inputs(model, None))
+        for method, cases in (yield from self.make_fixed_set()).items():
+            inputs = Inputs(model=model, data=self.job.inputs.data, sets=(cases,))
+            yield from self._run(f"{name}-transfer-{method}", "accuracy", {}, inputs)
+
+    def _attack(self, model: str, name: str) -> Work[Job]:
+        settings = self._keys | {"effort": self.params.effort}
+        inputs = self._inputs(model, self.params.attacked)
+        return self._run(f"{name}-fresh", "worst-case", settings, inputs)
+
+    def _inputs(self, model: str | None, most: int | None) -> Inputs:
+        job = self.job
+        limit = job.inputs.limit if self.role == "evaluation" else None
+        count = min(filter(None, (len(job.data.rows(self.role)), limit, most)))
+        return Inputs(model=model, data=job.inputs.data, limit=count, seeds=self.role)
+
+    def _run(
+        self, part: str, method: str, settings: Mapping[str, object], inputs: Inputs
+    ) -> Work[Job]:
+        return run_child(self.job, f"{self.role}-{part}", method, settings, inputs)
+
+    def _finished(self, part: str) -> Job | None:
+        begun = child(self.job, f"{self.role}-{part}")
+        return begun if begun and begun.run.complete else None
+
+    def clean_run(self, name: str) -> Job | None:
+        return self._finished(f"{name}-clean")
+
+    def fresh_run(self, name: str) -> Job | None:
+        return self._finished(f"{name}-fresh")
+
+    def transfer_runs(self, name: str) -> dict[str, Job]:
+        """By attack; none until every attack that fooled the original has been scored."""
+        runs = {}
+        for method in self.fixed_attacks:
+            made = self._finished(f"fixed-{method}")
+            if scored := self._finished(f"{name}-transfer-{method}"):
+                runs[method] = scored
+            elif not made or not (cases := made.stage(ATTACKED)) or fooling(cases).any():
+                return {}
+        return runs
+
+    def scores(self, name: str = NEW) -> Scores:
+        """As far as they are stored. It runs no model."""
+        clean, fresh = self.clean_run(name), self.fresh_run(name)
+        attacked = fresh.stage(ATTACKED) if fresh else None
+        return Scores(
+            accuracy_in(clean) if clean else None,
+            accuracy_in(*runs.values()) if (runs := self.transfer_runs(name)) else None,
+            robust_accuracy(attacked) if attacked else None,
+        )
+
+
+def fooling(images: ImageSet) -> np.ndarray:
+    """The rows that a generator broke: its source was answered rightly, and it is not."""
+    return images["success"].astype(bool) & (images["clean_prediction"] == images.labels)
+
+
+def accuracy_in(*runs: Job) -> Rate:
+    """Over the images of finished `accuracy` runs."""
+    sets = [images for run in runs if (images := run.stage(SCORED))]
+    right, source = (np.concatenate([s[column] for s in sets]) for column in ("correct", "source"))
+    return Rate.of(right, source)

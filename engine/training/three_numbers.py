@@ -1,0 +1,137 @@
+"""Shows the three numbers so that transfer cannot be taken for robustness."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from fissure.engine.accuracy import STAGE as SCORED
+from fissure.engine.attacks.attack import STAGE as ATTACKED
+from fissure.engine.jobs import method_named
+from fissure.engine.results import (
+    Block,
+    Cell,
+    Condition,
+    Headline,
+    Note,
+    Result,
+    ShownSet,
+    Table,
+    Where,
+    where,
+)
+from fissure.engine.stats import Rate, percent
+from fissure.engine.training.proof import NEW, ORIGINAL, Proof, Scores
+
+CLEAN, TRANSFER, FRESH = "Clean accuracy", "Transfer: old attacks replayed", "Fresh attack"
+_KEYS = {"clean": "clean_accuracy", "transfer": "transfer_accuracy", "fresh": "robust_accuracy"}
+_MISLEADING_GAP = 0.1
+_CLEAN_HELP = "The share of the unchanged evaluation images that the new model gets right."
+_TRANSFER_HELP = (
+    "Accuracy on a fixed set of images that fooled the original model, which scores 0% there by "
+    "construction. It is the papers' measure. It is not robustness: an attacker would make new "
+    "images for the new model."
+)
+_FRESH_HELP = (
+    "The share that stays right under a worst-case attack on the new model itself. This is the "
+    "figure to go by. It is an upper bound: a stronger attack can only lower it."
+)
+
+
+def scores_summary(scores: Scores) -> dict[str, Any]:
+    summary: dict[str, Any] = {}
+    for part, key in _KEYS.items():
+        rate = getattr(scores, part)
+        summary |= rate.summary(key) if rate else {key: None, f"{key}_interval": None}
+    return summary
+
+
+def three_numbers(proof: Proof, name: str = NEW) -> Result:
+    """For the model measured as `name`, beside the original. Empty until it has a figure."""
+    new, old = proof.scores(name), proof.scores(ORIGINAL)
+    summary = scores_summary(new) | {"original": scores_summary(old)}
+    summary["effective_epsilon"] = proof.params.budget.epsilon
+    if not new.clean:
+        return Result(summary)
+    sets, own = shown_sets(proof, name, "New model")
+    old_sets, earlier = shown_sets(proof, ORIGINAL, "Original")
+    fresh_label = f"Robust accuracy: fresh attack, {proof.params.budget}"
+    blocks: list[Block] = [
+        _headline(fresh_label, _FRESH_HELP, new.fresh, old.fresh, own["fresh"]),
+        _headline(CLEAN, _CLEAN_HELP, new.clean, old.clean, own["clean"]),
+        _headline(
+            "Transfer only, not robustness", _TRANSFER_HELP, new.transfer, None, own["transfer"]
+        ),
+        *transfer_warning(new),
+    ]
+    meanings = {
+        "clean": (CLEAN, "Does it still do its job?"),
+        "transfer": (TRANSFER, "Are the old mistakes mended?"),
+        "fresh": (FRESH, "Is it harder to fool? Go by this."),
+    }
+    rows = tuple(
+        (
+            Cell(title),
+            Cell(question),
+            rate_cell(getattr(old, part), earlier[part]),
+            rate_cell(getattr(new, part), own[part]),
+        )
+        for part, (title, question) in meanings.items()
+    )
+    attacks = " and ".join(method_named(method).title for method in proof.fixed_attacks)
+    caption = (
+        f"Transfer replays the {attacks} images that fooled the original model. The fresh attack "
+        "is made anew for each model. Brackets hold the count and the 95% interval."
+    )
+    header = ("Measure", "The question", "Original", "New model")
+    blocks.append(Table("Before and after", caption, header, rows))
+    if fresh := proof.fresh_run(name):
+        doubts = fresh.workspace.result(fresh.run.id).summary.get("unresolved", ())
+        blocks += (Note(text, "warning") for text in doubts)
+    if not proof.job.data.set_aside:
+        blocks.append(Note(proof.job.data.split_text(), "warning"))
+    references = (replace(shown, reference=True) for shown in old_sets)
+    return Result(summary, tuple(blocks), (*sets, *references))
+
+
+def transfer_warning(scores: Scores) -> list[Note]:
+    transfer, fresh = scores.transfer, scores.fresh
+    if not transfer or not fresh or transfer.value - fresh.value < _MISLEADING_GAP:
+        return []
+    text = (
+        f"Do not read {percent(transfer.value)} as robustness. It counts images that were made to "
+        f"fool the original model. Attacked afresh, the new model keeps {percent(fresh.value)}."
+    )
+    return [Note(text, "warning")]
+
+
+def shown_sets(proof: Proof, name: str, title: str) -> tuple[list[ShownSet], dict[str, Where]]:
+    """A model's image sets, and what picks out the images behind each of its numbers."""
+    fresh, clean, transfer = (f"{title}: {part}" for part in ("fresh attack", "clean", "transfer"))
+    sets = []
+    if run := proof.fresh_run(name):
+        sets.append(ShownSet(fresh, run.key("stages", ATTACKED)))
+    if run := proof.clean_run(name):
+        sets.append(ShownSet(clean, run.key("stages", SCORED), True))
+    for method, run in proof.transfer_runs(name).items():
+        label = f"{transfer}, {method_named(method).title}"
+        sets.append(ShownSet(label, run.key("stages", SCORED), True))
+    # Every set whose name begins so: "-" comes just after "," in the order of text.
+    replayed = (Condition("set", ">", f"{transfer},"), Condition("set", "<", f"{transfer}-"))
+    return sets, {"fresh": where(set=fresh), "clean": where(set=clean), "transfer": replayed}
+
+
+def rate_cell(rate: Rate | None, images: Where | None = None) -> Cell:
+    return Cell(str(rate), images) if rate else Cell("–")
+
+
+def _headline(
+    label: str, help: str, rate: Rate | None, old: Rate | None, images: Where
+) -> Headline:
+    if rate is None:
+        return Headline(label, "–", "not measured", help)
+    headline = rate.headline(label, help, images)
+    return (
+        replace(headline, detail=f"was {percent(old.value)} · {headline.detail}")
+        if old
+        else headline
+    )

@@ -1,0 +1,81 @@
+"""Checks on the calibration images while a model trains, and the choice of the best one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fissure.engine.attacks.budget import Budget
+from fissure.engine.data.imageset import ImageSet
+from fissure.engine.job import Job
+from fissure.engine.models.classifier import Classifier
+from fissure.engine.progress import Steps
+from fissure.engine.stats import Rate
+from fissure.engine.training.history import Check
+from fissure.engine.training.perturbing import climb, random_start, wrongness
+
+# In units of ε, and shrinking. Images that have fallen are dropped after each leg.
+_PROBE_LEGS = ((1.0, 1.0), (0.75,) * 3, (0.5,) * 5, (0.25,) * 5, (0.1,) * 5)
+PROBE_STEPS = sum(map(len, _PROBE_LEGS))
+_TRAINED_PER_PROBED, _FEWEST_PROBED, _MOST_PROBED = 60, 32, 1000
+
+
+def balanced(check: Check) -> float:
+    """Every accuracy that was measured counts alike."""
+    return sum(rate.value for rate in (check.clean, check.probe, check.transfer) if rate)
+
+
+def usual_probed(trained: int) -> int:
+    """So many that a probe costs a fraction of an epoch over `trained` images."""
+    return min(max(trained // _TRAINED_PER_PROBED, _FEWEST_PROBED), _MOST_PROBED)
+
+
+@dataclass(frozen=True)
+class Watch:
+    images: ImageSet  # the calibration images
+    budget: Budget | None = None  # of the robustness probe; there is no probe without one
+    probed: int = 200  # how many of the images it attacks
+    cases: ImageSet | None = None  # fixed adversarial cases, made from calibration images
+    merit: Callable[[Check], float] | None = None  # keep the weights with most of it, or the last
+
+    def check(self, job: Job, model: Classifier, epochs: float) -> Steps[Check]:
+        clean = yield from _accuracy(job, model, self.images, None)
+        probe = transfer = None
+        if self.budget:
+            probe = yield from _accuracy(job, model, self.images.head(self.probed), self.budget)
+        if self.cases:
+            transfer = yield from _accuracy(job, model, self.cases, None)
+        return Check(epochs, clean, probe, transfer)
+
+
+def _accuracy(job: Job, model: Classifier, images: ImageSet, budget: Budget | None) -> Steps[Rate]:
+    outcomes = []
+    for start in range(0, len(images), model.batch_size):
+        batch, labels = job.tensors(images.take(slice(start, start + model.batch_size)))
+        right = model.logits(batch).argmax(1) == labels
+        yield None
+        if budget:
+            # The same starts at every check, so that checks differ only by their weights.
+            yield from _probe(model, batch, labels, right, budget, job.random("probe", start))
+        outcomes.append(right.cpu().numpy())
+    return Rate.of(np.concatenate(outcomes), images.source)
+
+
+def _probe(
+    model: Classifier,
+    clean: Tensor,
+    labels: Tensor,
+    right: Tensor,
+    budget: Budget,
+    random: torch.Generator,
+) -> Steps[None]:
+    """Clears `right` for the images that it breaks."""
+    images = random_start(clean, budget, random)
+    for strides in _PROBE_LEGS:
+        if not len(rows := right.nonzero()[:, 0]):
+            return
+        objective = wrongness(labels[rows])
+        moved = yield from climb(model, clean[rows], images[rows], objective, budget, strides)
+        images[rows], right[rows] = moved, model.logits(moved).argmax(1) == labels[rows]
