@@ -1,0 +1,165 @@
+"""The detector of Wang et al.: mutants change their answer more often for an adversarial image."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from msgspec import Struct
+from torch import Tensor
+from torch.nn import functional as F
+
+from fissure.engine.columns import Columns, declare_column
+from fissure.engine.detection.mutation.operators import Operator
+from fissure.engine.detection.mutation.pool import Pool, Recipe, project_pool
+from fissure.engine.detection.mutation.sprt import ADVERSARIAL, Sprt, normal_rate
+from fissure.engine.errors import UserError
+from fissure.engine.job import Job
+from fissure.engine.models.classifier import as_logits
+from fissure.engine.progress import Progress, Steps, Work, within
+from fissure.engine.stats import percent
+
+_NORMAL_IMAGES, _NORMAL_BATCHES = 1000, 16  # fewer images where each one is costly
+_MUTANTS_ATTACKED = 8
+
+declare_column("lcr", "LCR", "Label change rate: the share of mutants that change the answer.")
+declare_column("verdict", "Verdict", "Adversarial, normal, or undecided when the mutants ran out.")
+declare_column("mutants_used", "Mutants used", "How many mutants the test needed for its verdict.")
+
+Watch = Callable[[np.ndarray], None]
+
+
+class Calibration(Struct, frozen=True):
+    recipe: Recipe
+    images: int
+    mean_lcr: float
+    normal_lcr: float  # the paper's ς_nr
+
+
+def label_changes(
+    pool: Pool, images: Tensor, watch: Watch | None = None
+) -> Steps[tuple[np.ndarray, np.ndarray]]:
+    """The model's answers, and by image and mutant whether the mutant answers otherwise.
+
+    `watch` is shown the first image's changes as they come.
+    """
+    weights, answers, changes = pool.weights, [], []
+    batches = images.split(weights.model.batch_size)
+    for done, batch in enumerate(batches):
+        own, prefixes = weights.prefixes(weights.model.prepare(batch.detach()))
+        theirs = own.new_empty(len(pool), len(batch))
+        for number in range(len(pool)):
+            theirs[number] = weights.answers(pool.change(number), prefixes)
+            if watch and not done and number % 8 == 7:
+                watch((theirs[: number + 1, 0] != own[0]).cpu().numpy())
+            yield (done + number / len(pool)) / len(batches)
+        answers.append(own)
+        changes.append((theirs != own).T)
+    return torch.cat(answers).cpu().numpy(), torch.cat(changes).cpu().numpy()
+
+
+@dataclass(frozen=True)
+class MutationDetector:
+    pool: Pool
+    calibration: Calibration
+    test: Sprt
+
+    def examine(self, images: Tensor, random: torch.Generator) -> Steps[Columns]:
+        columns = self.columns(*(yield from label_changes(self.pool, images)))
+        return {"score": columns["lcr"], **columns}
+
+    def columns(self, prediction: np.ndarray, changed: np.ndarray) -> Columns:
+        """The test reads no further than it needs to. The LCR is of the whole pool."""
+        verdict, used = self.test.decide(changed)
+        return {
+            "verdict": verdict,
+            "flagged": verdict == ADVERSARIAL,
+            "lcr": changed.mean(1),
+            "mutants_used": used,
+            "prediction": prediction,
+        }
+
+    def suspicion(self, images: Tensor, random: torch.Generator) -> Tensor:
+        """The mean cross-entropy of a few random mutants against the model's own answer."""
+        weights = self.pool.weights
+        prepared = weights.model.prepare(images)
+        leaf = prepared.detach().requires_grad_(prepared.requires_grad)
+        own, _ = weights.prefixes(leaf.detach())
+        drawn = torch.randperm(len(self.pool), generator=random, device=random.device)
+        numbers = drawn[:_MUTANTS_ATTACKED].tolist()
+        total, slope = leaf.new_zeros(len(images)), torch.zeros_like(leaf)
+        for number in numbers:
+            # The weights are about to change back, so the gradient cannot wait for the caller.
+            with weights.changed(self.pool.change(number)):
+                loss = F.cross_entropy(as_logits(weights.model.graph(leaf)), own, reduction="none")
+                if loss.requires_grad:
+                    slope += torch.autograd.grad(loss.sum(), leaf)[0].nan_to_num(0, 0, 0)
+            total += loss.detach()
+        tangent = ((prepared - leaf.detach()) * slope).flatten(1).sum(1)
+        return (total + tangent) / len(numbers)
+
+
+def normal_rows(job: Job) -> Work[list[int]]:
+    """The calibration images that the model gets right; any of them, if it gets none right."""
+
+    def find() -> Work[list[int]]:
+        images, size = job.imported("calibration"), job.model.batch_size
+        wanted, rows = min(_NORMAL_IMAGES, _NORMAL_BATCHES * size), list[int]()
+        for start in range(0, len(images), size):
+            yield Progress(len(rows) / wanted)
+            pixels, labels = job.tensors(images.take(slice(start, start + size)))
+            right = job.model.logits(pixels).argmax(1) == labels
+            rows += (start + right.nonzero()[:, 0]).tolist()
+            if len(rows) >= wanted:
+                break
+        return rows[:wanted] or list(range(min(wanted, len(images))))
+
+    return (yield from job.shared("normal calibration images", list[int], find))
+
+
+def calibrate(job: Job, pool: Pool) -> Work[Calibration]:
+    def rates_of(rows: list[int]) -> Work[list[float]]:
+        images, _ = job.tensors(job.imported("calibration").take(np.array(rows)))
+        _, changed = yield from within(label_changes(pool, images), 0, 1)
+        return list(changed.mean(1).tolist())
+
+    def measure() -> Work[Calibration]:
+        rows = yield from within(normal_rows(job), 0, 0)
+        rates, size = list[float](), job.model.batch_size
+        for start in range(0, len(rows), size):  # each is stored, so that a stop loses little
+            part = rows[start : start + size]
+            work = job.shared(["LCR", pool.recipe, part], list[float], partial(rates_of, part))
+            rates += yield from within(work, start / len(rows), (start + len(part)) / len(rows))
+        found = np.array(rates)
+        return Calibration(
+            pool.recipe, len(rows), float(found.mean()), normal_rate(found, len(pool))
+        )
+
+    return (yield from job.shared(["normal LCR", pool.recipe], Calibration, measure))
+
+
+def mutation_detector(
+    job: Job,
+    operator: Operator | None = None,
+    rate: float | None = None,
+    count: int | None = None,
+    rho: float = 1.0,
+    alpha: float = 0.05,
+    beta: float = 0.05,
+    exact: bool | None = None,
+) -> Work[MutationDetector]:
+    """The pool and its normal LCR are worked out once in a project."""
+    pool = yield from within(project_pool(job, operator, rate, count, exact), 0, 0.3)
+    calibration = yield from within(calibrate(job, pool), 0.3, 1, "Calibrating the threshold")
+    normal = calibration.normal_lcr
+    test = Sprt.above(normal, rho, alpha, beta)
+    if not test.possible:
+        raise UserError(
+            f"Normal images have an LCR of {percent(min(normal, 1))}, so that with ρ = {rho:g} no "
+            "image could be above the threshold.",
+            "Lower rho."
+            if Sprt.above(normal, 1).possible
+            else "Use more mutants, or a lower rate.",
+        )
+    return MutationDetector(pool, calibration, test)

@@ -1,0 +1,214 @@
+"""The project's pools of mutants.
+
+A recipe fixes an endless sequence of candidates, and a pool is the first so many that pass. So
+the rounds that one run has screened serve any later run, whatever count it asks for.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from fissure.engine.detection.mutation.operators import Mutant, Operator, change_of, draw
+from fissure.engine.detection.mutation.screening import count_right, needed, screen
+from fissure.engine.detection.mutation.weights import Change, Weights
+from fissure.engine.errors import UserError
+from fissure.engine.job import Job
+from fissure.engine.models.info import ModelInfo
+from fissure.engine.progress import Progress, Work, within
+from fissure.engine.records import Record, read_meta, read_record
+from fissure.engine.stats import clopper_pearson
+
+USUAL_COUNT = 500
+ATTEMPTS_PER_MUTANT = 20
+_ROUND, _SMALLEST_ROUND, _ROUND_VALUES = 128, 8, 2**24
+_TRIAL, _MOST_HALVINGS = 32, 8
+
+
+class Recipe(Struct, frozen=True):
+    operator: Operator
+    rate: float
+    count: int
+    exact: bool = False
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Tally:
+    """The candidates that a pool has needed so far, in order."""
+
+    passed: np.ndarray
+    seen: np.ndarray
+    right: np.ndarray
+    finished: bool
+
+    @property
+    def kept(self) -> int:
+        return int(self.passed.sum())
+
+
+@dataclass(frozen=True)
+class Pool:
+    recipe: Recipe
+    weights: Weights
+    mutants: list[Mutant]
+
+    def __len__(self) -> int:
+        return len(self.mutants)
+
+    def change(self, number: int) -> Change:
+        recipe = self.recipe
+        return change_of(self.weights, recipe.operator, self.mutants[number], recipe.exact)
+
+
+def usual_rate(model: ModelInfo) -> float:
+    """The paper's, for MNIST and for CIFAR-10."""
+    return 0.05 if model.input_shape[0] == 1 else 0.005
+
+
+def _branch(job: Job, *parts: str) -> str:
+    return "/".join((f"shared/mutants-{job.inputs.model}-{job.inputs.data}", *parts))
+
+
+def _rounds(job: Job, recipe: Recipe) -> str:
+    return _branch(job, f"{recipe.operator}-{recipe.rate!r}-{recipe.exact:d}-{recipe.seed}")
+
+
+def tally(job: Job, recipe: Recipe) -> Tally:
+    records = job.workspace.records
+    stored = [records.array(key, "outcomes") for key in records.under(_rounds(job, recipe))]
+    passed, seen, right = np.concatenate([np.empty((3, 0), np.int64), *stored], axis=1)
+    kept, tried = passed.cumsum(), np.arange(1, len(passed) + 1)
+    hopeless = clopper_pearson(kept, tried, 1e-3)[1] < 1 / ATTEMPTS_PER_MUTANT
+    ends = (kept >= recipe.count) | (tried >= ATTEMPTS_PER_MUTANT * recipe.count) | hopeless
+    end = ends.argmax() + 1 if ends.any() else len(passed)
+    return Tally(passed[:end] > 0, seen[:end], right[:end], bool(ends.any()))
+
+
+def model_right(job: Job, weights: Weights) -> Work[int]:
+    """How many of the calibration images the model itself gets right."""
+    images = job.imported("calibration")
+    counting = partial(
+        count_right, weights, lambda rows: job.tensors(images.take(rows)), len(images)
+    )
+    return (yield from job.shared("right when calibrating", int, lambda: within(counting(), 0, 1)))
+
+
+def fill(job: Job, weights: Weights, recipe: Recipe) -> Work[Tally]:
+    """Screens candidates until the pool is full, or plainly will not be."""
+    note = "Screening mutants"
+    while not (so_far := tally(job, recipe)).finished:
+        kept, tried = so_far.kept, len(so_far.passed)
+        expected = (recipe.count - kept) * (tried + 1) // (kept + 1)
+        size = min(expected, _ROUND, int(_ROUND_VALUES / (recipe.rate * len(weights.original))))
+        size = max(size, _SMALLEST_ROUND)
+        end = min((kept + size * (kept + 1) / (tried + 1)) / recipe.count, 1)
+        screening = _screen_round(job, weights, recipe, range(tried, tried + size))
+        record = yield from within(screening, kept / recipe.count, end, note)
+        job.workspace.records.commit({f"{_rounds(job, recipe)}/{tried:09d}": record})
+        job.changed = True
+    return so_far
+
+
+def _screen_round(job: Job, weights: Weights, recipe: Recipe, candidates: range) -> Work[Record]:
+    images = job.imported("calibration")
+    need = needed((yield from within(model_right(job, weights), 0, 0)))
+    mutants, changes = [], []
+    for candidate in candidates:
+        random = np.random.default_rng([recipe.seed % 2**64, 1, candidate])
+        mutants.append(draw(weights, recipe.operator, recipe.rate, random))
+        changes.append(change_of(weights, recipe.operator, mutants[-1], recipe.exact))
+        yield Progress(0)
+    order = np.random.default_rng([recipe.seed % 2**64, 2]).permutation(len(images))
+    screening = screen(weights, changes, lambda rows: job.tensors(images.take(rows)), order, need)
+    outcomes = yield from within(screening, 0, 1)
+    kept = [mutant for mutant, passed in zip(mutants, outcomes[0], strict=True) if passed]
+    return Record(arrays={"outcomes": np.stack(outcomes), **(_packed(kept) if kept else {})})
+
+
+def _packed(mutants: list[Mutant]) -> dict[str, np.ndarray]:
+    arrays = {"sizes": np.array([(len(m.chosen), len(m.drawn)) for m in mutants])}
+    for name in ("chosen", "drawn"):
+        values = np.concatenate([getattr(mutant, name) for mutant in mutants])
+        if values.dtype.kind == "i":
+            values = values.astype(np.int16 if values.max() < 2**15 else np.int32)
+        arrays[name] = values
+    return arrays
+
+
+def stored_pool(job: Job, weights: Weights, recipe: Recipe) -> Pool:
+    mutants: list[Mutant] = []
+    records, count = job.workspace.records, tally(job, recipe).kept
+    for key in records.under(_rounds(job, recipe)):
+        if len(mutants) < count and "sizes" in records.names(key):
+            arrays = read_record(records, key).arrays
+            ends = arrays["sizes"].cumsum(0)[:-1]
+            chosen = np.split(arrays["chosen"], ends[:, 0])
+            mutants += map(Mutant, chosen, np.split(arrays["drawn"], ends[:, 1]))
+    return Pool(recipe, weights, mutants[:count])
+
+
+def suggest_rate(job: Job, weights: Weights, recipe: Recipe) -> Work[float | None]:
+    """Halves the rate until a third of a few candidates pass. None if no rate will do."""
+    rate = recipe.rate
+    for halving in range(_MOST_HALVINGS):
+        rate = float(f"{rate / 2:.1g}")
+        trial = _screen_round(job, weights, replace(recipe, rate=rate), range(_TRIAL))
+        start, end = halving / _MOST_HALVINGS, (halving + 1) / _MOST_HALVINGS
+        record = yield from within(trial, start, end, "Looking for a better rate")
+        if record.arrays["outcomes"][0].mean() >= 1 / 3:
+            return rate
+    return None
+
+
+def _finished_recipes(job: Job) -> list[Recipe]:
+    records, key = job.workspace.records, _branch(job, "recipes")
+    return read_meta(records, key, list[Recipe]) if key in records else []
+
+
+def offer(job: Job, recipe: Recipe) -> None:
+    """Makes a full pool the project's latest."""
+    earlier = [other for other in _finished_recipes(job) if other != recipe]
+    job.workspace.records.commit({_branch(job, "recipes"): Record([*earlier, recipe])})
+
+
+def advice(rate: float | None) -> str:
+    return f"Try a rate of {rate:g}." if rate else "Try another operator: no lower rate helps."
+
+
+def project_pool(
+    job: Job,
+    operator: Operator | None = None,
+    rate: float | None = None,
+    count: int | None = None,
+    exact: bool | None = None,
+) -> Work[Pool]:
+    """The latest pool that fits what is asked for, built if there is none.
+
+    A rate that is left open is lowered if too few mutants pass.
+    """
+    asked = {"operator": operator, "rate": rate, "exact": exact}
+    name = "-".join(map(str, ("pool", operator, rate, count, exact)))
+    known = _finished_recipes(job)
+    if (recipe := job.kept_as(name, Recipe)) is None:
+        fitting = [r for r in known if all(v in (None, getattr(r, k)) for k, v in asked.items())]
+        usual = (operator or "NAI", rate or usual_rate(job.info), USUAL_COUNT, bool(exact))
+        recipe = fitting[-1] if fitting else Recipe(*usual, job.run.seed)
+        recipe = replace(recipe, count=count or recipe.count)
+        job.keep(name, Record(recipe))  # a resumed run must not change to a later pool
+    weights = Weights(job.model)
+    while (made := (yield from fill(job, weights, recipe))).kept < recipe.count:
+        lower = yield from suggest_rate(job, weights, recipe)
+        if rate or not lower:
+            raise UserError(
+                f"Only {made.kept:,} of {len(made.passed):,} {recipe.operator} mutants at rate "
+                f"{recipe.rate:g} keep 90% of the accuracy of {job.info.name}.",
+                advice(lower),
+            )
+        recipe = replace(recipe, rate=lower)
+        job.keep(name, Record(recipe))
+    if recipe not in known:
+        offer(job, recipe)
+    return stored_pool(job, weights, recipe)

@@ -1,0 +1,96 @@
+"""Which mutants keep nine tenths of the model's accuracy, found from as few images as will do."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+
+import numpy as np
+import torch
+from scipy import special
+from torch import Tensor
+
+from fissure.engine.detection.mutation.weights import Change, Weights
+from fissure.engine.progress import Steps
+
+_KEPT_TENTHS = 9
+_RISK = 1e-4  # at each look, of a wrong decision about a mutant that is right on the line
+_FIRST_LOOK = 64
+
+Read = Callable[[np.ndarray], tuple[Tensor, Tensor]]  # images and labels, by row
+
+
+def needed(right: int) -> int:
+    """How many images a mutant must get right, if the model gets `right`."""
+    return -(-right * _KEPT_TENTHS // 10)
+
+
+def looks(total: int) -> list[int]:
+    """After how many images the test looks at the count: 64, 128, 192, 256, 384, ..., all."""
+    found = [_FIRST_LOOK]
+    while found[-1] < total:
+        found.append(found[-1] + max(_FIRST_LOOK, 1 << (found[-1].bit_length() - 3)))
+    return [*found[:-1], total]
+
+
+def _chances(seen: int, right: int, total: int) -> np.ndarray:
+    """Of each count from 0 to `seen`, when drawing from `total` images of which `right` are."""
+
+    def log_ways(among: int, taken: np.ndarray | int) -> np.ndarray:
+        # Infinite for a whole number of 0 or less, which makes an impossible count's chance 0.
+        less = special.gammaln(taken + 1) + special.gammaln(np.maximum(among - taken + 1, 0))
+        return np.asarray(special.gammaln(among + 1) - less)
+
+    counts = np.arange(seen + 1)
+    ways = log_ways(right, counts) + log_ways(total - right, seen - counts)
+    return np.asarray(np.exp(ways - log_ways(total, seen)))
+
+
+@cache
+def limits(seen: int, need: int, total: int) -> tuple[int, int]:
+    """A count below the first fails, and one of the second or more passes.
+
+    Images are drawn without replacement, so the two meet at `need` once all have been seen.
+    """
+    if not need:
+        return 0, 0
+    too_few = _chances(seen, need, total).cumsum() <= _RISK
+    plenty = _chances(seen, need - 1, total)[::-1].cumsum() <= _RISK
+    return int(too_few.sum()), seen + 1 - int(plenty.sum())
+
+
+def count_right(weights: Weights, read: Read, total: int) -> Steps[int]:
+    right, size = 0, weights.model.batch_size
+    for start in range(0, total, size):
+        yield start / total
+        images, labels = read(np.arange(start, min(start + size, total)))
+        right += int((weights.model.logits(images).argmax(1) == labels).sum())
+    return right
+
+
+def screen(
+    weights: Weights, changes: Sequence[Change], read: Read, order: np.ndarray, need: int
+) -> Steps[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """For each mutant: whether it passes, how many images it saw, and how many it got right.
+
+    `order` must be a random one. Each batch goes through the unchanged model once, and then every
+    undecided mutant takes it up at its own first changed layer.
+    """
+    total, size = len(order), weights.model.batch_size
+    passed = np.zeros(len(changes), bool)
+    seen, right = np.zeros((2, len(changes)), np.int64)
+    undecided, done = np.arange(len(changes)), 0
+    for look in looks(total):
+        for start in range(done, look, size):
+            images, labels = read(np.sort(order[start : min(start + size, look)]))
+            _, prefixes = weights.prefixes(weights.model.prepare(images))
+            counts = []
+            for mutant in undecided:
+                counts.append((weights.answers(changes[mutant], prefixes) == labels).sum())
+                yield 1 - len(undecided) / len(changes)
+            right[undecided] += torch.stack(counts).cpu().numpy()
+        seen[undecided] = done = look
+        too_few, enough = limits(look, need, total)
+        passed[undecided] = right[undecided] >= enough
+        undecided = undecided[(right[undecided] >= too_few) & ~passed[undecided]]
+        if not len(undecided):
+            break
+    return passed, seen, right

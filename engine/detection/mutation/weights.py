@@ -1,0 +1,150 @@
+"""A model whose weights lie end to end in one tensor, so that a mutation is a single write."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fissure.engine.errors import UserError
+from fissure.engine.models.classifier import Classifier, as_logits
+from fissure.engine.models.graph import Node, cuts
+from fissure.engine.models.layers import WEIGHTED
+
+_ALIGNMENT = 16  # values; some GPU kernels fault on a tensor that starts elsewhere
+_STATISTICS = ("running_mean", "running_var")
+
+
+@dataclass(frozen=True)
+class Span:
+    """Where one of the model's tensors lies."""
+
+    value: int  # the output of its layer
+    start: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A convolution or dense layer. Its neurons are filters, or rows of its matrix."""
+
+    weight: Span
+    neurons: int
+    bias: tuple[Span, ...]  # its own, and one that an imported graph adds afterwards
+    norm: tuple[Span, ...]  # scale, shift, mean and variance of a BatchNorm that follows it
+
+    @property
+    def fan_in(self) -> int:
+        return self.weight.size // self.neurons
+
+
+@dataclass(frozen=True)
+class Change:
+    positions: np.ndarray
+    values: np.ndarray
+
+
+class Weights:
+    """Works on its own copy of the model. A filter's weights lie with their channels last."""
+
+    def __init__(self, model: Classifier) -> None:
+        self.model = model.placed(model.device)
+        self.parameters: list[Span] = []
+        self._spans: dict[tuple[int, str], Span] = {}
+        self._flat = self._flatten()
+        self.original = self._flat.cpu().numpy().copy()
+        self.layers = self._find_layers()
+        if not self.layers:
+            raise UserError(
+                f"{model.info.name} has no convolution or dense layer that could be mutated.",
+                "Choose another detector.",
+            )
+        self.neuron_starts = np.cumsum([0, *(layer.neurons for layer in self.layers)])
+        self.parameter_starts = np.cumsum([0, *(span.size for span in self.parameters)])
+        whole = cuts(self.model.graph.wiring)
+        self._starts = [span.start for span in self._spans.values()]
+        self._cuts = [whole[bisect_right(whole, value - 1) - 1] for value, _ in self._spans]
+
+    def _flatten(self) -> Tensor:
+        tensors, end = [], 0
+        for value, layer in enumerate(self.model.graph.layers, 1):
+            learned = dict(layer.named_parameters())
+            statistics = {k: v for k, v in layer.named_buffers() if k in _STATISTICS}
+            for name, tensor in (learned | statistics).items():
+                span = self._spans[value, name] = Span(value, end, tensor.numel())
+                self.parameters += [span] * (name in learned and span.size > 0)
+                tensors.append(tensor)
+                end += span.size + -span.size % _ALIGNMENT
+        flat = torch.zeros(end, device=self.model.device)
+        for tensor, span in zip(tensors, self._spans.values(), strict=True):
+            place = flat[span.start : span.start + span.size]
+            if tensor.ndim == 4:
+                place = place.view(len(tensor), *tensor.shape[2:], -1).permute(0, 3, 1, 2)
+            tensor.data = place.view(tensor.shape).copy_(tensor)
+        return flat
+
+    def _find_layers(self) -> list[Layer]:
+        nodes, spans, layers = self.model.graph.wiring, self._spans, []
+        for value, node in enumerate(nodes, 1):
+            if node.op not in WEIGHTED:
+                continue
+            neurons = node.args["out_channels" if node.op == "Conv2d" else "out_features"]
+            bias = [spans[value, "bias"]] if (value, "bias") in spans else []
+            after = _only_reader(nodes, value)
+            if after and nodes[after - 1].args.get("function") == "add":
+                added = (spans.get((used, "value")) for used in nodes[after - 1].inputs)
+                if found := [span for span in added if span and span.size == neurons]:
+                    bias, after = bias + found, _only_reader(nodes, after)
+            norm = [spans.get((after, name)) for name in ("weight", "bias", *_STATISTICS)]
+            fitting = tuple(span for span in norm if span and span.size == neurons)
+            whole = fitting if len(fitting) == len(norm) else ()
+            layers.append(Layer(spans[value, "weight"], neurons, tuple(bias), whole))
+        return layers
+
+    @cached_property
+    def moments(self) -> np.ndarray:
+        """The mean and the deviation of each parameter tensor."""
+        parts = (self.original[span.start : span.start + span.size] for span in self.parameters)
+        return np.array([(part.mean(), part.std()) for part in parts])
+
+    def cut_before(self, change: Change) -> int:
+        """The last value that carries the whole computation and that `change` leaves as it is."""
+        return self._cuts[bisect_right(self._starts, change.positions.min()) - 1]
+
+    def prefixes(self, prepared: Tensor) -> tuple[Tensor, dict[int, Tensor]]:
+        """The unchanged model's answers, and every value from which a mutant may go on."""
+        wanted, kept = set(self._cuts), {0: prepared}
+
+        def keep(value: int, tensor: Tensor) -> None:
+            if value in wanted:
+                kept[value] = tensor
+
+        with torch.no_grad():
+            return as_logits(self.model.graph(prepared, tap=keep)).argmax(1), kept
+
+    @contextmanager
+    def changed(self, change: Change) -> Iterator[None]:
+        """Gradients must be taken inside, because they read the weights again."""
+        positions = torch.from_numpy(change.positions).to(self._flat.device)
+        before = self._flat.index_select(0, positions)
+        self._flat.index_copy_(0, positions, torch.from_numpy(change.values).to(before.device))
+        try:
+            yield
+        finally:
+            self._flat.index_copy_(0, positions, before)
+
+    def answers(self, change: Change, prefixes: dict[int, Tensor]) -> Tensor:
+        """A mutant's classes for the images that `prefixes` came from."""
+        start = self.cut_before(change)
+        with torch.no_grad(), self.changed(change):
+            return as_logits(self.model.graph(prefixes[start], start)).argmax(1)
+
+
+def _only_reader(nodes: list[Node], value: int) -> int:
+    """The one layer that reads `value`, or 0."""
+    readers = [reader for reader, node in enumerate(nodes, 1) if value in node.inputs]
+    return readers[0] if len(readers) == 1 else 0
