@@ -7,14 +7,22 @@ from torch.nn import functional as F
 
 def loss_and_gradient(model: nn.Module, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     """Each image's own cross-entropy and its gradient, whatever the batch."""
+    return logits_loss_and_gradient(model, images, labels)[1:]
+
+
+def logits_loss_and_gradient(
+    model: nn.Module, images: Tensor, labels: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
     leaf = images.detach().requires_grad_()
     with torch.enable_grad():
         # In float32 the gradient of a confident, right answer rounds to nothing.
         logits = model(leaf)
         precise = logits if logits.device.type == "mps" else logits.double()
         loss = F.cross_entropy(precise, labels, reduction="none")
-        (gradient,) = torch.autograd.grad(loss.sum(), leaf)
-    return loss.detach(), gradient
+        if not loss.requires_grad:  # the model cuts itself off from its input
+            return logits, loss, torch.zeros_like(leaf)
+        (gradient,) = torch.autograd.grad(loss.sum(), leaf, materialize_grads=True)
+    return logits.detach(), loss.detach(), gradient
 
 
 def fol_linf(gradient: Tensor, change: Tensor, epsilon: float | Tensor) -> Tensor:

@@ -1,0 +1,85 @@
+"""Measures what the strategies choose by: each case's FOL and Gini impurity."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+
+from fissure.engine.attacks.budget import Budget
+from fissure.engine.columns import declare_column
+from fissure.engine.data.imageset import ImageSet
+from fissure.engine.job import Batch, Findings, Job
+from fissure.engine.progress import Steps, Work
+from fissure.engine.runs import RunInfo
+from fissure.engine.selection.fol import fol_l2, fol_linf, logits_loss_and_gradient
+
+KINDS = {"linf": "within the L∞ budget", "l2": "length of the gradient"}
+_SLACK = 1e-6  # float32 cannot hold a change of exactly ε
+
+declare_column("fol", "FOL", "How much further the loss could rise from this image.")
+declare_column(
+    "fol_kind",
+    "Kind of FOL",
+    "linf is measured within the budget round the original; l2 is the length of the gradient.",
+)
+declare_column("zol", "Loss (ZOL)", "The cross-entropy against the true class.")
+declare_column("gini", "Gini impurity", "0 when the model is sure, and higher as it hesitates.")
+declare_column("error", "New error", "The model is wrong here, and was right on the original.")
+
+
+def maker_of(job: Job, key: str) -> RunInfo | None:
+    """The run that stored a stage; None for imported images."""
+    branch, name, *_ = key.split("/")
+    return job.workspace.run_info(name) if branch == "runs" else None
+
+
+def _linf_budget(job: Job, images: ImageSet) -> float:
+    """That of the run which made the pixels; NaN if it had none."""
+    maker = maker_of(job, images.bank.key)
+    if maker is None or maker.params.get("norm", "linf") != "linf":
+        return np.nan
+    if not (asked := maker.params.get("epsilon")):
+        return np.nan
+    return Budget("linf", asked, maker.params.get("quantize", True)).epsilon
+
+
+def measure_pool(job: Job, stage: str, images: ImageSet) -> Work[ImageSet]:
+    assert job.inputs.model
+    originals = job.workspace.data_images(images.data, job.inputs.model, None)
+    # Cases that were selected before bring their budget with them.
+    budgets = {"linf_budget": np.full(len(images), _linf_budget(job, images))}
+    columns = budgets | images.columns | {"source": images.source}
+    measure = partial(_measure, job, originals)
+    return (yield from job.per_image(stage, replace(images, columns=columns), measure))
+
+
+def _measure(job: Job, originals: ImageSet, batch: Batch) -> Steps[Findings]:
+    yield None
+    logits, loss, gradient = logits_loss_and_gradient(job.model, batch.images, batch.labels)
+    gradient = gradient.nan_to_num(0, 0, 0)
+    fol, within = fol_l2(gradient), torch.zeros_like(batch.labels, dtype=torch.bool)
+    if np.isfinite(budgets := batch.columns["linf_budget"]).any():
+        epsilon = batch.images.new_tensor(budgets)
+        change = batch.images - job.tensors(originals.take(batch.columns["source"]))[0]
+        # A run that began from changed images has its ball round those, which are not known here.
+        within = change.abs().amax((1, 2, 3)) <= epsilon + _SLACK
+        fol = torch.where(within, fol_linf(gradient, change, epsilon).clamp_min(0), fol)
+    probabilities = logits.cpu().double().softmax(1).numpy()
+    labels, prediction = batch.labels.cpu().numpy(), probabilities.argmax(1)
+    was_right = batch.columns.get("clean_prediction", labels) == labels
+    return {
+        "fol": fol.cpu().double(),
+        "fol_kind": np.where(within.cpu().numpy(), "linf", "l2"),
+        "zol": loss,
+        "gini": _gini(probabilities),
+        "prediction": prediction,
+        "confidence": probabilities.max(1),
+        "error": (prediction != labels) & was_right,
+    }
+
+
+def _gini(probabilities: np.ndarray) -> np.ndarray:
+    """1 − Σp², as the chance that two draws differ: this form does not round sure answers to 0."""
+    rising = np.sort(probabilities, 1)
+    return 2 * (rising[:, 1:] * rising.cumsum(1)[:, :-1]).sum(1)
