@@ -21,9 +21,10 @@ from fissure.engine.progress import Work, within
 from fissure.engine.running import child, run_child
 from fissure.engine.runs import Inputs, SetRef
 from fissure.engine.stats import Rate
+from fissure.engine.training.recipes import LARGE_SIDE
 
 ORIGINAL, NEW = "original", "new"
-_ATTACKED, _ATTACKED_IF_LARGE, _LARGE_SIDE = 1000, 250, 64
+_ATTACKED, _ATTACKED_IF_LARGE = 1000, 250
 
 Attacks = Mapping[str, Mapping[str, object]]  # a method's name -> its settings
 
@@ -66,7 +67,7 @@ class ProofParams(Params):
         return Budget(self.norm, self.epsilon, self.quantize)
 
     def settled(self, model: ModelInfo) -> Self:
-        large = max(model.input_shape[1:]) > _LARGE_SIDE
+        large = max(model.input_shape[1:]) > LARGE_SIDE
         return replace(
             self,
             epsilon=usual_epsilon(model, self.norm) if self.epsilon is None else self.epsilon,

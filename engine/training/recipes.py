@@ -5,6 +5,10 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from fissure.engine.models.info import ModelInfo
+
+LARGE_SIDE = 64  # pixels
+
 Optimiser = Literal["adam", "sgd", "momentum", "nesterov"]
 Augment = Literal["none", "shift", "flip-shift", "flip-shift-rotate"]
 
@@ -46,3 +50,14 @@ def usual_recipe(architecture: str, grey: bool) -> Recipe:
     recipe = _NET1_GREY if family == "net1" and grey else _RECIPES[family]
     # Grey images are often digits or letters, which a mirror would spoil.
     return replace(recipe, augment="shift") if grey and recipe.augment != "none" else recipe
+
+
+def continuing(model: ModelInfo) -> Recipe:
+    """For going on from trained weights of any architecture, after RobOT's code."""
+    channels, height, width = model.input_shape
+    if max(height, width) > LARGE_SIDE:
+        return Recipe("adam", 0.00003, 16, 3, augment="shift")
+    if channels == 1:
+        return Recipe("adam", 0.001, 64, 10)
+    # No flips: nothing says that a mirror keeps the class, and for digits or signs it does not.
+    return Recipe("adam", 0.0001, 64, 10, augment="shift", decay=((0.625, 0.1),))

@@ -1,1 +1,102 @@
-"""To be written."""
+"""The `retrain` method: more training, with any image sets added."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+from fissure.engine.data.imageset import ImageSet
+from fissure.engine.job import Job
+from fissure.engine.jobs import Method, Step, Takes, register
+from fissure.engine.models.classifier import Classifier
+from fissure.engine.params import About
+from fissure.engine.progress import Work, within
+from fissure.engine.records import Record
+from fissure.engine.results import Note, Result
+from fissure.engine.training.history import History
+from fissure.engine.training.lineage import offspring, trained_once
+from fissure.engine.training.loop import cross_entropy, train
+from fissure.engine.training.material import fit_to_learn, given_sets, in_memory, joined
+from fissure.engine.training.mixup import manifold_mixup, mixing_points
+from fissure.engine.training.outcome import describe_new_model
+from fissure.engine.training.proof import Proof
+from fissure.engine.training.settings import NEEDS, TuningParams
+
+_TRAINING = 0.85  # of the run
+
+
+@dataclass(frozen=True, kw_only=True)
+class RetrainParams(TuningParams):
+    mixup: Annotated[
+        bool,
+        About(
+            "Manifold Mixup",
+            "Learn from blends of the added images, made inside the network. They then fill half "
+            "of each step, however few they are.",
+        ),
+    ] = False
+
+
+def retrain(
+    job: Job,
+    model: Classifier,
+    params: TuningParams,
+    cases: Sequence[ImageSet],
+    *,
+    mixup: bool,
+    name: str = "",
+) -> Work[History]:
+    """On the training images and `cases`, which must be fit to learn from."""
+    images = (yield from fit_to_learn(job, job.imported("training"))).head(params.training_images)
+    loss = cross_entropy
+    if mixup:
+        group = (yield from within(in_memory(joined(cases)), 0, 0)) if cases else None
+        loss = manifold_mixup(job, mixing_points(model), group)
+    else:
+        images = joined([images, *cases])
+    recipe, watch = params.recipe(job.info), params.watch(job, images)
+    return (yield from train(job, model, images, recipe, loss, watch=watch, name=name))
+
+
+def work(job: Job, params: RetrainParams) -> Work[None]:
+    cases = []
+    for given in given_sets(job):
+        cases.append((yield from fit_to_learn(job, given)))
+    job.keep("cases", Record([(images.name, len(images)) for images in cases]))
+    model = offspring(job, "retrained with Mixup" if params.mixup else "retrained")
+    training = trained_once(
+        job, model, lambda: retrain(job, model, params, cases, mixup=params.mixup)
+    )
+    made = yield from within(training, 0, _TRAINING)
+    yield from within(Proof(job, params).measure(made), _TRAINING, 1)
+
+
+def describe(job: Job, params: RetrainParams) -> Result:
+    result = describe_new_model(job, params)
+    cases = job.kept_as("cases", list[tuple[str, int]])
+    if cases is None:
+        return result
+    listed = "; ".join(f"{count:,} from {name}" for name, count in cases)
+    text = f"Added to the training images: {listed}."
+    if not cases:
+        text = "No image set was added, so this shows what more training does by itself."
+    summary = result.summary | {"cases": sum(count for _, count in cases)}
+    return Result(summary, (*result.blocks, Note(text)), result.sets)
+
+
+register(
+    Method(
+        name="retrain",
+        title="Retrain",
+        step=Step.HARDEN,
+        about="Goes on training a copy of the model, with image sets added. Make those sets from "
+        "the training images.",
+        params=RetrainParams,
+        work=work,
+        describe=describe,
+        takes=(Takes.MODEL, Takes.SETS, Takes.TRAINING),
+        needs=NEEDS,
+        rank=30,
+        usual_limit=None,
+        without_sets="None: the training images alone",
+    )
+)

@@ -1,0 +1,70 @@
+"""Manifold Mixup, after Verma, Lamb, Beckham, Najafi, Mitliagkas, Lopez-Paz and Bengio,
+"Manifold Mixup: Better Representations by Interpolating Hidden States"."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from fissure.engine.data.imageset import ImageSet
+from fissure.engine.job import Job
+from fissure.engine.models.classifier import Classifier, as_logits
+from fissure.engine.models.graph import INPUT, cuts
+from fissure.engine.models.layers import ACTIVATIONS, POOLS
+from fissure.engine.training.loop import Lesson, Loss, cross_entropy
+
+_HIDDEN_POINTS = 2
+_SHRINKING = 0.6  # of a side; a convolution that only trims the border does not end a stage
+_PROBE_IMAGES = 3
+
+
+def mixing_points(model: Classifier) -> list[int]:
+    """The input, and the ends of the first two stages. None lies inside a residual block."""
+    graph = model.graph
+    images = torch.zeros(_PROBE_IMAGES, *model.info.input_shape, device=model.device)
+    shapes = {INPUT: images.shape}
+    with torch.no_grad():
+        graph(model.prepare(images), tap=lambda value, x: shapes.update({value: x.shape}))
+    whole = [value for value in cuts(graph.wiring)[:-1] if shapes[value][:1] == (_PROBE_IMAGES,)]
+    ends = [
+        after if graph.wiring[after - 1].op in POOLS else before
+        for before, after in pairwise(value for value in whole if len(shapes[value]) == 4)
+        if shapes[after][2] <= _SHRINKING * shapes[before][2]
+    ]
+    # A network without stages is mixed after its first activations.
+    ends = [end for end in dict.fromkeys(ends) if end != INPUT] or [
+        value for value in whole[1:] if graph.wiring[value - 1].op in ACTIVATIONS
+    ]
+    return [INPUT, *ends[:_HIDDEN_POINTS]]
+
+
+def mixed_loss(
+    model: Classifier, images: Tensor, labels: Tensor, point: int, weight: Tensor, order: Tensor
+) -> Tensor:
+    """Each image is mixed at `point` with the one that `order` puts in its place."""
+    hidden = model.graph(model.prepare(images), stop=point)
+    logits = as_logits(model.graph(weight * hidden + (1 - weight) * hidden[order], start=point))
+    own, other = F.cross_entropy(logits, labels), F.cross_entropy(logits, labels[order])
+    return weight * own + (1 - weight) * other
+
+
+def manifold_mixup(job: Job, points: Sequence[int], cases: ImageSet | None) -> Loss:
+    """The plain loss on the lesson plus the mixed loss on as many cases; without cases, the
+    lesson itself is mixed."""
+
+    def mixed(model: Classifier, images: Tensor, labels: Tensor, random: torch.Generator) -> Tensor:
+        draws = torch.rand(4, generator=random, device=images.device)
+        weight = draws[:3].sort().values[1]  # the middle of three uniform numbers is Beta(2, 2)
+        order = torch.randperm(len(images), generator=random, device=images.device)
+        return mixed_loss(model, images, labels, points[int(draws[3] * len(points))], weight, order)
+
+    def loss(model: Classifier, lesson: Lesson) -> Tensor:
+        if cases is None:
+            return mixed(model, lesson.images, lesson.labels, lesson.random)
+        rows = torch.empty_like(lesson.rows).random_(len(cases), generator=lesson.random)
+        images, labels = job.tensors(cases.take(rows.cpu().numpy()))
+        return cross_entropy(model, lesson) + mixed(model, images, labels, lesson.random)
+
+    return loss

@@ -1,0 +1,29 @@
+"""The result of a run that trains one new model."""
+
+from typing import Any
+
+from fissure.engine.job import Job
+from fissure.engine.results import Result
+from fissure.engine.training.history import History, history_of, learning_curves
+from fissure.engine.training.lineage import model_made
+from fissure.engine.training.material import left_out_notes
+from fissure.engine.training.proof import Proof, ProofParams
+from fissure.engine.training.three_numbers import three_numbers
+
+
+def training_summary(history: History) -> dict[str, Any]:
+    kept = history.epochs if history.best is None else history.checks[history.best].epochs
+    return {
+        "steps": history.steps,
+        "epochs": history.epochs,
+        "kept_epoch": history.sound_at if history.diverged else kept,
+        "loss": history.losses[-1][1] if history.losses else None,
+        "diverged": history.diverged,
+    }
+
+
+def describe_new_model(job: Job, params: ProofParams) -> Result:
+    history, proof = history_of(job), three_numbers(Proof(job, params))
+    summary = proof.summary | training_summary(history) | {"model": model_made(job)}
+    blocks = (*proof.blocks, *learning_curves(history), *left_out_notes(job))
+    return Result(summary, blocks, proof.sets)

@@ -1,0 +1,64 @@
+"""The keys that the methods which go on training a model share."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal, Self
+
+import msgspec
+
+from fissure.engine.data.imageset import ImageSet
+from fissure.engine.job import Job
+from fissure.engine.models.info import Capability, ModelInfo
+from fissure.engine.params import About
+from fissure.engine.training.proof import ProofParams
+from fissure.engine.training.recipes import Augment, Recipe, continuing
+from fissure.engine.training.watching import Watch, balanced, usual_probed
+
+NEEDS: tuple[Capability, ...] = ("training", "layers", "gradients")
+_AUTO = "Auto suits the size and colours of the images."
+_RECIPE_KEYS = ("epochs", "learning_rate", "batch_size", "augment")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TuningParams(ProofParams):
+    epochs: Annotated[
+        int | None, About("Epochs", f"Passes over the training images. {_AUTO}", 1, 10_000)
+    ] = None
+    learning_rate: Annotated[
+        float | None, About("Learning rate", f"The size of each update. {_AUTO}", 0, 100, True)
+    ] = None
+    batch_size: Annotated[
+        int | None, About("Batch size", f"Images in each update. {_AUTO}", 2, 65_536, True)
+    ] = None
+    augment: Annotated[
+        Augment | None,
+        About("Augmentation", f"Random changes to training images. {_AUTO}", advanced=True),
+    ] = None
+    training_images: Annotated[
+        int | None,
+        About("Training images", "Use only the first so many. Auto is all.", 2, advanced=True),
+    ] = None
+    keep: Annotated[
+        Literal["best", "last"],
+        About(
+            "Epoch to keep",
+            "best is the one whose clean accuracy and probe add up to most on the calibration "
+            "images.",
+            advanced=True,
+        ),
+    ] = "best"
+
+    def usual_recipe(self, model: ModelInfo) -> Recipe:
+        return continuing(model)
+
+    def recipe(self, model: ModelInfo) -> Recipe:
+        given = {key: value for key in _RECIPE_KEYS if (value := getattr(self, key)) is not None}
+        return msgspec.structs.replace(self.usual_recipe(model), **given)
+
+    def settled(self, model: ModelInfo) -> Self:
+        recipe = self.recipe(model)
+        return replace(super().settled(model), **{k: getattr(recipe, k) for k in _RECIPE_KEYS})
+
+    def watch(self, job: Job, trained: ImageSet) -> Watch:
+        merit = balanced if self.keep == "best" else None
+        probed = usual_probed(len(trained))
+        return Watch(job.imported("calibration"), self.budget, probed, merit=merit)
