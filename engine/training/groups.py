@@ -1,0 +1,155 @@
+"""The follow-up paper's groups of cases: made or taken, then cut to one size."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal, get_args
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from fissure.engine.data.imageset import ImageSet
+from fissure.engine.errors import UserError
+from fissure.engine.job import Job
+from fissure.engine.jobs import method_named
+from fissure.engine.models.info import ModelInfo
+from fissure.engine.params import About
+from fissure.engine.progress import Work, within
+from fissure.engine.running import run_child
+from fissure.engine.runs import SetRef
+from fissure.engine.training.material import fit_to_learn, given_sets
+from fissure.engine.training.proof import Proof, fooling
+from fissure.engine.training.recipes import Recipe, continuing
+from fissure.engine.training.settings import TuningParams
+
+Pattern = Literal["LL", "HH", "LH", "HL"]
+Attack = Literal["fgsm", "bim", "deepfool", "cw"]
+CONTROL = "Clean control"
+
+_SEEDS_PER_CASE = 1.25
+_FAIR_SHARE = 0.25  # of the largest group; a smaller one would shrink all the others too far
+# C&W's own effort would take longer than all the training. A coarser search finds such cases too.
+_EFFORT: dict[str, dict[str, object]] = {
+    "cw": {"steps": 100, "rounds": 4, "constant": 1, "learning_rate": 0.05}
+}
+_TENTH_OF_ADAM = 0.0001
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupsParams(TuningParams):
+    groups: Annotated[
+        tuple[Literal[Pattern, Attack], ...],
+        About("Groups", "The uncertainty patterns and attacks to make, if no image set is chosen."),
+    ] = (*get_args(Pattern), *get_args(Attack))
+    cases: Annotated[
+        int, About("Cases in a group", "All are cut to the size of the smallest.", 1, 100_000)
+    ] = 200
+    transfer_attacks: Annotated[
+        tuple[Attack, ...],
+        About(
+            "Attacks to replay",
+            "The calibration rate is measured on their smallest changes that fool the original.",
+            advanced=True,
+        ),
+    ] = ("fgsm", "deepfool", "cw")
+    mixup: Annotated[
+        bool,
+        About(
+            "Manifold Mixup", "Turn off to add each group to the training images.", advanced=True
+        ),
+    ] = True
+
+    def usual_recipe(self, model: ModelInfo) -> Recipe:
+        usual = continuing(model)
+        rate = min(usual.learning_rate, _TENTH_OF_ADAM)
+        return msgspec.structs.replace(usual, learning_rate=rate, decay=())
+
+    def smallest(self, attack: str) -> dict[str, object]:
+        return {"mode": "smallest", "quantize": self.quantize, **_EFFORT.get(attack, {})}
+
+    def proof(self, job: Job) -> Proof:
+        return Proof(
+            job, self, attacks={name: self.smallest(name) for name in self.transfer_attacks}
+        )
+
+
+class Group(Struct, frozen=True):
+    title: str
+    cases: SetRef
+    found: int
+
+
+class Lineup(Struct, frozen=True):
+    size: int
+    groups: tuple[Group, ...]  # the control comes first
+    too_few: dict[str, int]  # the groups that are left out, and how many cases each had
+
+
+def line_up(job: Job, params: GroupsParams) -> Work[Lineup]:
+    training = yield from fit_to_learn(job, job.imported("training"))
+    found = yield from _given(job) if job.inputs.sets else _made(job, params)
+    largest = min(max(group.found for group in found), params.cases, len(training))
+    if not largest:
+        raise UserError(
+            "No group has a case to learn from.", "Choose other groups or sets, or more cases."
+        )
+    fair = [group for group in found if group.found >= _FAIR_SHARE * largest]
+    size = min(largest, *(group.found for group in fair))
+    if not job.stage("control"):
+        job.append("control", training.head(size), {}, name=CONTROL)
+    control = Group(CONTROL, SetRef(job.key("stages", "control")), size)
+    cut = (
+        Group(group.title, SetRef(group.cases.key, (group.cases.rows or ())[:size]), group.found)
+        for group in fair
+    )
+    return Lineup(size, (control, *cut), {g.title: g.found for g in found if g not in fair})
+
+
+def _made(job: Job, params: GroupsParams) -> Work[list[Group]]:
+    limit = round(_SEEDS_PER_CASE * params.cases)
+    inputs = msgspec.structs.replace(job.inputs, seeds="training", limit=limit)
+    groups = []
+    for done, name in enumerate(params.groups):
+        method, title, settings = name, name, params.smallest(name)
+        if name in get_args(Pattern):
+            method, settings = "kuk-gradient", {"pattern": name, "quantize": params.quantize}
+        else:
+            title = method_named(name).title
+        span = done / len(params.groups), (done + 1) / len(params.groups)
+        making = run_child(job, f"group-{name}", method, settings, inputs)
+        made = yield from within(making, *span, f"Making the {title} group")
+        shown = [one for one in job.workspace.result(made.run.id).sets if not one.reference]
+        groups += [Group(title, SetRef(""), 0)] * (not shown)
+        for one in shown[:1]:
+            ref = SetRef(one.key)
+            images = job.workspace.image_set(ref, str(job.inputs.model))
+            groups.append(_group(title, ref, images, (yield from _usable(job, images))))
+    return groups
+
+
+def _given(job: Job) -> Work[list[Group]]:
+    """One group for each set; for a set with uncertainty patterns, one for each pattern."""
+    groups: list[Group] = []
+    for ref, images in zip(job.inputs.sets, given_sets(job), strict=True):
+        usable = yield from _usable(job, images)
+        parts = {images.name: usable}
+        if "pattern" in images.columns:
+            masks = {name: images["pattern"] == name for name in get_args(Pattern)}
+            parts = {name: usable & mask for name, mask in masks.items() if mask.any()} or parts
+        for title, mask in parts.items():
+            taken = any(group.title == title for group in groups)
+            groups.append(
+                _group(f"{title} ({len(groups) + 1})" if taken else title, ref, images, mask)
+            )
+    return groups
+
+
+def _usable(job: Job, images: ImageSet) -> Work[np.ndarray]:
+    """An attack's failures are no cases. A pattern's cases need not fool the model."""
+    allowed = np.isin(images.source, (yield from fit_to_learn(job, images)).source)
+    attacked = {"success", "clean_prediction"} <= set(images.columns)
+    return allowed & fooling(images) if attacked and "pattern" not in images.columns else allowed
+
+
+def _group(title: str, ref: SetRef, images: ImageSet, mask: np.ndarray) -> Group:
+    rows = (np.arange(len(images)) if ref.rows is None else np.array(ref.rows))[mask]
+    return Group(title, SetRef(ref.key, tuple(rows.tolist())), len(rows))

@@ -1,0 +1,229 @@
+"""The `retrain-groups` method: the follow-up paper's experiment, with a control."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from fissure.engine.accuracy import STAGE as SCORED
+from fissure.engine.job import Job
+from fissure.engine.jobs import Method, Step, Takes, register
+from fissure.engine.progress import Work, within
+from fissure.engine.records import Record
+from fissure.engine.results import Bars, Block, Cell, Headline, Note, Result, Table, Where
+from fissure.engine.results import Group as Bar
+from fissure.engine.stats import PairedChange, percent
+from fissure.engine.training.groups import GroupsParams, Lineup, line_up
+from fissure.engine.training.history import History, history_of, learning_curves
+from fissure.engine.training.lineage import model_made, offspring, trained_once
+from fissure.engine.training.loop import Diverged
+from fissure.engine.training.material import left_out_notes
+from fissure.engine.training.proof import ORIGINAL, Proof, Scores, accuracy_in
+from fissure.engine.training.retrain import retrain
+from fissure.engine.training.settings import NEEDS
+from fissure.engine.training.three_numbers import (
+    rate_cell,
+    scores_summary,
+    shown_sets,
+    transfer_warning,
+)
+from fissure.engine.training.watching import balanced
+
+_MAKING = 0.15  # of the run
+
+
+def _name(number: int) -> str:
+    return f"group{number}"
+
+
+def work(job: Job, params: GroupsParams) -> Work[None]:
+    lineup = job.kept_as("lineup", Lineup)
+    if lineup is None:
+        lineup = yield from within(line_up(job, params), 0, _MAKING)
+        job.keep("lineup", Record(lineup))
+    share = (1 - _MAKING) / len(lineup.groups)
+    for number, group in enumerate(lineup.groups):
+        name, start = _name(number), _MAKING + number * share
+        cases = job.workspace.image_set(group.cases, str(job.inputs.model))
+        model = offspring(job, f"retrained with {group.title}")
+        training = partial(retrain, job, model, params, [cases], mixup=params.mixup, name=name)
+        with suppress(Diverged):  # its row says so, and the other groups go on
+            yield from within(trained_once(job, model, training, name), start, start + 0.9 * share)
+        measuring = params.proof(job).measure(str(model_made(job, name)), name)
+        yield from within(measuring, start + 0.9 * share, start + share)
+    names = map(_name, range(len(lineup.groups)))
+    best = max(names, key=lambda name: _merit(history_of(job, name)))
+    job.keep("model", Record(model_made(job, best)))
+
+
+def _merit(history: History) -> float:
+    kept = -1 if history.best is None else history.best
+    return -1 if history.diverged else balanced(history.checks[kept])
+
+
+@dataclass(frozen=True)
+class _Row:
+    title: str
+    name: str
+    scores: Scores
+    gain: PairedChange  # in clean accuracy, over the original
+    over_control: PairedChange
+    images: dict[str, Where]
+
+
+def _change(proof: Proof, before: str, after: str) -> PairedChange:
+    runs = (proof.clean_run(before), proof.clean_run(after))
+    old, new = (images["correct"] for run in runs if run and (images := run.stage(SCORED)))
+    return PairedChange.of(old, new)
+
+
+def describe(job: Job, params: GroupsParams) -> Result:
+    lineup, proof = job.kept_as("lineup", Lineup), params.proof(job)
+    if lineup is None:
+        return Result({"groups": []})
+    sets, original = shown_sets(proof, ORIGINAL, "Original")
+    rows: list[_Row] = []
+    curves: list[Block] = []
+    for number, group in enumerate(lineup.groups):
+        name = _name(number)
+        if not (scores := proof.scores(name)).fresh:
+            curves = learning_curves(history_of(job, name), f": {group.title}")
+            break
+        own, images = shown_sets(proof, name, group.title)
+        changes = _change(proof, ORIGINAL, name), _change(proof, _name(0), name)
+        rows.append(_Row(group.title, name, scores, *changes, images))
+        sets += own
+    summary = {
+        "cases": lineup.size,
+        "groups": [_summary(job, proof, row) for row in rows],
+        "too_few": lineup.too_few,
+        "original": scores_summary(proof.scores(ORIGINAL)),
+        "effective_epsilon": params.budget.epsilon,
+        "model": model_made(job),
+    }
+    blocks: list[Block] = [*_headlines(rows, proof), *curves]
+    if rows:
+        blocks += [_table(rows, proof, original, lineup.size), *_bars(rows)]
+    blocks += _notes(job, lineup, rows)
+    return Result(summary, tuple(blocks), tuple(replace(one, reference=True) for one in sets))
+
+
+def _summary(job: Job, proof: Proof, row: _Row) -> dict[str, Any]:
+    by_attack = proof.transfer_runs(row.name)
+    return {
+        "group": row.title,
+        "model": model_made(job, row.name),
+        **scores_summary(row.scores),
+        "accuracy_gain": row.gain.value,
+        "accuracy_gain_interval": list(row.gain.bounds()),
+        "gain_over_control": row.over_control.value,
+        "gain_over_control_interval": list(row.over_control.bounds()),
+        "calibration_rate": row.scores.transfer.value if row.scores.transfer else None,
+        "calibration_rates": {name: accuracy_in(run).value for name, run in by_attack.items()},
+        "diverged": history_of(job, row.name).diverged,
+    }
+
+
+def _best(rows: list[_Row], part: str) -> _Row:
+    return max(rows, key=lambda row: rate.value if (rate := getattr(row.scores, part)) else 0)
+
+
+def _headlines(rows: list[_Row], proof: Proof) -> list[Block]:
+    if len(rows) < 2:
+        return []
+    control, *groups = rows
+    labels = {
+        "fresh": f"Best robust accuracy: fresh attack, {proof.params.budget}",
+        "clean": "Best clean accuracy",
+        "transfer": "Best calibration rate: transfer only",
+    }
+    help = "The highest among the groups, so a little flattered. The control got clean images."
+    blocks: list[Block] = []
+    for part, label in labels.items():
+        best = _best(groups, part)
+        if (rate := getattr(best.scores, part)) and (plain := getattr(control.scores, part)):
+            detail = f"{best.title} · {rate.counts()} · control {percent(plain.value)}"
+            blocks.append(Headline(label, percent(rate.value), detail, help, best.images[part]))
+    return [*blocks, *transfer_warning(_best(groups, "transfer").scores)]
+
+
+def _table(rows: list[_Row], proof: Proof, original: dict[str, Where], size: int) -> Table:
+    def cells(title: str, scores: Scores, gain: str, images: dict[str, Where]) -> tuple[Cell, ...]:
+        parts = ("clean", "transfer", "fresh")
+        clean, *others = (rate_cell(getattr(scores, part), images[part]) for part in parts)
+        return Cell(title), clean, Cell(gain), *others
+
+    caption = (
+        f"Each model got {size:,} cases of one group. A group has helped only if it beats the "
+        "control. The calibration rate is the paper's name for transfer: accuracy on the smallest "
+        "changes that fooled the original, which almost any further training undoes."
+    )
+    header = ("Group", "Clean accuracy", "Accuracy gain", "Calibration rate", "Fresh attack")
+    first = cells("Original", proof.scores(ORIGINAL), "–", original)
+    others = (cells(row.title, row.scores, str(row.gain), row.images) for row in rows)
+    return Table("The groups side by side", caption, header, (first, *others))
+
+
+def _bars(rows: list[_Row]) -> list[Bars]:
+    charts = {
+        "transfer": ("Calibration rate (transfer)", "Old attacks, replayed on each new model."),
+        "fresh": ("Robust accuracy (fresh attack)", "Each new model, attacked anew. Go by this."),
+    }
+    return [
+        Bars(
+            title,
+            caption,
+            "Group",
+            "Accuracy (%)",
+            tuple(
+                Bar(row.title, row.images[part], "retrained" if place else "clean")
+                for place, row in enumerate(rows)
+            ),
+            tuple(100 * rate.value for rate in rates),
+            tuple(map(str, rates)),
+            (0, 100),
+        )
+        for part, (title, caption) in charts.items()
+        if all(rates := [getattr(row.scores, part) for row in rows])
+    ]
+
+
+def _notes(job: Job, lineup: Lineup, rows: list[_Row]) -> list[Note]:
+    notes = left_out_notes(job)
+    if lineup.too_few:
+        listed = ", ".join(f"{title} ({count:,})" for title, count in lineup.too_few.items())
+        notes.append(Note(f"Left out, since too few cases were found: {listed}.", "warning"))
+    for row in rows:
+        if history_of(job, row.name).diverged:
+            text = f"{row.title}: training diverged, so the last good weights were scored."
+            notes.append(Note(f"{text} Try a lower learning rate.", "bad"))
+        if model_made(job, row.name) == model_made(job):
+            text = f"Every model is in the project. The run's own is “{row.title}”, which did best"
+            notes.append(Note(f"{text} on the calibration images."))
+    if len(rows) > 1:
+        ahead = ", ".join(row.title for row in rows if row.over_control.bounds()[0] > 0)
+        notes.append(Note(f"Clearly above the control in clean accuracy: {ahead or 'no group'}."))
+    return notes
+
+
+register(
+    Method(
+        name="retrain-groups",
+        title="Retrain by group",
+        step=Step.HARDEN,
+        about="Retrains once for each kind of case, and once with clean images, to see which "
+        "kind helps most.",
+        params=GroupsParams,
+        work=work,
+        describe=describe,
+        takes=(Takes.MODEL, Takes.SETS, Takes.TRAINING),
+        needs=NEEDS,
+        paper='Zhang, "Uncertainty-Guided Testing and Robustness Enhancement for Deep Learning '
+        'Systems"',
+        rank=40,
+        usual_limit=None,
+        without_sets="The groups below, made now",
+    )
+)
