@@ -1,1 +1,232 @@
-"""To be written."""
+"""The `mutation-detect` method: the mutants' verdict on each image, with baselines beside it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Annotated, Any
+
+import numpy as np
+import torch
+from msgspec import structs
+from torch import Tensor
+
+from fissure.engine.columns import Columns
+from fissure.engine.detection.detector import Detector, DetectorParams, register_detector
+from fissure.engine.detection.mutation import figures
+from fissure.engine.detection.mutation.baselines import BASELINES, USUAL_COPIES, fit_input_mutation
+from fissure.engine.detection.mutation.detector import (
+    Calibration,
+    MutationDetector,
+    label_changes,
+    mutation_detector,
+)
+from fissure.engine.detection.mutation.mutants import COUNT, OPERATOR, PAPER, RATE, ExactKey
+from fissure.engine.detection.mutation.operators import TITLES, Operator
+from fissure.engine.detection.mutation.sprt import Sprt
+from fissure.engine.detection.mutation.walk import walk
+from fissure.engine.detection.scoring import describe_trial
+from fissure.engine.detection.trial import Trial, on_one_image, run_trial
+from fissure.engine.errors import UserError
+from fissure.engine.job import Job
+from fissure.engine.jobs import Method, Step, Takes
+from fissure.engine.params import About
+from fissure.engine.progress import Steps, Work, holding_at, within
+from fissure.engine.records import Record
+from fissure.engine.results import Block, Curves, Headline, Note, Result
+from fissure.engine.stats import percent
+
+_LATEST = " If the project has a pool of mutants, auto follows the latest."
+
+
+@dataclass(frozen=True, kw_only=True)
+class MutationParams(DetectorParams):
+    operator: Annotated[Operator | None, replace(OPERATOR, help=OPERATOR.help + _LATEST)] = None
+    rate: Annotated[float | None, replace(RATE, help=RATE.help + _LATEST)] = None
+    count: Annotated[int | None, replace(COUNT, help=f"{COUNT.help} Auto is 500.{_LATEST}")] = None
+    rho: Annotated[
+        float,
+        About(
+            "Threshold ρ",
+            "How many times the LCR of normal images counts as adversarial. Higher gives fewer "
+            "false alarms, and catches less.",
+            1,
+            1000,
+        ),
+    ] = 1.0
+    alpha: Annotated[
+        float,
+        About(
+            "Error α",
+            "The chance of saying normal when the LCR is clearly above the threshold. Lower needs "
+            "more mutants.",
+            1e-9,
+            0.49,
+            advanced=True,
+        ),
+    ] = 0.05
+    beta: Annotated[
+        float,
+        About(
+            "Error β",
+            "The chance of saying adversarial when the LCR is clearly below the threshold. It is "
+            "not the false-alarm rate, which is measured.",
+            1e-9,
+            0.49,
+            advanced=True,
+        ),
+    ] = 0.05
+    exact: ExactKey = False
+    copies: Annotated[
+        int | None,
+        About(
+            "Noisy copies",
+            "For the input mutation baseline. Auto is one for each mutant, up to 200.",
+            1,
+            100_000,
+            advanced=True,
+        ),
+    ] = None
+
+
+def fit(job: Job, params: MutationParams) -> Work[MutationDetector]:
+    pool, test = (
+        (params.operator, params.rate, params.count),
+        (params.rho, params.alpha, params.beta),
+    )
+    return (yield from mutation_detector(job, *pool, *test, params.exact))
+
+
+def _tests(calibration: Calibration, params: MutationParams) -> dict[float, Sprt]:
+    return figures.tests_by_rho(calibration.normal_lcr, params.rho, params.alpha, params.beta)
+
+
+@dataclass(frozen=True)
+class _WithBaselines:
+    own: MutationDetector
+    tests: dict[float, Sprt]
+    baselines: dict[str, Detector]
+    changes: tuple[np.ndarray, np.ndarray] | None  # of the one image, whose test is over already
+
+    def examine(self, images: Tensor, random: torch.Generator) -> Steps[Columns]:
+        testing = holding_at(0, label_changes(self.own.pool, images))
+        prediction, changed = self.changes or (yield from testing)
+        columns = self.own.columns(prediction, changed)
+        columns["highest_rho"] = figures.highest_rho(self.tests, changed)
+        for name, detector in self.baselines.items():
+            examining = holding_at(0.6, detector.examine(images, random))
+            columns |= BASELINES[name].columns((yield from examining))
+        return columns
+
+    def suspicion(self, images: Tensor, random: torch.Generator) -> Tensor:
+        return self.own.suspicion(images, random)
+
+
+def _fit_baselines(job: Job, copies: int) -> Work[dict[str, Detector]]:
+    fitted, remarks = {}, []
+    for done, (name, baseline) in enumerate(BASELINES.items()):
+        fitting = fit_input_mutation(job, copies) if name == "input_mutation" else baseline.fit(job)
+        try:
+            fitted[name] = yield from within(fitting, done / 3, (done + 1) / 3)
+            remarks.append(str(fitted[name]))
+        except UserError as error:  # such as a model without a hidden layer
+            remarks.append(f"{baseline.title} is left out: {error.cause}")
+    job.keep("baselines", Record(" ".join(remarks)))
+    return fitted
+
+
+def work(job: Job, params: MutationParams) -> Work[None]:
+    detector = yield from within(fit(job, params), 0, 0.25)
+    job.keep("calibration", Record(detector.calibration))
+    changes = None
+    if on_one_image(job):  # its verdict comes first, and does not wait for the baselines
+        image = job.tensors(job.sets[0])[0]
+        testing = label_changes(detector.pool, image, partial(job.show, "walk"))
+        changes = yield from within(testing, 0.25, 0.3, "Asking the mutants")
+        job.keep("walk", Record(arrays={"changed": changes[1][0]}))
+    fitting = _fit_baselines(job, params.copies or min(len(detector.pool), USUAL_COPIES))
+    baselines = yield from within(fitting, 0.3, 0.35, "Fitting the baselines")
+    together = _WithBaselines(detector, _tests(detector.calibration, params), baselines, changes)
+    yield from within(run_trial(job, params, together), 0.35, 1)
+
+
+def describe(job: Job, params: MutationParams) -> Result:
+    calibration = job.kept_as("calibration", Calibration)
+    if calibration is None:
+        return Result()
+    recipe, tests, trial = calibration.recipe, _tests(calibration, params), Trial.of(job)
+    test = tests[params.rho]
+    result = describe_trial(job, params, trial, label="LCR", threshold=test.threshold)
+    summary: dict[str, Any] = result.summary | {
+        "operator": recipe.operator,
+        "rate": recipe.rate,
+        "mutants": recipe.count,
+        "normal_lcr": calibration.normal_lcr,
+    }
+    notes = list(_notes(job, calibration, test))
+    if on_one_image(job):
+        kept = job.kept("walk")
+        changed = kept.arrays["changed"] if kept else job.live.get("walk")
+        closeup = () if changed is None else walk(test, changed, recipe.count)
+        for images in trial.sets:
+            summary |= {key: images[key][0].item() for key in ("verdict", "lcr", "mutants_used")}
+        return Result(summary, (*closeup, *notes), trial.shown, closeup)
+    if trial.unchanged is None or not trial.benign:
+        return structs.replace(result, summary=summary)
+    parts = [trial.benign, *trial.to_catch]
+    summary["verdicts"] = [figures.verdict_summary(part) for part in parts]
+    summary["by_rho"] = figures.rho_summary(trial, list(tests))
+    summary["baselines"] = figures.baseline_summary(trial)
+    words = [block for block in result.blocks if isinstance(block, Headline | Note)]
+    drawn = [_reworded(block) for block in result.blocks if block not in words]
+    own = [figures.rho_curves(trial, list(tests)), figures.verdict_table(parts)]
+    blocks = (*words, *notes, *drawn, figures.baseline_table(trial), *own)
+    return Result(summary, blocks, result.sets)
+
+
+def _reworded(block: Block) -> Block:
+    """The threshold alone does not flag an image here: the test must also be sure of it."""
+    if not isinstance(block, Curves) or block.x_label != "LCR":
+        return block
+    caption = (
+        "Attacks that lie among the benign images cannot be caught. Images are flagged when they "
+        "are clearly to the right of the dashed line."
+    )
+    title, label = "Label change rates", "Share of the mutants that change the answer (LCR)"
+    return structs.replace(block, title=title, caption=caption, x_label=label)
+
+
+def _notes(job: Job, calibration: Calibration, test: Sprt) -> Iterator[Note]:
+    recipe = calibration.recipe
+    for fewest, verdict in zip(test.fewest, ("normal", "adversarial"), strict=True):
+        if fewest > recipe.count:
+            text = (
+                f"It takes at least {fewest:,} mutants to call an image {verdict}, and there are "
+                f"{recipe.count:,}. Such images stay undecided."
+            )
+            yield Note(text, "warning")
+    yield Note(
+        f"{recipe.count:,} mutants were made by {TITLES[recipe.operator]} at rate {recipe.rate:g}. "
+        f"They change the answer for {calibration.images:,} benign calibration images "
+        f"{percent(calibration.mean_lcr)} of the time, which sets the threshold at "
+        f"{percent(test.threshold)}. " + (job.kept_as("baselines", str) or "")
+    )
+
+
+register_detector(
+    Method(
+        name="mutation-detect",
+        title="Mutation detection",
+        step=Step.DETECT,
+        about="Asks slightly damaged copies of the model, one by one, until it is clear whether "
+        "they disagree with it more often than for normal images.",
+        params=MutationParams,
+        work=work,
+        describe=describe,
+        takes=(Takes.MODEL, Takes.SETS),
+        needs=("layers",),
+        paper=PAPER,
+        on_one_image=True,
+        rank=20,
+    ),
+    fit,
+)

@@ -11,17 +11,23 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fissure.engine.columns import Columns, declare_column
+from fissure.engine.data.imageset import ImageSet
+from fissure.engine.detection.calibration import benign_calibration
+from fissure.engine.detection.detector import odds_against
+from fissure.engine.detection.mutation.inversion import inverted_answers
 from fissure.engine.detection.mutation.operators import Operator
 from fissure.engine.detection.mutation.pool import Pool, Recipe, project_pool
 from fissure.engine.detection.mutation.sprt import ADVERSARIAL, Sprt, normal_rate
 from fissure.engine.errors import UserError
 from fissure.engine.job import Job
 from fissure.engine.models.classifier import as_logits
-from fissure.engine.progress import Progress, Steps, Work, within
+from fissure.engine.models.graph import INPUT
+from fissure.engine.progress import Steps, Work, within
 from fissure.engine.stats import percent
 
 _NORMAL_IMAGES, _NORMAL_BATCHES = 1000, 16  # fewer images where each one is costly
 _MUTANTS_ATTACKED = 8
+_FEWEST_TOGETHER, _MOST_TOGETHER = 16, 50  # with fewer, it pays more to reuse unchanged layers
 
 declare_column("lcr", "LCR", "Label change rate: the share of mutants that change the answer.")
 declare_column("verdict", "Verdict", "Adversarial, normal, or undecided when the mutants ran out.")
@@ -49,14 +55,25 @@ def label_changes(
     for done, batch in enumerate(batches):
         own, prefixes = weights.prefixes(weights.model.prepare(batch.detach()))
         theirs = own.new_empty(len(pool), len(batch))
-        for number in range(len(pool)):
-            theirs[number] = weights.answers(pool.change(number), prefixes)
-            if watch and not done and number % 8 == 7:
-                watch((theirs[: number + 1, 0] != own[0]).cpu().numpy())
-            yield (done + number / len(pool)) / len(batches)
+        together = min(max(weights.model.batch_size // len(batch), 1), _MOST_TOGETHER)
+        for start in range(0, len(pool), together):
+            end = min(start + together, len(pool))
+            theirs[start:end] = _answers(pool, range(start, end), prefixes)
+            if watch and not done:
+                watch((theirs[:end, 0] != own[0]).cpu().numpy())
+            yield (done + end / len(pool)) / len(batches)
         answers.append(own)
         changes.append((theirs != own).T)
     return torch.cat(answers).cpu().numpy(), torch.cat(changes).cpu().numpy()
+
+
+def _answers(pool: Pool, numbers: range, prefixes: dict[int, Tensor]) -> Tensor:
+    if pool.recipe.operator == "NAI" and len(numbers) >= _FEWEST_TOGETHER:
+        mutants = pool.mutants[numbers.start : numbers.stop]
+        found = inverted_answers(pool.weights, mutants, pool.recipe.exact, prefixes[INPUT])
+        if found is not None:
+            return found
+    return torch.stack([pool.weights.answers(pool.change(n), prefixes) for n in numbers])
 
 
 @dataclass(frozen=True)
@@ -66,17 +83,17 @@ class MutationDetector:
     test: Sprt
 
     def examine(self, images: Tensor, random: torch.Generator) -> Steps[Columns]:
-        columns = self.columns(*(yield from label_changes(self.pool, images)))
-        return {"score": columns["lcr"], **columns}
+        return self.columns(*(yield from label_changes(self.pool, images)))
 
     def columns(self, prediction: np.ndarray, changed: np.ndarray) -> Columns:
         """The test reads no further than it needs to. The LCR is of the whole pool."""
-        verdict, used = self.test.decide(changed)
+        (verdict, used), lcr = self.test.decide(changed), changed.mean(1)
         return {
             "verdict": verdict,
             "flagged": verdict == ADVERSARIAL,
-            "lcr": changed.mean(1),
+            "lcr": lcr,
             "mutants_used": used,
+            "score": lcr,
             "prediction": prediction,
         }
 
@@ -92,7 +109,7 @@ class MutationDetector:
         for number in numbers:
             # The weights are about to change back, so the gradient cannot wait for the caller.
             with weights.changed(self.pool.change(number)):
-                loss = F.cross_entropy(as_logits(weights.model.graph(leaf)), own, reduction="none")
+                loss = F.softplus(odds_against(as_logits(weights.model.graph(leaf)), own))
                 if loss.requires_grad:
                     slope += torch.autograd.grad(loss.sum(), leaf)[0].nan_to_num(0, 0, 0)
             total += loss.detach()
@@ -100,41 +117,22 @@ class MutationDetector:
         return (total + tangent) / len(numbers)
 
 
-def normal_rows(job: Job) -> Work[list[int]]:
-    """The calibration images that the model gets right; any of them, if it gets none right."""
-
-    def find() -> Work[list[int]]:
-        images, size = job.imported("calibration"), job.model.batch_size
-        wanted, rows = min(_NORMAL_IMAGES, _NORMAL_BATCHES * size), list[int]()
-        for start in range(0, len(images), size):
-            yield Progress(len(rows) / wanted)
-            pixels, labels = job.tensors(images.take(slice(start, start + size)))
-            right = job.model.logits(pixels).argmax(1) == labels
-            rows += (start + right.nonzero()[:, 0]).tolist()
-            if len(rows) >= wanted:
-                break
-        return rows[:wanted] or list(range(min(wanted, len(images))))
-
-    return (yield from job.shared("normal calibration images", list[int], find))
-
-
 def calibrate(job: Job, pool: Pool) -> Work[Calibration]:
-    def rates_of(rows: list[int]) -> Work[list[float]]:
-        images, _ = job.tensors(job.imported("calibration").take(np.array(rows)))
-        _, changed = yield from within(label_changes(pool, images), 0, 1)
+    def rates_of(images: ImageSet) -> Work[list[float]]:
+        _, changed = yield from within(label_changes(pool, job.tensors(images)[0]), 0, 1)
         return list(changed.mean(1).tolist())
 
     def measure() -> Work[Calibration]:
-        rows = yield from within(normal_rows(job), 0, 0)
-        rates, size = list[float](), job.model.batch_size
-        for start in range(0, len(rows), size):  # each is stored, so that a stop loses little
-            part = rows[start : start + size]
-            work = job.shared(["LCR", pool.recipe, part], list[float], partial(rates_of, part))
-            rates += yield from within(work, start / len(rows), (start + len(part)) / len(rows))
-        found = np.array(rates)
-        return Calibration(
-            pool.recipe, len(rows), float(found.mean()), normal_rate(found, len(pool))
-        )
+        size, rates = job.model.batch_size, list[float]()
+        most = min(_NORMAL_IMAGES, _NORMAL_BATCHES * size)
+        images = yield from within(benign_calibration(job, most), 0, 0)
+        for start in range(0, len(images), size):  # each is stored, so that a stop loses little
+            part = images.take(slice(start, start + size))
+            question = ["LCR", pool.recipe, part.source]
+            work = job.shared(question, list[float], partial(rates_of, part))
+            rates += yield from within(work, start / len(images), (start + len(part)) / len(images))
+        normal = normal_rate(np.array(rates), len(pool))
+        return Calibration(pool.recipe, len(rates), float(np.mean(rates)), normal)
 
     return (yield from job.shared(["normal LCR", pool.recipe], Calibration, measure))
 
@@ -147,7 +145,7 @@ def mutation_detector(
     rho: float = 1.0,
     alpha: float = 0.05,
     beta: float = 0.05,
-    exact: bool | None = None,
+    exact: bool = False,
 ) -> Work[MutationDetector]:
     """The pool and its normal LCR are worked out once in a project."""
     pool = yield from within(project_pool(job, operator, rate, count, exact), 0, 0.3)

@@ -1,1 +1,178 @@
-"""To be written."""
+"""The `mutants` method: builds a pool, and shows how many candidates it took."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Self
+
+import numpy as np
+
+from fissure.engine.detection.mutation.operators import TITLES, Operator
+from fissure.engine.detection.mutation.pool import (
+    USUAL_COUNT,
+    Recipe,
+    Tally,
+    advice,
+    fill,
+    model_right,
+    offer,
+    suggest_rate,
+    tally,
+    usual_rate,
+)
+from fissure.engine.detection.mutation.screening import needed
+from fissure.engine.detection.mutation.weights import Weights
+from fissure.engine.job import Job
+from fissure.engine.jobs import Method, Step, Takes, register
+from fissure.engine.models.info import ModelInfo
+from fissure.engine.params import About, Params
+from fissure.engine.progress import Work, within
+from fissure.engine.records import Record
+from fissure.engine.results import Block, Curves, Guide, Headline, Note, Result, Series, Shade
+from fissure.engine.stats import Rate, percent
+
+PAPER = (
+    'Wang, Dong, Sun, Wang and Zhang, "Adversarial Sample Detection for Deep Neural Network '
+    'through Model Mutation Testing"'
+)
+OPERATOR = About(
+    "Operator",
+    "NAI turns neurons upside down, and GF draws some weights afresh; these two detect best. WS "
+    "shuffles the weights of neurons, and NS swaps neurons.",
+)
+RATE = About(
+    "Mutation rate",
+    "The share of the neurons, or for GF of the weights, that each mutant changes. Auto is 0.05 "
+    "for grey images and 0.005 for colour.",
+    1e-6,
+    1,
+)
+COUNT = About("Mutants", "More leave fewer images undecided, and take longer.", 1, 100_000)
+ExactKey = Annotated[
+    bool,
+    About(
+        "Exact behind BatchNorm",
+        "Let NAI and NS invert or swap a neuron together with its BatchNorm. Off is what the "
+        "paper's code does.",
+        advanced=True,
+    ),
+]
+_BINS = 40
+
+
+@dataclass(frozen=True, kw_only=True)
+class MutantsParams(Params):
+    operator: Annotated[Operator, OPERATOR] = "NAI"
+    rate: Annotated[float | None, RATE] = None
+    count: Annotated[int, COUNT] = USUAL_COUNT
+    exact: ExactKey = False
+
+    def settled(self, model: ModelInfo) -> Self:
+        return replace(self, rate=self.rate or usual_rate(model))
+
+
+def _recipe(job: Job, params: MutantsParams) -> Recipe:
+    assert params.rate
+    return Recipe(params.operator, params.rate, params.count, params.exact, job.run.seed)
+
+
+def work(job: Job, params: MutantsParams) -> Work[None]:
+    weights, recipe = Weights(job.model), _recipe(job, params)
+    job.keep("right", Record((yield from within(model_right(job, weights), 0, 0.02))))
+    if (yield from within(fill(job, weights, recipe), 0.02, 1)).kept == recipe.count:
+        offer(job, recipe)
+    else:
+        job.keep("suggested", Record((yield from within(suggest_rate(job, weights, recipe), 1, 1))))
+
+
+def describe(job: Job, params: MutantsParams) -> Result:
+    recipe, right = _recipe(job, params), job.kept_as("right", int)
+    made = tally(job, recipe)
+    if right is None or not len(made.passed):
+        return Result()
+    images, passing = len(job.data.rows("calibration")), Rate.of(made.passed)
+    summary: dict[str, Any] = {
+        "mutants": made.kept,
+        "tried": passing.total,
+        **passing.summary("acceptance_rate"),
+        "suggested_rate": suggested.meta if (suggested := job.kept("suggested")) else None,
+        "images": images,
+        "model_accuracy": right / images,
+        "least_accuracy": needed(right) / images,
+        "images_per_candidate": float(made.seen.mean()),
+    }
+    blocks: list[Block] = [
+        Headline(
+            "Mutants kept",
+            f"{made.kept:,}",
+            f"of {recipe.count:,} wanted · {TITLES[recipe.operator]} at rate {recipe.rate:g}",
+            "Slightly damaged copies of the model. Mutation detection uses the latest pool.",
+        ),
+        passing.headline("Candidates that pass", "Those that keep 90% of the model's accuracy."),
+        Headline(
+            "Accuracy needed",
+            percent(summary["least_accuracy"]),
+            f"the model gets {right:,} of {images:,} calibration images right",
+            "Nine tenths of the model's own accuracy.",
+        ),
+        *_notes(job, summary),
+        _accuracies(made, summary["least_accuracy"]),
+    ]
+    return Result(summary, tuple(blocks))
+
+
+def _notes(job: Job, summary: dict[str, Any]) -> Iterator[Note]:
+    if job.kept("suggested"):
+        text = f"Too few pass, so the search was given up after {summary['tried']:,} candidates."
+        yield Note(f"{text} {advice(summary['suggested_rate'])}", "warning")
+    if not summary["model_accuracy"]:
+        yield Note("The model gets no calibration image right, so anything passes.", "warning")
+    if not job.data.set_aside:
+        yield Note(job.data.split_text(), "warning")
+
+
+def _accuracies(made: Tally, least: float) -> Curves:
+    edges = np.linspace(0, 100, _BINS + 1)
+    middles, accuracy = (edges[:-1] + edges[1:]) / 2, 100 * made.right / made.seen
+    groups: list[tuple[str, np.ndarray, Shade]] = [
+        ("Kept", made.passed, "clean"),
+        ("Rejected", ~made.passed, "adversarial"),
+    ]
+    series = (
+        Series(
+            name,
+            tuple(middles.tolist()),
+            tuple(np.histogram(accuracy[rows], edges)[0].astype(float).tolist()),
+            shade,
+            style="bins",
+        )
+        for name, rows, shade in groups
+    )
+    return Curves(
+        "Accuracy of the candidates",
+        "A good rate leaves many to the right of the dashed line. Each was tested only until its "
+        f"side of the line was clear, on {made.seen.mean():,.0f} images on average, so its "
+        "accuracy is an estimate.",
+        "Accuracy (%)",
+        "Candidates",
+        tuple(series),
+        guides=(Guide("x", 100 * least, "needed"),),
+        x_range=(0, 100),
+    )
+
+
+register(
+    Method(
+        name="mutants",
+        title="Build mutants",
+        step=Step.DETECT,
+        about="Makes slightly damaged copies of the model for mutation detection, and keeps those "
+        "that are still accurate. Use it to try out an operator and a rate.",
+        params=MutantsParams,
+        work=work,
+        describe=describe,
+        takes=(Takes.MODEL, Takes.EVALUATION),
+        needs=("layers",),
+        paper=PAPER,
+        rank=21,
+    )
+)

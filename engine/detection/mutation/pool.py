@@ -170,12 +170,26 @@ def _finished_recipes(job: Job) -> list[Recipe]:
 
 def offer(job: Job, recipe: Recipe) -> None:
     """Makes a full pool the project's latest."""
-    earlier = [other for other in _finished_recipes(job) if other != recipe]
-    job.workspace.records.commit({_branch(job, "recipes"): Record([*earlier, recipe])})
+    if (known := _finished_recipes(job))[-1:] != [recipe]:
+        earlier = [other for other in known if other != recipe]
+        job.workspace.records.commit({_branch(job, "recipes"): Record([*earlier, recipe])})
 
 
 def advice(rate: float | None) -> str:
     return f"Try a rate of {rate:g}." if rate else "Try another operator: no lower rate helps."
+
+
+def recipe_for(
+    job: Job, operator: Operator | None, rate: float | None, count: int | None, exact: bool
+) -> Recipe:
+    """What is left open is as in the latest pool that fits the rest, or else as in the paper."""
+    recipe = Recipe(
+        operator or "NAI", rate or usual_rate(job.info), USUAL_COUNT, exact, job.run.seed
+    )
+    for known in _finished_recipes(job):
+        if (operator or known.operator, rate or known.rate) == (known.operator, known.rate):
+            recipe = known if known.exact == exact else recipe
+    return replace(recipe, count=count or recipe.count)
 
 
 def project_pool(
@@ -183,20 +197,12 @@ def project_pool(
     operator: Operator | None = None,
     rate: float | None = None,
     count: int | None = None,
-    exact: bool | None = None,
+    exact: bool = False,
 ) -> Work[Pool]:
-    """The latest pool that fits what is asked for, built if there is none.
-
-    A rate that is left open is lowered if too few mutants pass.
-    """
-    asked = {"operator": operator, "rate": rate, "exact": exact}
+    """Built if the project lacks it. A rate that is left open is lowered if too few pass."""
     name = "-".join(map(str, ("pool", operator, rate, count, exact)))
-    known = _finished_recipes(job)
     if (recipe := job.kept_as(name, Recipe)) is None:
-        fitting = [r for r in known if all(v in (None, getattr(r, k)) for k, v in asked.items())]
-        usual = (operator or "NAI", rate or usual_rate(job.info), USUAL_COUNT, bool(exact))
-        recipe = fitting[-1] if fitting else Recipe(*usual, job.run.seed)
-        recipe = replace(recipe, count=count or recipe.count)
+        recipe = recipe_for(job, operator, rate, count, exact)
         job.keep(name, Record(recipe))  # a resumed run must not change to a later pool
     weights = Weights(job.model)
     while (made := (yield from fill(job, weights, recipe))).kept < recipe.count:
@@ -209,6 +215,5 @@ def project_pool(
             )
         recipe = replace(recipe, rate=lower)
         job.keep(name, Record(recipe))
-    if recipe not in known:
-        offer(job, recipe)
+    offer(job, recipe)
     return stored_pool(job, weights, recipe)

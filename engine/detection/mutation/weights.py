@@ -12,7 +12,7 @@ from torch import Tensor
 
 from fissure.engine.errors import UserError
 from fissure.engine.models.classifier import Classifier, as_logits
-from fissure.engine.models.graph import Node, cuts
+from fissure.engine.models.graph import INPUT, Node, cuts
 from fissure.engine.models.layers import WEIGHTED
 
 _ALIGNMENT = 16  # values; some GPU kernels fault on a tensor that starts elsewhere
@@ -34,6 +34,7 @@ class Layer:
 
     weight: Span
     neurons: int
+    output: int  # the value that holds their sums, bias and all
     bias: tuple[Span, ...]  # its own, and one that an imported graph adds afterwards
     norm: tuple[Span, ...]  # scale, shift, mean and variance of a BatchNorm that follows it
 
@@ -94,15 +95,15 @@ class Weights:
                 continue
             neurons = node.args["out_channels" if node.op == "Conv2d" else "out_features"]
             bias = [spans[value, "bias"]] if (value, "bias") in spans else []
-            after = _only_reader(nodes, value)
+            output, after = value, _only_reader(nodes, value)
             if after and nodes[after - 1].args.get("function") == "add":
                 added = (spans.get((used, "value")) for used in nodes[after - 1].inputs)
                 if found := [span for span in added if span and span.size == neurons]:
-                    bias, after = bias + found, _only_reader(nodes, after)
+                    bias, output, after = bias + found, after, _only_reader(nodes, after)
             norm = [spans.get((after, name)) for name in ("weight", "bias", *_STATISTICS)]
             fitting = tuple(span for span in norm if span and span.size == neurons)
             whole = fitting if len(fitting) == len(norm) else ()
-            layers.append(Layer(spans[value, "weight"], neurons, tuple(bias), whole))
+            layers.append(Layer(spans[value, "weight"], neurons, output, tuple(bias), whole))
         return layers
 
     @cached_property
@@ -117,7 +118,7 @@ class Weights:
 
     def prefixes(self, prepared: Tensor) -> tuple[Tensor, dict[int, Tensor]]:
         """The unchanged model's answers, and every value from which a mutant may go on."""
-        wanted, kept = set(self._cuts), {0: prepared}
+        wanted, kept = set(self._cuts), {INPUT: prepared}
 
         def keep(value: int, tensor: Tensor) -> None:
             if value in wanted:

@@ -1,0 +1,150 @@
+"""What mutation detection is compared with. Each is a `Detector` in its own right."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fissure.engine.columns import Columns, declare_column
+from fissure.engine.detection.calibration import benign_calibration, measured, threshold_for
+from fissure.engine.detection.detector import Detector, odds_against
+from fissure.engine.detection.mutation.density import FALSE_ALARMS, fit_density
+from fissure.engine.detection.mutation.sprt import ADVERSARIAL, Sprt, normal_rate
+from fissure.engine.job import Job
+from fissure.engine.models.classifier import Classifier
+from fissure.engine.progress import Steps, Work, within
+from fissure.engine.uncertainty.metrics import pcs
+
+USUAL_COPIES = 200
+_TARGET_LCR, _BISECTIONS = 0.015, 8
+_TUNING_IMAGES, _TUNING_BATCHES, _TUNING_COPIES = 500, 8, 4
+_CALIBRATION_COPIES, _COPIES_ATTACKED = 32, 8
+
+
+@dataclass(frozen=True)
+class InputMutation:
+    """From Wang, Sun, Zhang and Wang, "Detecting Adversarial Samples for Deep Neural Networks
+    through Mutation Testing": the model stays as it is, and the image gets uniform noise."""
+
+    model: Classifier
+    size: float
+    copies: int
+    normal: float = 0.5
+
+    def _noisy(self, images: Tensor, copies: int, random: torch.Generator) -> Tensor:
+        noise = torch.rand((copies, *images.shape), generator=random, device=images.device)
+        return (images + noise.sub_(0.5).mul_(2 * self.size)).clamp(0, 1).flatten(0, 1)
+
+    def examine(self, images: Tensor, random: torch.Generator) -> Steps[Columns]:
+        own, changes = self.model.logits(images).argmax(1), []
+        together = max(self.model.batch_size // len(images), 1)
+        for done in range(0, self.copies, together):
+            noisy = self._noisy(images.detach(), min(together, self.copies - done), random)
+            changes.append(self.model.logits(noisy).argmax(1).view(-1, len(images)) != own)
+            yield done / self.copies
+        changed = torch.cat(changes).T.cpu().numpy()
+        test = Sprt.above(min(max(self.normal, 1 / self.copies), 0.9), rho=1)
+        return {"score": changed.mean(1), "flagged": test.decide(changed)[0] == ADVERSARIAL}
+
+    def suspicion(self, images: Tensor, random: torch.Generator) -> Tensor:
+        own = self.model.logits(images).argmax(1).repeat(_COPIES_ATTACKED)
+        odds = odds_against(self.model(self._noisy(images, _COPIES_ATTACKED, random)), own)
+        return torch.nn.functional.softplus(odds).view(-1, len(images)).mean(0)
+
+    def __str__(self) -> str:
+        return f"Input mutation makes {self.copies:,} copies with noise of ±{self.size:.2g}."
+
+
+def fit_input_mutation(job: Job, copies: int = USUAL_COPIES) -> Work[InputMutation]:
+    def tune() -> Work[tuple[float, float]]:
+        """The noise at which benign images change their label in about 1.5% of the copies."""
+        most = min(_TUNING_IMAGES, _TUNING_BATCHES * job.model.batch_size)
+        images = yield from within(benign_calibration(job, most), 0, 0)
+
+        def rates(size: float, copies: int) -> Steps[np.ndarray]:
+            # The same random numbers at every size, so that the rate rises smoothly with it.
+            trial = partial(
+                InputMutation(job.model, size, copies).examine, random=job.random("noise")
+            )
+            return (yield from measured(job, images, trial))["score"]
+
+        low, high = 1 / 1024, 1.0
+        for step in range(_BISECTIONS):
+            size, span = (low * high) ** 0.5, (step / 2 / _BISECTIONS, (step + 1) / 2 / _BISECTIONS)
+            found = yield from within(rates(size, _TUNING_COPIES), *span)
+            low, high = (size, high) if found.mean() < _TARGET_LCR else (low, size)
+        found = yield from within(rates(high, _CALIBRATION_COPIES), 0.5, 1)
+        return high, normal_rate(found, found.size * _CALIBRATION_COPIES)
+
+    size, normal = yield from job.shared(["input noise", job.run.seed], tuple[float, float], tune)
+    return InputMutation(job.model, size, copies, normal)
+
+
+@dataclass(frozen=True)
+class CloseCall:
+    """Plain PCS, which costs one pass: a detector that does no better has not earned its keep."""
+
+    model: Classifier
+    threshold: float = np.inf
+
+    def examine(self, images: Tensor, random: torch.Generator) -> Steps[Columns]:
+        yield None
+        score = 1 - np.nan_to_num(pcs(self.model.logits(images)))
+        return {"score": score, "flagged": score > self.threshold}
+
+    def suspicion(self, images: Tensor, random: torch.Generator) -> Tensor:
+        logits = self.model(images)
+        return odds_against(logits, logits.argmax(1))
+
+    def __str__(self) -> str:
+        return f"PCS flags an image below {1 - self.threshold:.4g}."
+
+
+def fit_pcs(job: Job) -> Work[CloseCall]:
+    detector = CloseCall(job.model)
+
+    def threshold() -> Work[float]:
+        images = yield from within(benign_calibration(job), 0, 0.5)
+        measuring = measured(job, images, partial(detector.examine, random=job.random()))
+        return threshold_for((yield from within(measuring, 0.5, 1))["score"], FALSE_ALARMS)
+
+    return replace(detector, threshold=(yield from job.shared("PCS threshold", float, threshold)))
+
+
+@dataclass(frozen=True)
+class Baseline:
+    title: str
+    fit: Callable[[Job], Work[Detector]]
+    column: str  # of a `mutation-detect` run
+    sign: int = 1  # -1: the column is 1 less the score, and so low for what is suspicious
+
+    @property
+    def flag_column(self) -> str:
+        return f"{self.column}_flagged"
+
+    def columns(self, found: Columns) -> Columns:
+        score = found["score"] if self.sign > 0 else 1 - found["score"]
+        return {self.column: score, self.flag_column: found["flagged"]}
+
+
+BASELINES = {
+    "density": Baseline("Density + uncertainty", fit_density, "density_uncertainty"),
+    "input_mutation": Baseline("Input mutation", fit_input_mutation, "input_lcr"),
+    "pcs": Baseline("PCS", fit_pcs, "pcs", -1),
+}
+
+declare_column(
+    "density_uncertainty",
+    "Density + uncertainty",
+    "From 0 to 1: high if the image is unlike others of its class, and unstable under dropout.",
+)
+declare_column("input_lcr", "Input mutation", "The share of noisy copies that change the answer.")
+for _baseline in BASELINES.values():
+    declare_column(
+        _baseline.flag_column,
+        f"{_baseline.title} flags it",
+        "Whether this baseline calls the image adversarial.",
+    )

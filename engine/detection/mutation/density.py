@@ -1,0 +1,202 @@
+"""Kernel density with Bayesian uncertainty, after Feinman, Curtin, Shintre and Gardner,
+"Detecting Adversarial Samples from Artifacts"."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import torch
+from msgspec import Struct, structs
+from scipy import special
+from torch import Tensor
+
+from fissure.engine.attacks.attack import AttackParams, attack_batch
+from fissure.engine.attacks.fgsm import fgsm
+from fissure.engine.columns import Columns, join_columns
+from fissure.engine.coverage.neurons import Neurons
+from fissure.engine.coverage.profile import Reference, readings, reference_images
+from fissure.engine.data.imageset import ImageSet
+from fissure.engine.detection.calibration import benign_calibration, measured, threshold_for
+from fissure.engine.detection.detector import testing_epsilon
+from fissure.engine.job import Batch, Job
+from fissure.engine.models.classifier import Classifier
+from fissure.engine.progress import Progress, Steps, Work, holding_at, within
+from fissure.engine.records import Record, read_meta
+from fissure.engine.uncertainty.sampling import Dropouts, Sampler, choose_dropouts
+
+FALSE_ALARMS = 0.05
+_PASSES, _PASSES_ATTACKED = 50, 8
+_MOST_VECTORS, _MOST_VALUES = 5000, 2**21
+_FITTED_IMAGES, _FITTED_BATCHES = 400, 4
+
+
+class Fitted(Struct, frozen=True):
+    dropouts: Dropouts
+    reference: Reference
+    bandwidth: float
+    slopes: tuple[float, float] = (0.0, 0.0)  # of the log-odds, by density and by uncertainty
+    intercept: float = 0.0
+    threshold: float = 0.5
+
+
+def bayesian_uncertainty(probabilities: Tensor) -> Tensor:
+    """The variance over passes, averaged over classes. Shaped (passes, images, classes)."""
+    return probabilities.var(0, correction=0).mean(-1)
+
+
+def _squared_distances(hidden: Tensor, vectors: Tensor) -> Tensor:
+    squares = hidden.square().sum(1, keepdim=True) + vectors.square().sum(1)
+    return (squares - 2 * hidden @ vectors.T).clamp_min(0)
+
+
+def log_density(
+    hidden: Tensor, answers: Tensor, vectors: Tensor, classes: Tensor, bandwidth: float
+) -> Tensor:
+    """Among the vectors of the class that is answered; among all, if that class has none."""
+    members = answers[:, None] == classes
+    members |= ~members.any(1, keepdim=True)
+    kernels = -_squared_distances(hidden, vectors) / (2 * bandwidth**2)
+    return kernels.masked_fill(~members, -torch.inf).logsumexp(1) - members.sum(1).log()
+
+
+def likeliest_bandwidth(hidden: Tensor, answers: Tensor, vectors: Tensor, classes: Tensor) -> float:
+    """By the likelihood of held-out vectors: the authors' figures suit only their own networks."""
+    spread = float(vectors.var(0, correction=0).mean().sqrt()) or 1.0
+    tried = (spread * np.geomspace(0.02, 2, 21)).tolist()
+    likelihoods = [
+        float(log_density(hidden, answers, vectors, classes, b).mean())
+        - hidden.shape[1] * np.log(b)
+        for b in tried
+    ]
+    return float(tried[np.argmax(likelihoods)])
+
+
+@dataclass(frozen=True)
+class DensityDetector:
+    neurons: Neurons
+    noisy: Classifier  # the model with dropout in it
+    vectors: Tensor
+    classes: Tensor
+    fitted: Fitted
+
+    def _density(self, images: Tensor) -> Tensor:
+        reading = self.neurons.read(images)
+        answers, bandwidth = reading.logits.argmax(1), self.fitted.bandwidth
+        return log_density(reading.hidden, answers, self.vectors, self.classes, bandwidth)
+
+    def _sampled(self, images: Tensor, passes: int, random: torch.Generator) -> Tensor:
+        with self.noisy.graph.dropout_on(random):
+            logits = self.noisy(images.repeat(passes, 1, 1, 1))
+        return logits.softmax(1).view(passes, len(images), -1)
+
+    def measure(self, images: Tensor, random: torch.Generator) -> Steps[Columns]:
+        size, parts = self.noisy.batch_size, []
+        for done, batch in enumerate(batches := images.detach().split(size)):
+            together, sampled = max(size // len(batch), 1), []
+            for start in range(0, _PASSES, together):
+                sampled.append(self._sampled(batch, min(together, _PASSES - start), random))
+                yield (done + start / _PASSES) / len(batches)
+            both = (self._density(batch), bayesian_uncertainty(torch.cat(sampled)))
+            parts.append(torch.stack(both, 1).nan_to_num(0, 0, 0))
+        return {"features": torch.cat(parts).cpu().double().numpy()}
+
+    def score(self, features: np.ndarray) -> np.ndarray:
+        return np.asarray(special.expit(features @ self.fitted.slopes + self.fitted.intercept))
+
+    def examine(self, images: Tensor, random: torch.Generator) -> Steps[Columns]:
+        score = self.score((yield from self.measure(images, random))["features"])
+        return {"score": score, "flagged": score > self.fitted.threshold}
+
+    def suspicion(self, images: Tensor, random: torch.Generator) -> Tensor:
+        uncertainty = bayesian_uncertainty(self._sampled(images, _PASSES_ATTACKED, random))
+        return self.fitted.slopes[0] * self._density(images) + self.fitted.slopes[1] * uncertainty
+
+    def __str__(self) -> str:
+        return (
+            f"Density + uncertainty compares each image with {self.fitted.reference.images:,} "
+            f"{self.fitted.reference.role} images, and was fitted on FGSM attacks on other "
+            f"calibration images. {self.fitted.dropouts}"
+        )
+
+
+def fit_density(job: Job) -> Work[DensityDetector]:
+    inputs, records = job.inputs, job.workspace.records
+    # Not through `job.shared`, because the vectors are too many for JSON.
+    key = f"shared/density-{inputs.model}-{inputs.data}-{inputs.train_data}-{job.run.seed}"
+    if key not in records:
+        made = yield from _fit(job)
+        arrays = {"vectors": made.vectors.cpu().numpy(), "classes": made.classes.cpu().numpy()}
+        records.commit({key: Record(made.fitted, arrays)})
+    fitted = read_meta(records, key, Fitted)
+    vectors, classes = (
+        torch.from_numpy(records.array(key, name)).to(job.device) for name in ("vectors", "classes")
+    )
+    noisy = Sampler(job.model, fitted.dropouts).model
+    return DensityDetector(Neurons(job.model), noisy, vectors, classes, fitted)
+
+
+def _fit(job: Job) -> Work[DensityDetector]:
+    dropouts = yield from within(choose_dropouts(job, "throughout", None, None), 0, 0.3)
+    neurons = Neurons(job.model)
+    benign = yield from within(benign_calibration(job), 0.3, 0.3)
+    most = min(_FITTED_IMAGES, _FITTED_BATCHES * job.model.batch_size)
+    held_out = benign.head(min(most, (len(benign) + 1) // 2))
+    first = neurons.read_all(job.tensors(held_out)[0])
+    most = max(min(_MOST_VECTORS, _MOST_VALUES // first.hidden.shape[1]), 1)
+    known, reference = reference_images(job, most)
+    if reference.role == "calibration" and len(benign) > 1:
+        known = benign.take(slice(len(held_out), None))
+        reference = Reference("calibration", len(known), reference.available, reference.held_out)
+    parts = []
+    for reading, done in readings(job, neurons, known):
+        parts.append(reading.hidden.nan_to_num())
+        yield Progress(0.3 + 0.1 * done)
+    vectors, classes = torch.cat(parts), torch.from_numpy(known.labels.copy()).to(job.device)
+    bandwidth = likeliest_bandwidth(first.hidden, first.logits.argmax(1), vectors, classes)
+    noisy, fitted = Sampler(job.model, dropouts).model, Fitted(dropouts, reference, bandwidth)
+    detector = DensityDetector(neurons, noisy, vectors, classes, fitted)
+    return (yield from within(_regression(job, detector, held_out), 0.4, 1))
+
+
+def _regression(job: Job, detector: DensityDetector, benign: ImageSet) -> Work[DensityDetector]:
+    """Attacks against clean images and noisy ones, whose noise is as large as the attacks."""
+    random = job.random("density")
+    measuring = measured(job, benign, partial(detector.measure, random=random))
+    clean = (yield from within(measuring, 0, 0.3))["features"]
+    others = yield from within(_attacked_and_noisy(job, detector, benign, random), 0.3, 1)
+    features = np.concatenate([clean, others["features"]])
+    wrong = np.concatenate([np.zeros(len(clean), bool), others["wrong"]])
+    mean, deviation = features.mean(0), features.std(0) + 1e-12
+    slopes, intercept = np.array([-1.0, 1.0]), 0.0  # if no attack succeeded to learn from
+    if wrong.any():
+        from sklearn.linear_model import LogisticRegression  # a second to import
+
+        learnt = LogisticRegression().fit((features - mean) / deviation, wrong)
+        slopes, intercept = learnt.coef_[0], learnt.intercept_[0]
+    first, second = (slopes / deviation).tolist()
+    intercept = float(intercept - (slopes * mean / deviation).sum())
+    fitted = structs.replace(detector.fitted, slopes=(first, second), intercept=intercept)
+    threshold = threshold_for(replace(detector, fitted=fitted).score(clean), FALSE_ALARMS)
+    return replace(detector, fitted=structs.replace(fitted, threshold=threshold))
+
+
+def _attacked_and_noisy(
+    job: Job, detector: DensityDetector, benign: ImageSet, random: torch.Generator
+) -> Steps[Columns]:
+    """Half of the images get half the usual budget, so that narrow attacks are learnt too."""
+    parts = []
+    for half, share in enumerate((1.0, 0.5)[: len(benign)]):
+        images, labels = job.tensors(benign.take(slice(half, None, 2)))
+        epsilon = share * testing_epsilon(job.info)
+        attacking = attack_batch(
+            fgsm, job.model, AttackParams(epsilon=epsilon), Batch(images, labels, random, {})
+        )
+        found = yield from holding_at(half / 2, attacking)
+        attacked = torch.as_tensor(found["images"], device=job.device)
+        signs = torch.randn(images.shape, generator=random, device=job.device).sign()
+        both = torch.cat([attacked, (images + epsilon * signs).clamp(0, 1)])
+        wrong = job.model.logits(both).argmax(1) != labels.repeat(2)
+        kept = torch.cat([wrong[: len(images)], ~wrong[len(images) :]])
+        features = (yield from holding_at(half / 2, detector.measure(both, random)))["features"]
+        parts.append({"features": features[kept.cpu().numpy()], "wrong": wrong[kept].cpu().numpy()})
+    return join_columns(parts)

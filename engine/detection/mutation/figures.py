@@ -1,0 +1,165 @@
+"""What mutation detection adds to the figures of any detector: verdicts, ρ and baselines."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from fissure.engine.columns import declare_column
+from fissure.engine.detection import charts
+from fissure.engine.detection.mutation.baselines import BASELINES, Baseline
+from fissure.engine.detection.mutation.sprt import ADVERSARIAL, NORMAL, UNDECIDED, Sprt
+from fissure.engine.detection.trial import ADVERSARIAL as ATTACKED
+from fissure.engine.detection.trial import KNOWING, Part, Trial
+from fissure.engine.results import Cell, Condition, Curves, Series, Shade, Table, Where, where
+from fissure.engine.stats import Rate, auroc, percent
+
+_RHOS = (1, 1.5, 2, 3, 4, 6, 8)
+_VERDICTS = (ADVERSARIAL, NORMAL, UNDECIDED)
+_ATTACKS = (*where(case=ATTACKED), Condition("set", "≠", KNOWING))
+
+declare_column(
+    "highest_rho", "Flagged up to ρ", "The highest ρ tried at which it is flagged; 0 for none."
+)
+
+
+def tests_by_rho(normal: float, rho: float, alpha: float, beta: float) -> dict[float, Sprt]:
+    tests = {float(r): Sprt.above(normal, r, alpha, beta) for r in sorted({*_RHOS, rho})}
+    return {r: test for r, test in tests.items() if test.possible}
+
+
+def highest_rho(tests: dict[float, Sprt], changed: np.ndarray) -> np.ndarray:
+    """One number says it all: what is flagged at some ρ is flagged at every lower one."""
+    flags = [rho * (test.decide(changed)[0] == ADVERSARIAL) for rho, test in tests.items()]
+    return np.asarray(np.max(flags, 0))
+
+
+def _joined(parts: Sequence[Part], column: str) -> np.ndarray:
+    return np.concatenate([part.images[column] for part in parts] or [np.empty(0)])
+
+
+def _rate(parts: Sequence[Part], outcomes: np.ndarray) -> Rate:
+    return Rate.of(outcomes, _joined(parts, "source"))
+
+
+def _keyed(rate: Rate, key: str) -> dict[str, Any]:
+    return rate.summary(key) if rate.total else {key: None, f"{key}_interval": None}
+
+
+def _cell(rate: Rate, images: Where) -> Cell:
+    return Cell(f"{percent(rate.value)} ({rate.counts()})\n{rate.interval()}", images)
+
+
+def verdict_summary(part: Part) -> dict[str, Any]:
+    images = part.images
+    return {
+        "name": part.name,
+        **{verdict: int((images["verdict"] == verdict).sum()) for verdict in _VERDICTS},
+        "mean_lcr": float(images["lcr"].mean()),
+        "mean_mutants_used": float(images["mutants_used"].mean()),
+    }
+
+
+def verdict_table(parts: Sequence[Part]) -> Table:
+    rows = []
+    for part in parts:
+        found = verdict_summary(part)
+        counts = (Cell(f"{found[v]:,}", (*part.where, *where(verdict=v))) for v in _VERDICTS)
+        means = (percent(found["mean_lcr"]), f"{found['mean_mutants_used']:,.0f}")
+        rows.append((Cell(part.name, part.where), *counts, *(Cell(m, part.where) for m in means)))
+    return Table(
+        "Verdicts",
+        "Undecided images, for which the mutants ran out, are not flagged. The last two columns "
+        "are means.",
+        ("Set", *(verdict.capitalize() for verdict in _VERDICTS), "LCR", "Mutants used"),
+        tuple(rows),
+    )
+
+
+def _flagged_at(parts: Sequence[Part], rho: float) -> Rate:
+    return _rate(parts, _joined(parts, "highest_rho") >= rho)
+
+
+def rho_summary(trial: Trial, rhos: Sequence[float]) -> list[dict[str, Any]]:
+    return [
+        {
+            "rho": rho,
+            **_keyed(_flagged_at(trial.attacks, rho), "detection_rate"),
+            **_keyed(_flagged_at([trial.benign], rho), "false_alarm_rate"),
+        }
+        for rho in rhos
+    ]
+
+
+def rho_curves(trial: Trial, rhos: Sequence[float]) -> Curves:
+    series = []
+    for part in (trial.benign, *trial.to_catch):
+        rates = [_flagged_at([part], rho) for rho in rhos]
+        low, high = (100 * np.array([rate.bounds() for rate in rates])).T.tolist()
+        benign = not series
+        shade: Shade = "clean" if benign else "detected" if part.name == KNOWING else "other"
+        images = tuple((*part.where, Condition("highest_rho", "≥", rho)) for rho in rhos)
+        # More bands than these would hide one another.
+        band = (tuple(low), tuple(high)) if benign or len(trial.to_catch) == 1 else ((), ())
+        flagged = tuple(100 * rate.value for rate in rates)
+        series.append(Series(part.name, tuple(rhos), flagged, shade, *band, images))
+    return Curves(
+        "The effect of ρ",
+        "A higher ρ raises fewer false alarms on benign images, and catches fewer attacks. Choose "
+        "it on calibration images, or the figures will flatter.",
+        "ρ",
+        "Flagged (%)",
+        tuple(series),
+        (0, 100),
+    )
+
+
+def _present(trial: Trial) -> dict[str, Baseline]:
+    return {name: b for name, b in BASELINES.items() if b.column in trial.benign.images.columns}
+
+
+def baseline_summary(trial: Trial) -> dict[str, Any]:
+    summary: dict[str, Any] = dict.fromkeys(BASELINES)
+    benign, attacks = trial.benign, trial.attacks
+    for name, baseline in _present(trial).items():
+        column, sign, flags = baseline.column, baseline.sign, baseline.flag_column
+        value, interval = charts.area(attacks, benign, column, sign) if attacks else (None, None)
+        summary[name] = {
+            "auroc": value,
+            "auroc_interval": interval,
+            **_keyed(_rate(attacks, _joined(attacks, flags)), "detection_rate"),
+            **_keyed(_rate([benign], benign.images[flags]), "false_alarm_rate"),
+            "sets": [
+                {
+                    "name": p.name,
+                    "auroc": auroc(sign * p.images[column], sign * benign.images[column]),
+                }
+                for p in trial.to_catch
+            ],
+        }
+    return summary
+
+
+def baseline_table(trial: Trial) -> Table:
+    baselines = _present(trial).values()
+    signs = {"lcr": 1} | {baseline.column: baseline.sign for baseline in baselines}
+    table = charts.comparison_table(trial, signs, "Mutants against the baselines")
+    flags = ["flagged", *(baseline.flag_column for baseline in baselines)]
+    groups = [
+        ("Attacks caught", trial.attacks, _ATTACKS),
+        ("False alarms", [trial.benign], trial.benign.where),
+    ]
+    rates = (
+        (
+            Cell(name, images),
+            *(
+                _cell(_rate(parts, _joined(parts, flag)), (*images, Condition(flag, "=", True)))
+                for flag in flags
+            ),
+        )
+        for name, parts, images in groups
+        if parts
+    )
+    caption = f"{table.caption} The rates at the foot are at each detector's own threshold."
+    return replace(table, rows=(*table.rows, *rates), caption=caption)

@@ -1,0 +1,44 @@
+"""Many NAI mutants in one pass, which is what makes the verdict on a single image quick.
+
+Negating a neuron's weights and bias negates its output. So the unchanged model can run a row for
+each mutant, if the outputs of that mutant's neurons are negated on the way.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fissure.engine.detection.mutation.operators import Mutant
+from fissure.engine.detection.mutation.weights import Weights
+from fissure.engine.models.classifier import as_logits
+
+
+def inverted_answers(
+    weights: Weights, mutants: Sequence[Mutant], exact: bool, prepared: Tensor
+) -> Tensor | None:
+    """By mutant and image. None for a model that does not keep one row for each image."""
+    starts, wiring = weights.neuron_starts, weights.model.graph.wiring
+    signs = np.ones((len(mutants), starts[-1]), np.float32)
+    for row, mutant in zip(signs, mutants, strict=True):
+        row[mutant.chosen] = -1
+    by_row = torch.from_numpy(signs.repeat(len(prepared), 0)).to(prepared.device)
+    waiting = {
+        layer.norm[0].value if exact and layer.norm else layer.output: (
+            by_row[:, starts[n] : starts[n + 1]],
+            4 if wiring[layer.weight.value - 1].op == "Conv2d" else 2,
+        )
+        for n, layer in enumerate(weights.layers)
+    }
+
+    def negate(value: int, tensor: Tensor) -> None:
+        if value in waiting:
+            own, rank = waiting[value]
+            if (tensor.ndim, tensor.shape[:2]) == (rank, own.shape):
+                tensor.mul_(own[:, :, None, None] if rank == 4 else own)
+                del waiting[value]
+
+    with torch.no_grad():
+        output = weights.model.graph(prepared.repeat(len(mutants), 1, 1, 1), tap=negate)
+    return None if waiting else as_logits(output).argmax(1).view(len(mutants), -1)

@@ -1,0 +1,36 @@
+"""The test of one image, drawn as a walk between its two bounds."""
+
+import numpy as np
+
+from fissure.engine.detection.mutation.sprt import ADVERSARIAL, NORMAL, UNDECIDED, Sprt
+from fissure.engine.results import Block, Curves, Guide, Headline, Series, Shade
+
+_WORDS = {ADVERSARIAL: "Looks adversarial", NORMAL: "Looks normal", UNDECIDED: "Undecided"}
+_SHADES: dict[str, Shade] = {ADVERSARIAL: "adversarial", NORMAL: "clean", UNDECIDED: "other"}
+
+
+def walk(test: Sprt, changed: np.ndarray, mutants: int) -> tuple[Block, ...]:
+    """`changed` holds the answers so far, out of `mutants`."""
+    verdicts, counts = test.decide(changed[None])
+    verdict, used = str(verdicts[0]), int(counts[0])
+    waiting = verdict == UNDECIDED and used < mutants
+    lower, upper = test.bounds
+    evidence = [0.0, *test.evidence(changed[:used]).tolist()]
+    headline = Headline(
+        "Verdict",
+        "Testing…" if waiting else _WORDS[verdict],
+        f"{changed[:used].sum():,} of {used:,} mutants changed the answer",
+        "Undecided means that the mutants ran out first. The test senses nearness to a decision "
+        "boundary: it flags some benign images, and a confident attack passes it.",
+    )
+    chart = Curves(
+        "Sequential test",
+        "Up when a mutant changes the answer, and a little down when it does not.",
+        "Mutants",
+        "Evidence",
+        (Series("Evidence", tuple(range(used + 1)), tuple(evidence), _SHADES[verdict]),),
+        (1.3 * min(lower, *evidence), 1.3 * max(upper, *evidence)),
+        (Guide("y", upper, ADVERSARIAL), Guide("y", lower, NORMAL)),
+        (0, mutants if verdict == UNDECIDED else min(1.1 * used + 1, mutants)),
+    )
+    return headline, chart
