@@ -39,7 +39,8 @@ def predict(model: Classifier, batch: Batch) -> Steps[Findings]:
 
 
 def work(job: Job, params: AccuracyParams) -> Work[None]:
-    images = job.seeds if job.inputs.sets or job.inputs.limit else job.imported(None)
+    chosen = job.inputs.sets or job.inputs.limit or job.inputs.seeds != "evaluation"
+    images = job.seeds if chosen else job.imported(None)
     yield from job.per_image(STAGE, images, partial(predict, job.model))
 
 

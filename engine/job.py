@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import torch
+from msgspec.structs import replace
 from torch import Tensor
 
 from fissure.engine.columns import Columns
@@ -60,9 +61,27 @@ class Job:
         self.workspace = workspace
         self.run = run
         self.device = device
-        self.changed = False  # something has been stored since the result was last described
+        self._whole = self  # another job, for a view of it
+        self._changed = False
         self.live: dict[str, Any] = {}  # what `show` was given; empty once the run has stopped
         self._largest_batch = 2**30  # until memory runs out
+
+    def on_model(self, model: str) -> "Job":
+        """The same run, working with another of the project's models."""
+        view = Job(
+            self.workspace, replace(self.run, inputs=replace(self.inputs, model=model)), self.device
+        )
+        view._whole, view.live = self._whole, self.live
+        return view
+
+    @property
+    def changed(self) -> bool:
+        """Whether something has been stored since the result was last described."""
+        return self._whole._changed
+
+    @changed.setter
+    def changed(self, changed: bool) -> None:
+        self._whole._changed = changed
 
     @property
     def inputs(self) -> Inputs:
@@ -168,7 +187,12 @@ class Job:
             size = shard_size or self.model.batch_size
             size = min(size, self.run.largest_shard or size)
             header = StageHeader(
-                name or images.name, images.data, images.bank.key, len(images), size
+                name or images.name,
+                images.data,
+                images.bank.key,
+                len(images),
+                size,
+                self.inputs.model,
             )
             records.commit({header_key: Record(header)})
         header = read_meta(records, header_key, StageHeader)
@@ -217,7 +241,7 @@ class Job:
             number = len(self.workspace.records.under(self.key("stages", stage, "shards")))
             records[self.key("stages", stage, "shards", f"{number:09d}")] = Record({}, found)
             if not number:
-                header = StageHeader(name, given.data, given.bank.key, 0, 0)
+                header = StageHeader(name, given.data, given.bank.key, 0, 0, self.inputs.model)
                 records[self.key("stages", stage, "header")] = Record(header)
         self.workspace.records.commit(records)
         self.changed = True

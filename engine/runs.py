@@ -52,6 +52,7 @@ class StageHeader(Struct, frozen=True):
     bank: str  # of the input: it has the pixels if the shards hold none
     total: int
     shard_size: int
+    model: str | None = None  # whose answers its columns are; the run's own by default
 
 
 def run_key(run: str, *parts: str) -> str:

@@ -67,6 +67,35 @@ class Rate:
         return Headline(label, percent(self.value), detail, help, images)
 
 
+@dataclass(frozen=True)
+class PairedChange:
+    """The change in a rate between two trials on the same images."""
+
+    gained: int
+    lost: int
+    total: int
+
+    @classmethod
+    def of(cls, before: np.ndarray, after: np.ndarray) -> "PairedChange":
+        return cls(int((after & ~before).sum()), int((before & ~after).sum()), len(before))
+
+    @property
+    def value(self) -> float:
+        return (self.gained - self.lost) / self.total if self.total else 0.0
+
+    def bounds(self) -> tuple[float, float]:
+        """95%, from Bonett and Price, "Adjusted Wald confidence interval for a difference of
+        binomial proportions based on paired data"."""
+        count = self.total + 2
+        up, down = (self.gained + 1) / count, (self.lost + 1) / count
+        margin = 1.96 * ((up + down - (up - down) ** 2) / count) ** 0.5
+        return max(up - down - margin, -1.0), min(up - down + margin, 1.0)
+
+    def __str__(self) -> str:
+        value, low, high = (f"{100 * x:+.1f}" for x in (self.value, *self.bounds()))
+        return f"{value} points ({low} to {high})".replace("-", "−")
+
+
 def auroc(positives: np.ndarray, negatives: np.ndarray) -> float:
     """The chance that a positive outscores a negative, a tie counting as half."""
     ordered = np.sort(negatives)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from fissure.gui.workbench import Call
 
 _REPORTS = {".html": "Web page", ".pdf": "PDF"}
+_MODELS = {".onnx": "ONNX model", ".safetensors": "Weights"}
 _CSV = {".csv": "Table"}
 
 
@@ -52,6 +53,11 @@ class Exporter:
         run = self._bench.shown_run
         if run and (target := self._ask("Export", f"run {run}", {".npz": "NumPy arrays"})):
             self._write(target, lambda s: s.browser.export_run(run, target))
+
+    def model(self, id: str | None) -> None:
+        info = self._bench.overview.models.get(id or "")
+        if id and info and (target := self._ask("Export the model", info.name, _MODELS)):
+            self._write(target, lambda s: s.browser.export_model(id, target))
 
     def shown_table(self) -> None:
         self._shown(self._ask("Export", f"run {self._bench.shown_run}", _CSV))

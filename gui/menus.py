@@ -61,6 +61,9 @@ def _file_menu(window: MainWindow, menu: QMenu) -> None:
     report = menu.addAction(
         "Re&port on the selected runs…", lambda: window.exporter.report(selected())
     )
+    export = menu.addAction(
+        "&Export the model…", lambda: window.exporter.model(bench.overview.chosen.model)
+    )
     menu.addSeparator()
     menu.addAction("&Quit", QKeySequence("Ctrl+Q"), window.close).setMenuRole(
         QAction.MenuRole.QuitRole
@@ -69,6 +72,7 @@ def _file_menu(window: MainWindow, menu: QMenu) -> None:
     def enable() -> None:
         for action in (save, copy):
             action.setEnabled(bench.overview.path is not None)
+        export.setEnabled(bench.overview.model is not None)
         report.setEnabled(bench.shown_run is not None)
 
     bench.changed.connect(enable)

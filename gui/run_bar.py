@@ -28,6 +28,9 @@ class RunBar(QWidget):
         menu.addAction("Shown images as PNG files…", exporter.shown_images)
         menu.addAction("Shown images' table as CSV…", exporter.shown_table)
         menu.addAction("Whole run as NumPy arrays…", exporter.arrays)
+        self.export_model = menu.addAction(
+            "The new model as ONNX or safetensors…", lambda: exporter.model(self._made)
+        )
         layout = row(self._title, self.state, self.resume, self.use_model, self.report, self.export)
         layout.setStretch(1, 1)
         layout.setContentsMargins(GAP + 2, 2, GAP, 2)
@@ -52,7 +55,8 @@ class RunBar(QWidget):
         self.state.setToolTip(tip("\n".join([text, *settings, f"seed = {info.seed}"])))
         self.resume.setVisible(state in ("stopped", "failed"))
         self.use_model.setVisible(run.model_made not in (None, bench.overview.chosen.model))
-        self.export.setVisible(len(bench.selection.rows) > 0)
+        self.export.setVisible(len(bench.selection.rows) > 0 or bool(run.model_made))
+        self.export_model.setVisible(bool(run.model_made))
         self.report.setVisible(state not in ("running", "waiting"))
 
     def _resume(self) -> None:
@@ -62,7 +66,11 @@ class RunBar(QWidget):
             whole = parent if parent and not parent.info.complete else run
             self._bench.resume(whole.info.id, whole.info.method)
 
-    def _use_model(self) -> None:
+    @property
+    def _made(self) -> str | None:
         run = self._bench.overview.run(self._bench.shown_run)
-        if run and run.model_made:
-            self._bench.choose(model=run.model_made)
+        return run.model_made if run else None
+
+    def _use_model(self) -> None:
+        if self._made:
+            self._bench.choose(model=self._made)

@@ -1,15 +1,14 @@
 """The kinds of corruption, and how strong each severity is."""
 
-import io
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
+
+from fissure.engine.models.repair_steps import jpeg
 
 SEVERITIES = (1, 2, 3, 4, 5)
 _SMALL_SIDE = 32
@@ -61,17 +60,7 @@ def _contrast(images: Tensor, kept: float, _: torch.Generator) -> Tensor:
 
 
 def _jpeg(images: Tensor, quality: float, _: torch.Generator) -> Tensor:
-    def recoded(pixels: np.ndarray) -> np.ndarray:
-        file = io.BytesIO()
-        Image.fromarray(pixels).save(file, "JPEG", quality=round(quality))
-        return np.asarray(Image.open(file))
-
-    levels = (images * 255).round().to(torch.uint8).cpu().numpy()
-    if images.shape[1] == 3:
-        decoded = [recoded(image.transpose(1, 2, 0)).transpose(2, 0, 1) for image in levels]
-    else:
-        decoded = [np.stack([recoded(plane) for plane in image]) for image in levels]
-    return torch.from_numpy(np.stack(decoded)).to(images.device) / 255
+    return jpeg(images, round(quality))
 
 
 def _pixelation(images: Tensor, block: float, _: torch.Generator) -> Tensor:

@@ -1,1 +1,125 @@
-"""To be written."""
+"""Two models side by side, on the same images."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from fissure.engine.accuracy import STAGE as SCORED
+from fissure.engine.attacks.attack import STAGE as ATTACKED
+from fissure.engine.attacks.outcome import survivors
+from fissure.engine.columns import declare_column
+from fissure.engine.data.imageset import ImageSet
+from fissure.engine.errors import UserError
+from fissure.engine.hardening.compare_figures import Pairing, comparison
+from fissure.engine.job import Job
+from fissure.engine.jobs import Method, Step, Takes, register
+from fissure.engine.models.info import shape_text
+from fissure.engine.progress import Work
+from fissure.engine.results import Result
+from fissure.engine.training.proof import NEW, ORIGINAL, Proof, ProofParams
+
+declare_column("right_before", "Right before", "Whether the first model gets this image right.")
+declare_column("right_after", "Right after", "Whether the second model gets this image right.")
+declare_column(
+    "prediction_before", "Answer before", "What the first model answers.", holds_class=True
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompareParams(ProofParams):
+    pass
+
+
+def _before_and_after(job: Job) -> tuple[str, str]:
+    """A model comes after those that it was made from, whichever of the two was chosen."""
+    first, (second,) = str(job.inputs.model), job.inputs.others
+    ancestors = []
+    parent = job.info.parent
+    while parent:
+        ancestors.append(parent)
+        info = job.workspace.model_info(parent)
+        parent = info.parent or info.replaces
+    second_is_older = {second, job.workspace.model_info(second).replaces} & set(ancestors)
+    return (second, first) if second_is_older else (first, second)
+
+
+def _require_comparable(job: Job) -> None:
+    first, second = job.info, job.workspace.model_info(job.inputs.others[0])
+    if job.inputs.others[0] == job.inputs.model:
+        raise UserError(f"{first.name} would be compared with itself.", "Choose another model.")
+    if first.input_shape != second.input_shape:
+        raise UserError(
+            f"{first.name} takes {shape_text(first.input_shape)} images and {second.name} "
+            f"{shape_text(second.input_shape)} ones, so they cannot be given the same images.",
+            "Audit each one, and put both runs in one report.",
+        )
+    named = job.data.class_names
+    same_order = all(first.label_map.get(name) == second.label_map.get(name) for name in named)
+    if first.classes != second.classes or not same_order:
+        raise UserError(
+            f"{first.name} and {second.name} do not number the same classes alike.",
+            "Audit each one, and put both runs in one report.",
+        )
+
+
+def work(job: Job, params: CompareParams) -> Work[None]:
+    _require_comparable(job)
+    before, after = _before_and_after(job)
+    proof = Proof(job.on_model(before), params)
+    yield from proof.measure(after)
+    clean = [_finished(proof.clean_run(name), SCORED) for name in (ORIGINAL, NEW)]
+    attacked = [_finished(proof.fresh_run(name), ATTACKED) for name in (ORIGINAL, NEW)]
+    right = partial(_outcomes, *(images["correct"] for images in clean))
+    stood = partial(_outcomes, *map(survivors, attacked))
+    stages = (
+        ("clean", after, clean[1], right(prediction_before=clean[0]["prediction"]), "Unchanged"),
+        ("attacked-before", before, attacked[0], stood(), "Attack on the first model"),
+        ("attacked-after", after, attacked[1], stood(), "Attack on the second model"),
+    )
+    for stage, model, images, columns, name in stages:
+        if job.stage(stage) is None:
+            job.on_model(model).append(stage, _plain(images), columns, name=name)
+
+
+def _finished(run: Job | None, stage: str) -> ImageSet:
+    images = run.stage(stage) if run else None
+    assert images
+    return images
+
+
+def _outcomes(before: np.ndarray, after: np.ndarray, **more: np.ndarray) -> dict[str, np.ndarray]:
+    return {"right_before": before, "right_after": after, **more}
+
+
+def _plain(images: ImageSet) -> ImageSet:
+    wanted = ("clean_prediction", "prediction", "confidence", "success", "distance")
+    return replace(images, columns={k: v for k, v in images.columns.items() if k in wanted})
+
+
+def describe(job: Job, params: CompareParams) -> Result:
+    before, after = _before_and_after(job)
+    stages = ("clean", "attacked-before", "attacked-after")
+    sets = [images for stage in stages if (images := job.stage(stage))]
+    if len(sets) < len(stages):
+        return Result()
+    shown = [job.shown(stage, images) for stage, images in zip(stages, sets, strict=True)]
+    clean, attacked = Pairing(sets[0], sets[0].name), Pairing(sets[2], sets[1].name)
+    models = {id: job.workspace.model_info(id) for id in (before, after)}
+    return comparison(Proof(job.on_model(before), params), models, clean, attacked, shown)
+
+
+register(
+    Method(
+        name="compare",
+        title="Compare two models",
+        step=Step.HARDEN,
+        about="Scores and attacks two models on the same images, and shows what was mended and "
+        "what got worse.",
+        params=CompareParams,
+        work=work,
+        describe=describe,
+        takes=(Takes.MODEL, Takes.SECOND_MODEL, Takes.EVALUATION),
+        rank=90,
+    )
+)

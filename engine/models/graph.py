@@ -14,12 +14,22 @@ INPUT = 0
 
 
 @dataclass(frozen=True)
+class Arrangement:
+    """A file's tensor had this shape. Its axes were put in this order, and perhaps mirrored."""
+
+    shape: tuple[int, ...]
+    order: tuple[int, ...]
+    mirrored: bool = False
+
+
+@dataclass(frozen=True)
 class Node:
     op: str  # a key of layers.LAYERS
     inputs: tuple[int, ...]
     args: Mapping[str, Any] = field(default_factory=dict)  # for the layer's constructor; JSON
     tensors: Mapping[str, Tensor] = field(default_factory=dict)  # the layer's state dict
     origins: Mapping[str, str] = field(default_factory=dict)  # each tensor's name in its file
+    arrangements: Mapping[str, Arrangement] = field(default_factory=dict)  # where not PyTorch's
 
 
 class GraphBuilder:

@@ -19,6 +19,7 @@ from fissure.engine.errors import UserError, writing
 from fissure.engine.files import replacing, safe_name
 from fissure.engine.marks import marks_of
 from fissure.engine.progress import Progress, Work
+from fissure.engine.project.export_model import MODEL_SUFFIXES, export_model, model_for_export
 from fissure.engine.project.project import Project
 from fissure.engine.report.numbers import numbers_of
 from fissure.engine.results import Chart, Table
@@ -42,6 +43,10 @@ def check_target(target: Path) -> None:
 
 def export_run(project: Project, run: str, target: Path) -> Work[list[str]]:
     """Returns anything that the user should know about the files."""
+    if target.suffix.lower() in MODEL_SUFFIXES and not target.is_dir():
+        model, said = model_for_export(project, run)
+        check_target(target)
+        return said + (yield from export_model(project, model, target))
     return (yield from export_rows(project, project.sets_of(run), target))
 
 
@@ -50,7 +55,8 @@ def export_rows(project: Project, refs: Sequence[SetRef], target: Path) -> Work[
     suffix = "" if target.is_dir() else target.suffix.lower()
     if suffix not in (".npz", ".csv", ""):
         raise UserError(
-            f"Images cannot be exported as {suffix}.", "Give a .npz or .csv file, or a folder."
+            f"Images cannot be exported as {suffix}.",
+            "Give a .npz or .csv file, or a folder; or, for the model, .onnx or .safetensors.",
         )
     refs = [ref for ref in refs if ref.rows != ()]
     if not refs:

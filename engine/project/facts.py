@@ -30,6 +30,8 @@ def model_facts(model: ModelInfo) -> list[tuple[str, str]]:
         ("Output", marked("output", model.output)),
         ("Classes", marked("classes", f"{model.classes}: {names}")),
     ]
+    if model.repair:
+        facts.append(("Repair in front", str(model.repair)))
     if missing := [text for need, text in _CAPABILITIES.items() if need not in model.capabilities]:
         facts.append(("Not available", "; ".join(missing)))
     return facts + ([("Checked", " ".join(model.notes))] if model.notes else [])

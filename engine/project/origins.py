@@ -19,7 +19,7 @@ def set_warnings(project: Project, inputs: Inputs) -> list[str]:
         maker = project.run_info(ref.key.split("/")[1])
         if not maker.complete:
             found.append(f"Run {maker.id} is unfinished, so only a part of its images is used.")
-        pair = (maker.inputs.model, inputs.model)
+        pair = (project.stage_model(ref), inputs.model)
         if len({latest_settings(project, model) for model in pair if model}) > 1:
             then, now = (f"{project.model_info(str(id)).name} (model {id})" for id in pair)
             found.append(f"The images of run {maker.id} were made for {then}, and go to {now}.")

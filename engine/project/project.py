@@ -73,8 +73,8 @@ class Project:
     ) -> str:
         """`also` gives records to store in the same commit, from the new model's id."""
         made = self.new_id("models")
-        if model.info.replaces:
-            network = self._stored_model(model.info.replaces).network
+        if same := model.info.replaces or (model.info.repair and model.info.parent):
+            network = self._stored_model(same).network
         else:
             network = f"models/{made}/network"
             for key, record in network_records(network, model).items():
@@ -252,7 +252,8 @@ class Project:
         return refs
 
     def stage_model(self, ref: SetRef) -> str:
-        model = self.run_info(ref.key.split("/")[1]).inputs.model
+        header = read_meta(self.records, f"{ref.key}/header", StageHeader)
+        model = header.model or self.run_info(ref.key.split("/")[1]).inputs.model
         assert model, "only runs that have a model make stages"
         return model
 

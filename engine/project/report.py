@@ -115,14 +115,22 @@ def _section(project: Project, run: RunInfo) -> Section:
 
 def _facts(project: Project, run: RunInfo) -> list[Facts]:
     method, inputs, found = method_named(run.method), run.inputs, []
-    if inputs.model:
-        model = project.model_info(inputs.model)
+    further = (("Further model", other) for other in inputs.others)
+    made = ("Model made", project.model_made_by(run.id))
+    for heading, model_id in (("Model", inputs.model), *further, made):
+        if model_id is None:
+            continue
+        model = project.model_info(model_id)
         origin = [("SHA-256", model.sha256)] if model.sha256 else []
         if model.parent:
             origin.append(("Made from", project.model_info(model.parent).name))
-        found.append(Facts("Model", [*facts.model_facts(model), *origin]))
-    training = inputs.train_data if Takes.TRAINING in method.takes else None
-    origins = sorted({data_of(project, ref) for ref in inputs.sets} - {inputs.data})
+        known = facts.model_facts(model)
+        inherits = model.parent and model.parent == inputs.model
+        found.append(Facts(heading, [*(known[:1] if inherits else known), *origin]))
+    training = (
+        inputs.train_data if Takes.TRAINING in method.takes or inputs.seeds == "training" else None
+    )
+    origins = sorted({data_of(project, ref) for ref in inputs.sets} - {inputs.data, training})
     others = (("Images behind a given set", data_id) for data_id in origins)
     for heading, data_id in (("Images", inputs.data), *others, ("Training images", training)):
         if data_id:

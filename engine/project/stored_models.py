@@ -9,7 +9,7 @@ from torch import nn
 
 from fissure.engine.errors import UserError, first_line
 from fissure.engine.models.classifier import Classifier
-from fissure.engine.models.graph import Node
+from fissure.engine.models.graph import Arrangement, Node
 from fissure.engine.models.network import Network
 from fissure.engine.models.opaque import Opaque
 from fissure.engine.models.programs.opaque_program import OpaqueProgram
@@ -23,6 +23,7 @@ class _StoredNode(Struct, omit_defaults=True):
     inputs: tuple[int, ...]
     args: dict[str, Any] = {}
     origins: dict[str, str] = {}
+    arrangements: dict[str, Arrangement] = {}
 
 
 class _StoredOpaque(Struct):
@@ -34,7 +35,10 @@ def network_records(key: str, model: Classifier) -> dict[str, Record]:
     if isinstance(model.network, Opaque):
         return _opaque_records(key, model.network)
     nodes = model.graph.nodes()
-    graph = [_StoredNode(n.op, n.inputs, dict(n.args), dict(n.origins)) for n in nodes]
+    graph = [
+        _StoredNode(n.op, n.inputs, dict(n.args), dict(n.origins), dict(n.arrangements))
+        for n in nodes
+    ]
     records = {f"{key}/graph": Record(graph)}
     arrays: dict[str, Any] = {}
     size = _PIECE_BYTES
@@ -87,7 +91,9 @@ def read_network(records: Records, key: str) -> nn.Module:
                 value, _, part = name.partition(".")
                 tensors[int(value) - 1][part] = torch.from_numpy(records.array(piece, name))
         stored = zip(graph, tensors, strict=True)
-        return Network([Node(n.op, n.inputs, n.args, own, n.origins) for n, own in stored])
+        return Network(
+            [Node(n.op, n.inputs, n.args, own, n.origins, n.arrangements) for n, own in stored]
+        )
     except (LookupError, ValueError, TypeError, RuntimeError, MsgspecError) as error:
         raise UserError(
             f"The model in this project is damaged ({first_line(error)}).",

@@ -20,6 +20,7 @@ from fissure.engine.models.architectures import ARCHITECTURES
 from fissure.engine.models.info import Fit, ModelInfo
 from fissure.engine.progress import Work
 from fissure.engine.project import export, facts, report
+from fissure.engine.project.export_model import export_model
 from fissure.engine.project.lineage import counterpart, with_counterpart
 from fissure.engine.project.origins import set_warnings
 from fissure.engine.project.project import Project
@@ -197,6 +198,9 @@ class Browser:
 
     def export_rows(self, refs: Sequence[SetRef], target: Path) -> Work[list[str]]:
         return export.export_rows(self._project, refs, target)
+
+    def export_model(self, model: str, target: Path) -> Work[list[str]]:
+        return export_model(self._project, model, target)
 
     def export_chart(self, chart: Chart, columns: Columns, target: Path) -> None:
         export.export_chart(chart, columns, target)

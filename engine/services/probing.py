@@ -21,7 +21,7 @@ from fissure.engine.project.project import Project
 from fissure.engine.project.setup import add_photo, chosen_inputs
 from fissure.engine.records import Record
 from fissure.engine.results import Result
-from fissure.engine.runs import SetRef, StageHeader
+from fissure.engine.runs import Inputs, SetRef, StageHeader
 from fissure.engine.services.browsing import about_columns
 from fissure.engine.services.session import Session
 from fissure.engine.views import Focus, Inspection, value_text
@@ -59,11 +59,11 @@ class Probe:
     def stored(self, image: SetRef) -> Inspection:
         project = self._project
         project.records.commit({}, delete=["runs"])  # only the scratch ones: earlier tries
-        inputs = project.run_info(image.key.split("/")[1]).inputs
-        return self._inspect(
-            Focus(image, replace(inputs, sets=(), limit=None, seeds="evaluation", others=())),
-            in_project=True,
+        used = project.run_info(image.key.split("/")[1]).inputs
+        inputs = Inputs(
+            model=project.stage_model(image), data=used.data, train_data=used.train_data
         )
+        return self._inspect(Focus(image, inputs), in_project=True)
 
     def photo(self, path: Path) -> Work[Inspection]:
         project = self._project

@@ -23,7 +23,8 @@ from fissure.engine.models.consent import trust_for_this_process
 from fissure.engine.models.info import ModelOptions
 from fissure.engine.params import build
 from fissure.engine.places import projects_folder
-from fissure.engine.project.export import export_run
+from fissure.engine.project.export import check_target, export_run
+from fissure.engine.project.export_model import MODEL_SUFFIXES, export_model
 from fissure.engine.project.facts import assumptions, model_facts, warnings
 from fissure.engine.project.lineage import with_others
 from fissure.engine.project.origins import set_warnings
@@ -265,12 +266,16 @@ def report(options: Namespace) -> Status:
 
 def export(options: Namespace) -> Status:
     with _opened(options.project, read_only=True) as project:
-        if options.chart or options.to.suffix.lower() in (".png", ".svg"):
+        suffix, warned = options.to.suffix.lower(), []
+        if options.run.startswith(STORED) and suffix in MODEL_SUFFIXES:
+            check_target(options.to)
+            model = str(_model_named(project, options.run))
+            warned = watch(export_model(project, model, options.to), "Exporting")
+        elif options.chart or suffix in (".png", ".svg"):
             write_charts(project, options.run, options.chart, options.to)
-            warned = []
         else:
             warned = watch(export_run(project, options.run, options.to), "Exporting")
-        if not project.run_info(options.run).complete:
+        if suffix not in MODEL_SUFFIXES and not project.run_info(options.run).complete:
             warned.append(f"Run {options.run} is unfinished, so only a part of it was exported.")
     if options.json:
         printing.print_json({"run": options.run, "to": str(options.to), "warnings": warned})

@@ -100,7 +100,8 @@ class BarsChart(_Areas):
         block, theme = self._block, colours()
         names = self.name_width([bar.name for bar in block.bars]) + GAP // 2
         room = self.width() - names - GAP - self.fontMetrics().horizontalAdvance("100.00")
-        top = block.y_range[1] if block.y_range else max(block.heights, default=0) or 1
+        low, high = block.y_range or (min([0, *block.heights]), max([0, *block.heights]))
+        scale = room / (high - low or 1)
         with QPainter(self) as painter:
             bottom = 0.0
             for area, bar, height in zip(self.areas(), block.bars, block.heights, strict=True):
@@ -116,7 +117,8 @@ class BarsChart(_Areas):
                     theme.muted,
                     _RIGHT,
                 )
-                track.setWidth(room * height / top)
+                track.moveLeft(track.left() + scale * max(min(height, 0) - low, 0))
+                track.setWidth(scale * (abs(height) - max(low, 0)))
                 painter.fillRect(track, QColor(theme.series(bar.shade, 0)))
             self.write(painter, QRectF(names, bottom, room, self.line), block.y_label, theme.muted)
             self.outline_picked(painter)

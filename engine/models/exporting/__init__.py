@@ -1,1 +1,1 @@
-"""Writing a model to a file that other software reads."""
+"""Writes a model out as a file that other tools can open."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from fissure.engine.errors import UserError, first_line
+from fissure.engine.models.arrangement import with_arrangements
 from fissure.engine.models.graph import INPUT, Node
 from fissure.engine.models.keras_import import limits, pointwise, spatial, structural
 from fissure.engine.models.keras_import.architecture import Call, Layer, Result
@@ -140,6 +141,8 @@ def translate(calls: Mapping[Result, Call], bound: Bound, saved: Saved, feed: Fe
             )
     output = values[list(calls)[-1]]
     nodes = t.graph.finish(t.reshaped(output, [-1]).number)
+    in_file = {weight.name: weight.tensor for weights in bound.values() for weight in weights}
+    nodes = with_arrangements(nodes, in_file.get)
     return Translated(nodes, output.shape[1:], t.assumed, tuple(dict.fromkeys(t.warnings)))
 
 

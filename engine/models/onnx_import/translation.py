@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from onnx import AttributeProto, GraphProto, NodeProto, helper, numpy_helper
 
+from fissure.engine.models.arrangement import with_arrangements
 from fissure.engine.models.graph import INPUT, Node, pruned
 from fissure.engine.models.onnx_import import (  # noqa: F401 (each registers its rules)
     elementwise_rules,
@@ -59,7 +61,14 @@ class Translation:
         output = self._layers.view(result, (limits.count(result.shape),))
         if output == INPUT:
             raise ValueError("its output is its input")
-        return pruned(fused(self._layers.nodes, self._layers.shapes), output)
+        nodes = pruned(fused(self._layers.nodes, self._layers.shapes), output)
+        return with_arrangements(nodes, self._in_file)
+
+    def _in_file(self, name: str) -> torch.Tensor | None:
+        known = self._values.get(name)
+        if not isinstance(known, Known):
+            return None
+        return torch.from_numpy(np.array(known.array, np.float32))
 
     def _follow(self, graph: GraphProto, values: MutableMapping[str, Any]) -> None:
         for tensor in graph.initializer:

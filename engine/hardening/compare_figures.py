@@ -1,0 +1,176 @@
+"""How two models differ: paired changes, class by class, and the images behind them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fissure.engine.data.imageset import ImageSet
+from fissure.engine.models.info import ModelInfo
+from fissure.engine.results import (
+    Bars,
+    Block,
+    Cell,
+    Finding,
+    Group,
+    Headline,
+    Note,
+    Result,
+    ShownSet,
+    Table,
+    Where,
+    where,
+)
+from fissure.engine.stats import PairedChange, percent
+from fissure.engine.training import three_numbers as shared
+from fissure.engine.training.proof import NEW, ORIGINAL, Proof, Scores
+
+_MOST_CLASSES = 20
+_PAIRED = (
+    "Both models saw the same images, so the interval rests on those where they differ. If it "
+    "includes 0, the difference may be chance."
+)
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """Each image's outcome under both models."""
+
+    images: ImageSet
+    earlier_set: str  # the set that shows how the first model failed
+
+    def change(self, rows: np.ndarray | slice = slice(None)) -> PairedChange:
+        return PairedChange.of(self.images["right_before"][rows], self.images["right_after"][rows])
+
+    @property
+    def all(self) -> Where:
+        return where(set=self.images.name)
+
+    @property
+    def mended(self) -> Where:
+        return where(set=self.earlier_set, right_before=False, right_after=True)
+
+    @property
+    def regressed(self) -> Where:
+        return self.all + where(right_before=True, right_after=False)
+
+
+def comparison(
+    proof: Proof,
+    models: dict[str, ModelInfo],
+    clean: Pairing,
+    attacked: Pairing,
+    shown: list[ShownSet],
+) -> Result:
+    (before_id, before), (after_id, after) = models.items()
+    old, new = proof.scores(ORIGINAL), proof.scores(NEW)
+    summary = shared.scores_summary(new) | {
+        "model": after_id,
+        "original": shared.scores_summary(old) | {"model": before_id},
+        "effective_epsilon": proof.params.budget.epsilon,
+        **_summary("clean", clean),
+        **_summary("robust", attacked),
+    }
+    sets, picks = shared.shown_sets(proof, NEW, "Second model")
+    replayed = [one for one in sets if "transfer" in one.name]
+    rows = (
+        _row(shared.CLEAN, old, new, "clean", clean),
+        (
+            Cell(shared.TRANSFER),
+            shared.rate_cell(old.transfer),
+            shared.rate_cell(new.transfer, picks["transfer"]),
+            Cell("not robustness"),
+        ),
+        _row(shared.FRESH, old, new, "fresh", attacked),
+    )
+    caption = (
+        f"Before is {before.name}; after is {after.name}. Transfer replays the images that fooled "
+        "the first. The fresh attack is made anew for each, and is the one to go by."
+    )
+    blocks: list[Block] = [
+        _headline(f"Under a fresh attack, {proof.params.budget}", old, new, "fresh", attacked),
+        _headline(shared.CLEAN, old, new, "clean", clean),
+        *shared.transfer_warning(new),
+        *_doubts(proof, {ORIGINAL: before, NEW: after}),
+        _by_class("Change under attack, by class", attacked, before),
+        _by_class("Change on unchanged images, by class", clean, before),
+        *_findings(attacked, "now withstand the attack", "fall to the attack now, and did not"),
+        *_findings(clean, "are now answered rightly", "are now answered wrongly, with no attack"),
+        Table("Side by side", caption, ("Measure", "Before", "After", "Change"), rows),
+    ]
+    return Result(summary, tuple(blocks), (*shown, *replayed))
+
+
+def _summary(kind: str, pairing: Pairing) -> dict[str, Any]:
+    change = pairing.change()
+    return {
+        f"{kind}_change": change.value,
+        f"{kind}_change_interval": list(change.bounds()),
+        f"{kind}_mended": change.gained,
+        f"{kind}_regressed": change.lost,
+    }
+
+
+def _row(title: str, old: Scores, new: Scores, part: str, pairing: Pairing) -> tuple[Cell, ...]:
+    return (
+        Cell(title),
+        shared.rate_cell(getattr(old, part), where(set=pairing.earlier_set)),
+        shared.rate_cell(getattr(new, part), pairing.all),
+        Cell(str(pairing.change()), pairing.all),
+    )
+
+
+def _headline(label: str, old: Scores, new: Scores, part: str, pairing: Pairing) -> Headline:
+    change = pairing.change()
+    low, high = change.bounds()
+    reading = "Better" if low > 0 else "Worse" if high < 0 else "No clear change"
+    value = " → ".join(percent(getattr(scores, part).value) for scores in (old, new))
+    return Headline(label, value, f"{reading} · {change}", _PAIRED, pairing.all)
+
+
+def _doubts(proof: Proof, models: dict[str, ModelInfo]) -> list[Note]:
+    runs = ((proof.fresh_run(name), model) for name, model in models.items())
+    return [
+        Note(f"{model.name}: {text}", "warning")
+        for run, model in runs
+        if run
+        for text in run.workspace.result(run.run.id).summary.get("unresolved", ())
+    ]
+
+
+def _findings(pairing: Pairing, better: str, worse: str) -> list[Finding]:
+    change = pairing.change()
+    told = (
+        ("Mended", change.gained, better, pairing.mended),
+        ("Regressed", change.lost, worse, pairing.regressed),
+    )
+    return [
+        Finding(f"{word}: images that {text} ({count:,} of {change.total:,}).", images)
+        for word, count, text, images in told
+        if count
+    ]
+
+
+def _by_class(title: str, pairing: Pairing, model: ModelInfo) -> Bars:
+    labels = pairing.images.labels
+    changes = {label: pairing.change(labels == label) for label in np.unique(labels).tolist()}
+    classes = list(changes)
+    if len(classes) > _MOST_CLASSES:
+        classes = sorted(classes, key=lambda label: -abs(changes[label].value))[:_MOST_CLASSES]
+        title += f" (the {len(classes)} largest)"
+    return Bars(
+        title,
+        "A class above zero got better, and one below it worse. Few images make a wide margin.",
+        "True class",
+        "Change in accuracy (points)",
+        tuple(
+            Group(
+                model.class_names[label],
+                pairing.all + where(label=label),
+                "adversarial" if changes[label].value < 0 else "retrained",
+            )
+            for label in classes
+        ),
+        tuple(round(100 * changes[label].value, 1) for label in classes),
+        tuple(f"{changes[label]}, of {changes[label].total:,} images" for label in classes),
+    )

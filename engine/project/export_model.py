@@ -1,0 +1,65 @@
+"""One of a project's models as an ONNX or safetensors file."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from fissure.engine.errors import UserError
+from fissure.engine.files import replacing
+from fissure.engine.jobs import Takes, method_named
+from fissure.engine.models.opaque import Opaque
+from fissure.engine.progress import Work, within
+from fissure.engine.project.project import Project
+
+MODEL_SUFFIXES = (".onnx", ".safetensors")
+_CHECKED = 16  # images on which an ONNX file must agree with the model
+
+
+def model_for_export(project: Project, run: str) -> tuple[str, list[str]]:
+    """The model that the run made, or else the one that it tested; and a word on which."""
+    info = project.run_info(run)
+    trains = Takes.TRAINING in method_named(info.method).takes
+    if project.model_made_by(run) or trains or not info.inputs.model:
+        return project.model_of_run(run), []
+    name = project.model_info(info.inputs.model).name
+    return info.inputs.model, [f"Run {run} made no model, so this is the one it tested: {name}."]
+
+
+def export_model(project: Project, model_id: str, target: Path) -> Work[list[str]]:
+    """Returns anything that the user should know about the file."""
+    # Imported here, because ONNX takes a second to load.
+    from fissure.engine.models.exporting.as_onnx import to_onnx
+    from fissure.engine.models.exporting.as_safetensors import to_safetensors
+
+    model = project.load_model(model_id)
+    if model.info.repair:
+        raise UserError(
+            f"{model.info.name} repairs its input first, which such a file cannot hold.",
+            "Export the model that it was made from: the weights are the same.",
+        )
+    if isinstance(model.network, Opaque) and (
+        model.network.kind == "onnx" or target.suffix.lower() != ".onnx"
+    ):
+        raise UserError(
+            f"The layers of {model.info.name} cannot be reached, so Fissure has not changed them.",
+            "Use the file that it came from.",
+        )
+    warned: list[str] = []
+    if target.suffix.lower() == ".onnx":
+        work = to_onnx(model.placed(torch.device("cpu")), _sample(project, model_id))
+        content = yield from within(work, 0, 1, "Exporting")
+    else:
+        content, warned = to_safetensors(model)
+    with replacing(target) as file:
+        file.write(content)
+    return warned
+
+
+def _sample(project: Project, model: str) -> Tensor:
+    for data in project.ids("data"):
+        with suppress(UserError):  # images of other classes
+            return torch.from_numpy(project.data_images(data, model, None).head(_CHECKED).images())
+    shape = (_CHECKED, *project.model_info(model).input_shape)
+    return torch.rand(shape, generator=torch.Generator().manual_seed(0), device="cpu")
