@@ -1,6 +1,9 @@
 """Monte Carlo dropout, and the choice of its rate."""
 
-from typing import Literal
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal
 
 import torch
 from msgspec import Struct
@@ -14,10 +17,11 @@ from fissure.engine.models.graph import cuts, inserted
 from fissure.engine.progress import Progress, Steps, Work, holding_at, within
 from fissure.engine.uncertainty.metrics import Tally
 from fissure.engine.uncertainty.placement import dropout_sites, has_own_dropout
+from fissure.engine.uncertainty.quick_layers import keep_freed_memory, quicken
 
 Placement = Literal["throughout", "dense"]
 
-_CHUNK_VALUES = {"cpu": 2**20, "mps": 2**23, "cuda": 2**25}
+_CHUNK_VALUES = {"cpu": 2**19, "mps": 2**23, "cuda": 2**25}
 _CALIBRATION_IMAGES, _HIGHEST_RATE, _BISECTIONS = 500, 0.9, 8
 _CALIBRATION_PASSES = 8  # enough for a mean over many images, though not for any single one
 
@@ -30,6 +34,15 @@ class Dropouts(Struct, frozen=True):
     rate: float | None = None
     target_vro: float | None = None
     reached_vro: float | None = None
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "inserted": bool(self.sites),
+            "rate": self.rate,
+            "placement": self.rule or None,
+            "target_vro": self.target_vro,
+            "calibration_vro": self.reached_vro,
+        }
 
     def __str__(self) -> str:
         if not self.sites:
@@ -51,20 +64,55 @@ class Sampler:
         self.model = model.with_nodes(nodes)
         first = next(value for value, node in enumerate(nodes) if node.op == "Dropout")
         self._start = max(cut for cut in cuts(nodes) if cut <= first)
+        quicken(self.model.graph, keep=self._start)
+        keep_freed_memory()
+
+    def prefix(self, images: Tensor) -> Tensor:
+        """What all the passes of an image share. This and the next two let gradients through."""
+        return self.model.graph(self.model.prepare(images), stop=self._start)
+
+    def plain(self, prefix: Tensor) -> Tensor:
+        """The logits with dropout off."""
+        return as_logits(self.model.graph(prefix, self._start))
+
+    def sampled(self, prefix: Tensor, passes: int, random: torch.Generator) -> Tensor:
+        """The logits with dropout on, shaped (passes, images, classes)."""
+        with self.model.graph.dropout_on(random):
+            return self.plain(torch.cat([prefix] * passes)).view(passes, len(prefix), -1)
 
     def measure(self, images: Tensor, passes: int, random: torch.Generator) -> Steps[Columns]:
-        network = self.model.graph
         with torch.no_grad():
-            prefix = network(self.model.prepare(images), stop=self._start)
-            tally = Tally(as_logits(network(prefix, self._start)))
-        together = max(_CHUNK_VALUES[images.device.type] // prefix.numel(), 1)
+            prefix = self.prefix(images)
+            tally = Tally(self.plain(prefix))
+        yield from self._sample(prefix, passes, random, tally.add)
+        return tally.columns()
+
+    def dissent(self, images: Tensor, passes: int, random: torch.Generator) -> Steps[Tensor]:
+        """How many passes change each answer, which is all of VRO. For any number of images."""
+        counts = []
+        for batch in images.split(self.model.batch_size):
+            with torch.no_grad():
+                prefix = self.prefix(batch)
+                answers = self.plain(prefix).argmax(1)
+            votes: list[Tensor] = []
+            vote = partial(_add_votes, votes)
+            yield from holding_at(None, self._sample(prefix, passes, random, vote))
+            counts.append((torch.cat(votes) != answers).sum(0))
+        return torch.cat(counts)
+
+    def _sample(
+        self, prefix: Tensor, passes: int, random: torch.Generator, add: Callable[[Tensor], None]
+    ) -> Steps[None]:
+        together = math.ceil(_CHUNK_VALUES[prefix.device.type] / prefix.numel())
         for done in range(0, passes, together):
             count = min(together, passes - done)
-            with torch.no_grad(), network.dropout_on(random):
-                logits = as_logits(network(torch.cat([prefix] * count), self._start))
-                tally.add(logits.view(count, len(images), -1))
+            with torch.no_grad():
+                add(self.sampled(prefix, count, random))
             yield (done + count) / passes
-        return tally.columns()
+
+
+def _add_votes(votes: list[Tensor], logits: Tensor) -> None:
+    votes.append(logits.argmax(-1))
 
 
 def usual_target_vro(model: Classifier) -> float:

@@ -1,0 +1,217 @@
+"""The figures and plots of a search for uncommon patterns."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fissure.engine.attacks.outcome import budget_notes
+from fissure.engine.columns import Columns, join_columns
+from fissure.engine.generation.kuk.settings import KukParams
+from fissure.engine.generation.kuk.targets import PATTERNS
+from fissure.engine.job import Job
+from fissure.engine.records import Record
+from fissure.engine.results import (
+    Block,
+    Cell,
+    Curves,
+    Group,
+    Guide,
+    Headline,
+    Landmark,
+    Note,
+    Result,
+    Scatter,
+    Series,
+    Table,
+    where,
+)
+from fissure.engine.stats import Rate
+from fissure.engine.uncertainty.sampling import Dropouts
+
+# A stage's name is also that of a kept record: how many of the given images it has dealt with.
+CASES, MISSED = "cases", "missed"
+DROPOUTS, TRAIL = "dropouts", "trail"
+
+_MEANINGS = {
+    "LL": "unsure yet stable",
+    "HH": "sure yet unstable",
+    "LH": "right, unsure, unstable",
+    "HL": "wrong, sure, stable",
+}
+_AXES = "Confidence (PCS)", "Instability (VRO)"
+MAP_GUIDES = (Guide("x", 0.3), Guide("x", 0.7), Guide("y", 0.4), Guide("y", 0.6))
+MAP_LANDMARKS = (Landmark("LL", 0.15, 0.2),)
+_NO_ROWS = {"source": int, "sought": str, "found": bool, "confirmed": bool, "success": bool}
+
+
+def describe(round_name: str, job: Job, params: KukParams) -> Result:
+    dropouts = job.kept_as(DROPOUTS, Dropouts)
+    if dropouts is None:
+        return Result()
+    stages = {stage: images for stage in (CASES, MISSED) if (images := job.stage(stage))}
+    rows = join_columns(
+        [images.table() for images in stages.values()]
+        or [{name: np.empty(0, kind) for name, kind in _NO_ROWS.items()}]
+    )
+    given = job.kept_as(CASES, int) or 0
+    summary = {"images": given, "seeds": len(rows["source"]) // len(params.patterns)}
+    trail = job.live[TRAIL].record() if TRAIL in job.live else job.kept(TRAIL)
+    search = tuple(_search_plots(trail, round_name)) if trail and trail.arrays else ()
+    blocks: list[Block] = [*_headlines(rows, params)] if stages else []
+    blocks += search if TRAIL in job.live else ()
+    blocks += [_map(), _table(rows, params)] if stages else []
+    blocks += _notes(job, params, dropouts, given - summary["seeds"])
+    return Result(
+        summary | _counts(rows) | _details(rows, params, dropouts),
+        tuple(blocks),
+        tuple(job.shown(s, images, reference=s == MISSED) for s, images in stages.items()),
+        (*_outcomes(rows), *search) if len(job.seeds) == 1 else (),
+    )
+
+
+def _rate(rows: Columns, column: str) -> Rate:
+    return Rate.of(rows[column], rows["source"])
+
+
+def _of_pattern(rows: Columns, pattern: str) -> Columns:
+    return {name: values[rows["sought"] == pattern] for name, values in rows.items()}
+
+
+def _counts(rows: Columns) -> dict[str, Any]:
+    found, confirmed = _rate(rows, "found"), _rate(rows, "confirmed")
+    return {
+        "targets": found.total,
+        "found": found.hits,
+        "confirmed": confirmed.hits,
+        "misclassified": int((rows["confirmed"] & rows["success"]).sum()),
+        **found.summary("found_rate"),
+        **confirmed.summary("confirmed_rate"),
+    }
+
+
+def _details(rows: Columns, params: KukParams, dropouts: Dropouts) -> dict[str, Any]:
+    return {
+        "patterns": {name: _counts(_of_pattern(rows, name)) for name in params.patterns},
+        "effective_epsilon": params.budget.epsilon,
+        "passes": params.passes,
+        "dropout": dropouts.summary(),
+    }
+
+
+def _headlines(rows: Columns, params: KukParams) -> Iterator[Headline]:
+    yield _rate(rows, "confirmed").headline(
+        "Confirmed",
+        "Targets whose image showed the pattern when it was measured again, with "
+        f"{params.confirm_passes:,} fresh dropout passes. Each seed has one target per pattern.",
+        where(confirmed=True),
+    )
+    yield _rate(rows, "found").headline(
+        "Found, by the paper's rule",
+        f"Targets for which some image showed the pattern once, in {params.passes} passes. Among "
+        "many images, one often does so by luck.",
+        where(found=True),
+    )
+    if "HL" in params.patterns:
+        yield _rate(_of_pattern(rows, "HL"), "confirmed").headline(
+            "Errors that look sound (HL)",
+            "Seeds that were turned into a wrong answer which is both confident and stable. "
+            "Neither PCS nor VRO gives any warning of these.",
+            where(sought="HL", confirmed=True),
+        )
+
+
+def _map() -> Scatter:
+    return Scatter(
+        "PCS–VRO map",
+        "Ordinary images are right at HL, and most attacks are wrong at LH. The confirmed cases "
+        "are the combinations that tests seldom reach.",
+        "pcs",
+        "vro",
+        *_AXES,
+        (
+            Group("Missed", where(confirmed=False)),
+            Group("Confirmed, right", where(confirmed=True, success=False), "clean"),
+            Group("Confirmed, wrong", where(confirmed=True, success=True), "adversarial"),
+        ),
+        (0, 1, 0, 1),
+        MAP_GUIDES,
+        MAP_LANDMARKS,
+    )
+
+
+def _table(rows: Columns, params: KukParams) -> Table:
+    lines = []
+    for pattern in params.patterns:
+        own, cases = _of_pattern(rows, pattern), where(sought=pattern, confirmed=True)
+        cells = [Cell(f"{pattern}\n{_MEANINGS[pattern]}", where(sought=pattern))]
+        for column in ("found", "confirmed"):
+            rate, images = _rate(own, column), where(sought=pattern, **{column: True})
+            cells.append(Cell(f"{rate.counts()}\n{rate.interval()}", images))
+        kept = own["confirmed"]
+        cells.append(Cell(f"{own['success'][kept].sum():,}", (*cases, *where(success=True))))
+        for column in ("pcs", "vro"):
+            cells.append(Cell(f"{own[column][kept].mean():.2f}" if kept.any() else "–", cases))
+        lines.append(tuple(cells))
+    return Table(
+        "Patterns",
+        "Each count stands above its 95% interval. The last three columns describe the confirmed "
+        "cases: how many are answered wrongly, and their mean PCS and VRO.",
+        ("Pattern", "Found", "Confirmed", "Wrong", "PCS", "VRO"),
+        tuple(lines),
+    )
+
+
+def _search_plots(trail: Record, round_name: str) -> Iterator[Curves]:
+    dots, lines = [], []
+    for pattern in PATTERNS:
+        if f"{pattern}-points" in trail.arrays:
+            pcs, vro = trail.arrays[f"{pattern}-points"].T.tolist()
+            fitness = trail.arrays[f"{pattern}-fitness"].tolist()
+            dots.append(Series(pattern, tuple(pcs), tuple(vro), style="dots"))
+            lines.append(Series(pattern, tuple(range(1, len(fitness) + 1)), tuple(fitness)))
+    yield Curves(
+        "The search on the map",
+        "Each dot is an image on its way to the corner of its name. Its VRO is a rough reading.",
+        *_AXES,
+        tuple(dots),
+        (0, 1),
+        MAP_GUIDES,
+        (0, 1),
+        MAP_LANDMARKS,
+    )
+    yield Curves(
+        "Fitness",
+        "The paper's score of the best image, averaged over the seeds in hand. It jumps when the "
+        "answer or the confidence is reached; after that it follows the instability.",
+        round_name,
+        "Best fitness",
+        tuple(lines),
+    )
+
+
+def _notes(job: Job, params: KukParams, dropouts: Dropouts, skipped: int) -> Iterator[Note]:
+    yield from budget_notes(params.budget)
+    if skipped:
+        were = "1 image was" if skipped == 1 else f"{skipped:,} images were"
+        yield Note(f"{were} left out: a seed must be one that the model gets right.")
+    if job.inputs.sets and not job.seeds.bank.key.startswith("data/"):
+        text = (
+            "The search began from images that another run had already changed. ε and every "
+            "distance are measured from those, and not from the originals."
+        )
+        yield Note(text, "warning")
+    yield Note(str(dropouts))
+    if dropouts.target_vro and not job.data.set_aside:
+        yield Note(job.data.split_text(), "warning")
+
+
+def _outcomes(rows: Columns) -> Iterator[Note]:
+    """What became of each target of one seed."""
+    for row, pattern in enumerate(rows["sought"]):
+        place = f"PCS {rows['pcs'][row]:.2f}, VRO {rows['vro'][row]:.2f}"
+        if rows["confirmed"][row]:
+            yield Note(f"{pattern} confirmed: {place}.", "good")
+        else:
+            outcome = "found, but not confirmed" if rows["found"][row] else "not found"
+            yield Note(f"{pattern} {outcome}: {place}.")

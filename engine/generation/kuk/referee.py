@@ -1,0 +1,86 @@
+"""Searches propose; the referee tells a real pattern from a lucky draw of dropout masks."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fissure.engine.attacks.judge import Judge
+from fissure.engine.columns import Columns, declare_column
+from fissure.engine.generation.kuk.settings import KukParams
+from fissure.engine.generation.kuk.targets import PATTERNS, Targets
+from fissure.engine.models.classifier import Classifier
+from fissure.engine.progress import Steps, holding_at
+from fissure.engine.uncertainty.sampling import Sampler
+
+_SHARES = (8, 4, 2, 1)  # a check looks at its count after an eighth of the passes, a quarter, …
+# Standard errors by which VRO must be past its threshold to end a search: early, and at the end.
+_PLAINLY, _FAIRLY = 3.0, 1.5
+_DEVIATION = math.sqrt(0.4 * 0.6)  # of one pass's vote, at either threshold
+
+declare_column("sought", "Pattern sought", "The pattern that the search was aiming for.")
+declare_column("found", "Found", "Whether the search met its target once, by the paper's rule.")
+declare_column("confirmed", "Confirmed", "Whether the pattern held when it was measured again.")
+
+
+class Referee:
+    """Keeps the best image for each target. `rows` always index those targets."""
+
+    def __init__(
+        self, sampler: Sampler, targets: Targets, params: KukParams, random: torch.Generator
+    ) -> None:
+        self.sampler = sampler
+        self.targets = targets
+        self.random = random
+        self.found = torch.zeros_like(targets.labels, dtype=torch.bool)  # by the paper's rule
+        self._params = params
+        self._settled = torch.zeros_like(self.found)
+        self._images = targets.clean.clone()
+        self._room = targets.clean.new_full((len(targets),), -torch.inf)
+
+    def open(self) -> Tensor:
+        """The rows that are still worth searching."""
+        return (~self._settled).nonzero()[:, 0]
+
+    def check(self, rows: Tensor, images: Tensor) -> Steps[None]:
+        """Measure one eligible image for each row afresh, for as long as it is in doubt."""
+        dissent, passes = torch.zeros_like(rows), 0
+        for share in _SHARES:
+            if not len(rows):
+                return
+            more = self._params.confirm_passes // share - passes
+            dissent += yield from self.sampler.dissent(images, more, self.random)
+            passes += more
+            room = self.targets[rows].vro_room(dissent[:, None], passes)[:, 0]
+            error = _DEVIATION / math.sqrt(passes)
+            settled = room > (_FAIRLY if share == 1 else _PLAINLY) * error
+            decided = settled | (room <= 0) | (share == 1)
+            better = settled | (decided & (room - error > self._room[rows]))
+            self._images[rows[better]] = images[better]
+            self._room[rows[better]] = room[better] - error
+            self._settled[rows[settled]] = True
+            rows, images, dissent = rows[~decided], images[~decided], dissent[~decided]
+
+    def fall_back(self, rows: Tensor, images: Tensor) -> None:
+        """Where a search ended, which stands for the rows that never had an image checked."""
+        unchecked = self._room[rows].isinf()
+        self._images[rows[unchecked]] = images[unchecked]
+
+    def findings(self, model: Classifier) -> Steps[Columns]:
+        """The passes that chose an image do not count: each is measured once more."""
+        targets, params = self.targets, self._params
+        judge = Judge(model, targets.clean, targets.labels, params.budget)
+        judge.submit(torch.arange(len(targets), device=model.device), self._images)
+        ruling = {k: torch.as_tensor(v, device="cpu").numpy() for k, v in judge.findings().items()}
+        del ruling["bad_gradient"], ruling["no_gradient"]
+        measuring = self.sampler.measure(judge.images, params.confirm_passes, self.random)
+        measured = yield from holding_at(None, measuring)
+        sought = np.array(PATTERNS)[targets.patterns.cpu().numpy()]
+        confirmed = (
+            (measured["pattern"] == sought)
+            & (measured["prediction"] == ruling["prediction"])
+            & targets.answer_met(judge.logits.argmax(1, keepdim=True))[:, 0].cpu().numpy()
+        )
+        found = self.found.cpu().numpy() | confirmed
+        return measured | ruling | {"sought": sought, "found": found, "confirmed": confirmed}
