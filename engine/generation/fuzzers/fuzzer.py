@@ -1,0 +1,121 @@
+"""What a fuzzer must provide. The budget, the checkpoints and the result are not its concern."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from msgspec import Struct
+from torch import Tensor
+
+from fissure.engine.devices import is_out_of_memory
+from fissure.engine.generation.fuzzers.findings import FuzzJudge, Proposals
+from fissure.engine.generation.fuzzers.state import Stateful
+from fissure.engine.job import Job
+from fissure.engine.progress import Steps, Work
+from fissure.engine.results import Note
+
+WIDEST_GROUP = 256  # seeds: their queues are all in memory
+
+
+class Guidance(Struct, frozen=True):
+    """What a fuzzer tries to raise, for its plot, and what the reader should know of the search."""
+
+    title: str
+    caption: str
+    key: str = "coverage"  # in the summary; coverage is a share, and is plotted as a percentage
+    summary: dict[str, Any] = {}
+    notes: tuple[Note, ...] = ()
+    why_skipped: str = ""
+
+
+class Turn(Struct, frozen=True):
+    steps: int  # for each seed
+    tried: int  # changed images, over all seeds
+    proposals: Proposals
+
+
+class Fuzzer(Stateful, ABC):
+    """Works on one group of seeds at a time, all in step. Rows index that group."""
+
+    passes_per_step = 3.0  # about what a step costs, in forward passes
+
+    judge: FuzzJudge
+    active: Tensor  # the seeds whose search is still going
+
+    def __init__(self, job: Job, params: Any) -> None:
+        self.job, self.model, self.device, self.params = job, job.model, job.device, params
+        self.largest_batch = self.model.batch_size
+
+    @property
+    def group_size(self) -> int:
+        return min(max(self.model.batch_size // 4, 1), WIDEST_GROUP)
+
+    def prepare(self) -> Work[None]:
+        """Slow preparation, which is not charged to the budget."""
+        yield from ()
+
+    def begin(self, judge: FuzzJudge, random: torch.Generator) -> None:
+        self.judge = judge
+        self.active = torch.ones_like(judge.labels, dtype=torch.bool)
+        self.bad_gradient = torch.zeros_like(self.active)
+
+    @abstractmethod
+    def turn(self, most: int, random: torch.Generator) -> Steps[Turn]:
+        """Take up to `most` steps for each active seed.
+
+        No state may change before the last yield: a run that is stopped takes the turn again.
+        """
+
+    @abstractmethod
+    def gauge(self) -> tuple[float, float]:
+        """The guidance's measure for everything tried so far, and for the seeds alone."""
+
+    @property
+    @abstractmethod
+    def guidance(self) -> Guidance: ...
+
+    @property
+    def active_rows(self) -> Tensor:
+        return self.active.nonzero()[:, 0]
+
+    def in_batches(
+        self, function: Callable[..., Sequence[Tensor]], *tensors: Tensor
+    ) -> Steps[list[Tensor]]:
+        """`function` of each batch of the tensors, joined. Batches halve if memory runs out."""
+        parts: list[Sequence[Tensor]] = []
+        done = 0
+        while done < len(tensors[0]):
+            batch = [tensor[done : done + self.largest_batch] for tensor in tensors]
+            try:
+                parts.append(function(*batch))
+                done += len(batch[0])
+            except Exception as error:
+                if not is_out_of_memory(error) or len(batch[0]) == 1:
+                    raise
+                self.largest_batch = len(batch[0]) // 2
+            yield None
+        return [torch.cat(column) for column in zip(*parts, strict=True)]
+
+    def finite(self, rows: Tensor, gradient: Tensor) -> Tensor:
+        """The gradient with zeros for whatever is not a number. The result says how often."""
+        self.bad_gradient[rows] |= ~gradient.isfinite().flatten(1).all(1)
+        return gradient.nan_to_num(0, 0, 0)
+
+
+def slope(objective: Tensor, leaf: Tensor) -> Tensor:
+    """The gradient of one value for each image; zero if the model cuts itself off from them."""
+    if not objective.requires_grad:
+        return torch.zeros_like(leaf)
+    ones = torch.ones_like(objective)
+    return torch.autograd.grad(objective, leaf, ones, materialize_grads=True)[0]
+
+
+def unit_rms(gradient: Tensor) -> Tensor:
+    return gradient / (gradient.square().mean((1, 2, 3), keepdim=True).sqrt() + 1e-5)
+
+
+def joined(parts: Sequence[tuple[Tensor, Tensor]]) -> Proposals:
+    """From the rows and images that each step of a turn proposes."""
+    rows, images = (torch.cat(column) for column in zip(*parts, strict=True))
+    return Proposals(rows, images)
