@@ -1,6 +1,6 @@
 """What neurons do on the images that the model was trained on."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Literal
 
 import torch
@@ -12,6 +12,7 @@ from fissure.engine.job import Job
 from fissure.engine.progress import Progress, Work
 from fissure.engine.results import Note
 
+LEARNING = "Learning what is usual for the model"
 _AFFORDABLE_VALUES = 2**32  # computed in all: 60,000 images of LeNet-5, 6,000 of ResNet-20
 _FEWEST, _MOST = 1000, 60_000
 
@@ -33,8 +34,8 @@ class Reference(Struct, frozen=True):
             "calibration images instead. "
         )
         if not self.held_out:
-            return text + "They are also the evaluation images, which so look entirely usual."
-        return text + "So few images span less, and others look more unusual than they are."
+            return text + "They are also the evaluation images, so those look entirely usual."
+        return text + "Fewer images span less, so others look more unusual than they are."
 
     def note(self) -> Note:
         return Note(str(self), "plain" if self.role == "training" else "warning")
@@ -69,20 +70,26 @@ def readings(job: Job, neurons: Neurons, images: ImageSet) -> Iterator[tuple[Rea
         yield neurons.read_all(pixels), (start + len(pixels)) / len(images)
 
 
-def profile(job: Job, neurons: Neurons, most: int | None = None) -> Work[Profile]:
-    """Of the job's own model. It is worked out once in a project."""
+def profile(
+    job: Job,
+    neurons: Neurons,
+    most: int | None = None,
+    watch: Callable[[Reading], None] = lambda _: None,
+) -> Work[Profile]:
+    """Of the job's own model. It is worked out once in a project, and `watch` sees that pass."""
     images, reference = reference_images(job, most)
+
+    def measure() -> Work[Profile]:
+        total, squares = torch.zeros(2, neurons.count, dtype=torch.float64, device="cpu")
+        low, high = total + torch.inf, total - torch.inf
+        for reading, done in readings(job, neurons, images):
+            watch(reading)
+            values = reading.values.cpu().nan_to_num().double()
+            low, high = low.minimum(values.amin(0)), high.maximum(values.amax(0))
+            total, squares = total + values.sum(0), squares + values.square().sum(0)
+            yield Progress(done, LEARNING)
+        variance = squares / len(images) - (total / len(images)).square()
+        return Profile(low.tolist(), high.tolist(), variance.clamp(0).sqrt().tolist(), reference)
+
     question = ["profile", job.inputs.train_data, neurons.scope, len(images)]
-    return (yield from job.shared(question, Profile, lambda: _of(job, neurons, images, reference)))
-
-
-def _of(job: Job, neurons: Neurons, images: ImageSet, reference: Reference) -> Work[Profile]:
-    total, squares = torch.zeros(2, neurons.count, dtype=torch.float64, device="cpu")
-    low, high = total + torch.inf, total - torch.inf
-    for reading, done in readings(job, neurons, images):
-        values = reading.values.cpu().nan_to_num().double()
-        low, high = low.minimum(values.amin(0)), high.maximum(values.amax(0))
-        total, squares = total + values.sum(0), squares + values.square().sum(0)
-        yield Progress(done, "Learning the neurons' usual ranges")
-    variance = squares / len(images) - (total / len(images)).square()
-    return Profile(low.tolist(), high.tolist(), variance.clamp(0).sqrt().tolist(), reference)
+    return (yield from job.shared(question, Profile, measure))

@@ -1,0 +1,214 @@
+"""What the `coverage` method shows: each set's shares, their growth, and its surprise."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from fissure.engine.coverage.profile import Reference
+from fissure.engine.coverage.surprise import DSA_RANGE, new_buckets
+from fissure.engine.data.imageset import ImageSet
+from fissure.engine.results import (
+    Block,
+    Cell,
+    Condition,
+    Curves,
+    Finding,
+    Headline,
+    Note,
+    Series,
+    Shade,
+    Table,
+    Where,
+    where,
+)
+from fissure.engine.stats import percent
+
+CRITERIA = {
+    "nc": "Neurons switched on",
+    "kmnc": "Usual range reached",
+    "nbc": "Limits passed",
+    "snac": "Upper limits passed",
+    "tknc": "Neurons that led their layer",
+    "lsc": "Levels of surprise, by LSA",
+    "dsc": "Levels of surprise, by DSA",
+}
+_HEADLINES = {
+    "nc": "The share of neurons that at least one image drives above the threshold.",
+    "kmnc": "Each neuron's range on the reference images is cut into equal sections. This is the "
+    "share of all sections that at least one image falls in.",
+    "nbc": "Each neuron has a lowest and a highest value on the reference images. This is the "
+    "share of those limits that at least one image goes beyond.",
+}
+_SURPRISES = {"lsc": "lsa", "dsc": "dsa"}
+_CURVE_POINTS, _BINS = 60, 30
+
+
+class Setting(Struct, frozen=True):
+    """Coverage that was measured under different settings cannot be compared."""
+
+    neurons: str
+    layers: dict[str, int]  # with the neurons of each
+    totals: dict[str, int]  # items, by criterion
+    reference: Reference
+    lsa_range: tuple[float, float]
+    buckets: int
+
+    def total(self, criterion: str) -> int:
+        return self.totals.get(criterion, self.buckets)
+
+    def new(self, criterion: str, *sets: ImageSet) -> np.ndarray:
+        """The items that each image adds to those before it."""
+        if criterion not in _SURPRISES:
+            return sets[0][f"{criterion}_new"]
+        values = np.concatenate([images[_SURPRISES[criterion]] for images in sets])
+        span = self.lsa_range if criterion == "lsc" else DSA_RANGE
+        return new_buckets(values, span, self.buckets)
+
+
+@dataclass(frozen=True)
+class Measured:
+    images: ImageSet
+    beyond: dict[str, int]  # items that the unchanged images do not cover, by neuron criterion
+
+    def where(self, *conditions: Condition) -> Where:
+        return (*where(set=self.images.name), *conditions)
+
+    def adding(self, criterion: str) -> Where:
+        if criterion in _SURPRISES:
+            return self.where()
+        return self.where(Condition(f"{criterion}_new", ">", 0))
+
+
+def compare(sets: list[Measured], setting: Setting) -> tuple[dict[str, Any], list[Block]]:
+    """The unchanged images come first. The headlines are of the next set, if there is one."""
+    summaries = [_summary(measured, sets[0], setting) for measured in sets]
+    lead = min(1, len(sets) - 1)
+    summary = {key: value for key, value in summaries[lead].items() if key != "name"} | {
+        "sets": summaries,
+        "items": {name: setting.total(name) for name in CRITERIA},
+        "layers": setting.layers,
+        "reference": {"role": setting.reference.role, "images": setting.reference.images},
+        "lsa_range": list(setting.lsa_range),
+    }
+    blocks: list[Block] = []
+    for name, help in _HEADLINES.items():
+        detail = f"{summary['covered'][name]:,} of {setting.total(name):,}"
+        detail += f" · unchanged: {percent(summaries[0][name])}" * lead
+        label, value = f"{CRITERIA[name]} ({name.upper()})", percent(summary[name])
+        help += f" It is measured on “{sets[lead].images.name}”."
+        blocks.append(Headline(label, value, detail, help, sets[lead].adding(name)))
+    growth = [_growth(measured, setting) for measured in (*sets[1:], sets[0])]
+    text = "The most surprising images: the least like those that get the same answer."
+    blocks += [growth[0], _histogram(sets), Finding(text, sets[lead].where(), "dsa", True)]
+    blocks += [_table(sets, summaries, setting), *growth[1:], *_notes(sets, setting)]
+    return summary, blocks
+
+
+def _summary(measured: Measured, unchanged: Measured, setting: Setting) -> dict[str, Any]:
+    images = measured.images
+    covered = {name: int(setting.new(name, images).sum()) for name in CRITERIA}
+    beyond = {
+        name: int(setting.new(name, unchanged.images, images)[len(unchanged.images) :].sum())
+        for name in _SURPRISES
+    }
+    return {
+        "name": images.name,
+        "images": len(images),
+        **{name: count / setting.total(name) for name, count in covered.items()},
+        **{name: float(np.median(images[name])) for name in _SURPRISES.values()},
+        "covered": covered,
+        "beyond_unchanged": measured.beyond | beyond,
+    }
+
+
+def _table(sets: list[Measured], summaries: list[dict[str, Any]], setting: Setting) -> Table:
+    pairs = list(zip(sets, summaries, strict=True))
+    rows = [(Cell("Images"), *(Cell(f"{s['images']:,}", m.where()) for m, s in pairs))]
+    for name, words in CRITERIA.items():
+        cells = [Cell(f"{words} ({name.upper()})")]
+        for measured, summary in pairs:
+            counts = f"{summary['covered'][name]:,} of {setting.total(name):,}"
+            counts += f"; {summary['beyond_unchanged'][name]:,} new" * (measured is not sets[0])
+            cells.append(Cell(f"{percent(summary[name])} ({counts})", measured.adding(name)))
+        rows.append(tuple(cells))
+    for name in _SURPRISES.values():
+        medians = (Cell(f"{summary[name]:.3g}", measured.where()) for measured, summary in pairs)
+        rows.append((Cell(f"Median surprise ({name.upper()})"), *medians))
+    caption = "More images always cover more, so compare sets of the same size."
+    caption += " “New” counts what the unchanged images do not cover." * (len(sets) > 1)
+    return Table("Coverage", caption, ("Measure", *(m.images.name for m in sets)), tuple(rows))
+
+
+def curve_places(count: int) -> np.ndarray:
+    """Numbers from 1 to `count`, closer together at the start, where such curves bend."""
+    return np.unique(np.ceil(np.linspace(0, 1, _CURVE_POINTS + 1)[1:] ** 2 * count).astype(int))
+
+
+def _growth(measured: Measured, setting: Setting) -> Curves:
+    places = curve_places(len(measured.images))
+    images = tuple(measured.where(Condition("place", "≤", n)) for n in (0, *places.tolist()))
+    series = []
+    for name in CRITERIA:
+        shares = 100 * setting.new(name, measured.images).cumsum()[places - 1] / setting.total(name)
+        x, y = (0, *places.tolist()), (0, *shares.tolist())
+        series.append(Series(name.upper(), x, y, images=images))
+    return Curves(
+        f"Growth: {measured.images.name}",
+        "Where a line goes flat, more images of this kind bring out nothing new.",
+        "Images",
+        "Covered (%)",
+        tuple(series),
+        (0, 100),
+    )
+
+
+def _histogram(sets: list[Measured]) -> Curves:
+    """The unchanged images that are right, against the wrong answers of the given sets."""
+    parts: list[tuple[str, Measured, bool, Shade]] = [("Right", sets[0], True, "clean")]
+    for measured in sets[1:] or sets:
+        name = f"Wrong: {measured.images.name}" if len(sets) > 2 else "Wrong"
+        parts.append((name, measured, False, "adversarial"))
+    edges = np.linspace(*DSA_RANGE, _BINS + 1)
+    middles = tuple(((edges[:-1] + edges[1:]) / 2).tolist())
+    edges[-1] = np.finfo(np.float32).max
+    series = []
+    for name, measured, right, shade in parts:
+        if len(values := measured.images["dsa"][measured.images["correct"] == right]):
+            shares = tuple((100 * np.histogram(values, edges)[0] / len(values)).tolist())
+            own = measured.where(*where(correct=right))
+            images = tuple(
+                (*own, Condition("dsa", "≥", low), Condition("dsa", "<", high))
+                for low, high in zip(edges[:-1].tolist(), edges[1:].tolist(), strict=True)
+            )
+            label = f"{name} ({len(values):,})"
+            series.append(Series(label, middles, shares, shade, images=images, style="bins"))
+    return Curves(
+        "Surprise",
+        "Further right, an image is less like the usual ones of its class. The last bar holds "
+        "all beyond it.",
+        "Surprise (DSA)",
+        "Images (%)",
+        tuple(series),
+        x_range=DSA_RANGE,
+    )
+
+
+def _notes(sets: list[Measured], setting: Setting) -> list[Note]:
+    low, high = setting.lsa_range
+    notes = [
+        Note("Coverage describes a set of images. It is no evidence that the model is robust."),
+        setting.reference.note(),
+        Note(
+            f"Coverage counts {setting.neurons}. Surprise is read from the last hidden layer; its "
+            f"levels run from 0 to 2 for DSA and from {low:.4g} to {high:.4g} for LSA."
+        ),
+    ]
+    if unseen := sum(int(measured.images["unseen_class"].sum()) for measured in sets):
+        text = (
+            f"No reference image has the same answer as {unseen:,} of the images. Their surprise "
+            "is measured against the class of the nearest one."
+        )
+        notes.append(Note(text, "warning", where(unseen_class=True)))
+    return notes

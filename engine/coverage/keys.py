@@ -1,0 +1,67 @@
+"""The settings of the coverage criteria, for every method that lets the user choose them."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from fissure.engine.coverage import criteria
+from fissure.engine.coverage.criteria import Criterion, Name
+from fissure.engine.coverage.neurons import Neurons
+from fissure.engine.coverage.profile import Profile
+from fissure.engine.coverage.sites import Scope
+from fissure.engine.params import About, Params
+
+
+@dataclass(frozen=True, kw_only=True)
+class NeuronKeys(Params):
+    threshold: Annotated[
+        float,
+        About(
+            "NC threshold",
+            "A neuron is active above this level, with its layer scaled to run from 0 to 1.",
+            0,
+            1,
+            True,
+        ),
+    ] = 0.75
+    sections: Annotated[
+        int, About("KMNC sections", "Equal parts of each neuron's usual range.", 1, 10_000, True)
+    ] = 1000
+    margin: Annotated[
+        float,
+        About(
+            "NBC and SNAC margin",
+            "By how many standard deviations a neuron must leave its usual range.",
+            0,
+            100,
+            True,
+        ),
+    ] = 0.0
+    top: Annotated[
+        int,
+        About("TKNC leaders", "How many neurons of each layer count as leading.", 1, None, True),
+    ] = 1
+    layers: Annotated[
+        Scope,
+        About("Layers", "Count the hidden activations, or every layer.", advanced=True),
+    ] = "activations"
+    reference: Annotated[
+        int | None,
+        About(
+            "Reference images",
+            "From how many training images the model's usual behaviour is learnt. Auto takes up "
+            "to 60,000 for a small model, and 1,000 for a large one.",
+            1,
+            None,
+            True,
+        ),
+    ] = None
+
+    def criterion_named(self, name: Name, neurons: Neurons, profile: Profile | None) -> Criterion:
+        if name == "nc":
+            return criteria.nc(neurons, self.threshold)
+        if name == "tknc":
+            return criteria.tknc(neurons, self.top)
+        assert profile, f"{name} needs a profile"
+        if name == "kmnc":
+            return criteria.kmnc(neurons, profile, self.sections)
+        return (criteria.nbc if name == "nbc" else criteria.snac)(neurons, profile, self.margin)

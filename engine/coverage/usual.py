@@ -1,0 +1,64 @@
+"""Surprise for a job's model: the reference images' vectors, and the range of LSA."""
+
+import numpy as np
+
+from fissure.engine.coverage.neurons import Neurons, Reading
+from fissure.engine.coverage.profile import LEARNING, Reference, profile, readings, reference_images
+from fissure.engine.coverage.surprise import Surprise
+from fissure.engine.job import Job
+from fissure.engine.progress import Progress, Work
+from fissure.engine.records import Record, read_record
+
+_MOST_VALUES = 2**24  # of all reference vectors together
+_RANGE_IMAGES, _RANGE_QUANTILE, _RANGE_BATCH = 1000, 0.99, 100
+
+Vectors = tuple[np.ndarray, np.ndarray]  # the last hidden layer, and the answers
+
+
+def vectors_of(reading: Reading) -> Vectors:
+    return reading.hidden.nan_to_num().cpu().numpy(), reading.logits.argmax(1).cpu().numpy()
+
+
+def usual_vectors(job: Job, neurons: Neurons, most: int | None) -> Work[tuple[Vectors, Reference]]:
+    """Worked out once in a project, and in the same pass as the profile if that is new too."""
+    images, reference = reference_images(job, most)
+    key = f"shared/vectors-{job.inputs.model}-{images.data}-{len(images)}"
+    records, parts = job.workspace.records, list[Vectors]()
+
+    def collect(reading: Reading) -> None:
+        if sum(hidden.size for hidden, _ in parts) < _MOST_VALUES:
+            parts.append(vectors_of(reading))
+
+    if key not in records:
+        yield from profile(job, neurons, most, collect)
+        for reading, done in () if parts else readings(job, neurons, images):
+            collect(reading)
+            yield Progress(done, LEARNING)
+        hidden, answers = map(np.concatenate, zip(*parts, strict=True))
+        records.commit({key: Record(arrays={"hidden": hidden, "answers": answers})})
+    stored = read_record(records, key).arrays
+    return (stored["hidden"], stored["answers"]), reference
+
+
+def lsa_range(
+    job: Job, neurons: Neurons, vectors: Vectors, reference: Reference
+) -> Work[tuple[float, float]]:
+    """Twice the span of calibration images, less their extremes: LSA has a very long tail."""
+    hidden, answers = vectors
+    if reference.role == "training":
+        surprise = Surprise(hidden, answers)
+        images = job.imported("calibration").head(min(_RANGE_IMAGES, max(len(hidden) // 10, 100)))
+        held = ((vectors_of(reading), done) for reading, done in readings(job, neurons, images))
+    else:  # the calibration images are the reference, and none is surprised by itself
+        kept = len(hidden) - len(hidden) // 5
+        surprise = Surprise(hidden[:kept], answers[:kept])
+        held = (
+            ((hidden[at : at + _RANGE_BATCH], answers[at : at + _RANGE_BATCH]), at / len(hidden))
+            for at in range(kept % len(hidden), len(hidden), _RANGE_BATCH)
+        )
+    scores = []
+    for batch, done in held:
+        scores.append(surprise.measure(*batch)["lsa"])
+        yield Progress(done, LEARNING)
+    low, high = np.quantile(np.concatenate(scores), [0, _RANGE_QUANTILE], method="lower").tolist()
+    return low, low + max(2 * (high - low), 1.0)

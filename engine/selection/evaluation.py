@@ -1,0 +1,142 @@
+"""The `prioritise-evaluation` method: which order comes soonest to the fragile images?"""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal, Self
+
+import msgspec
+import numpy as np
+
+from fissure.engine import running
+from fissure.engine.attacks.attack import STAGE, QuantizeKey
+from fissure.engine.attacks.patch import PatchParams
+from fissure.engine.columns import Columns, declare_column
+from fissure.engine.errors import UserError
+from fissure.engine.job import Job
+from fissure.engine.jobs import Method, Step, register
+from fissure.engine.models.info import ModelInfo
+from fissure.engine.params import About, build
+from fissure.engine.progress import Work, within
+from fissure.engine.records import Record, to_json
+from fissure.engine.results import Note, Result
+from fissure.engine.selection.assessment import Assessment, Protocol, assess
+from fissure.engine.selection.evaluation_figures import figures
+from fissure.engine.selection.orderings import (
+    ORDERINGS,
+    PAPER,
+    By,
+    OrderingKeys,
+    answered,
+    has_labels,
+    store,
+    while_scoring,
+)
+
+_EVALUATED = "evaluated"
+_SCORING = 0.95  # of the work
+
+declare_column("eff", "Eff", "The share of random patches that changed the answer.")
+for _by, _ordering in ORDERINGS.items():
+    declare_column(f"rank_{_by}", f"Rank by {_ordering.title}", "1 is the image that comes first.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluationParams(OrderingKeys):
+    by: Annotated[
+        tuple[By, ...],
+        About("Orders", "Those to compare. Random order is always among them."),
+    ] = tuple(ORDERINGS)  # type: ignore[assignment]
+    trials: Annotated[int, About("Trials", "Patches tried on each image.", 1, 1_000_000)] = 100
+    size: Annotated[int, About("Patch size", "Its side, in pixels.", 1, 10_000, True)] = 2
+    fill: Annotated[
+        Literal["random", "inverted"],
+        About("Fill", "One random colour, or the negative of what is there.", advanced=True),
+    ] = "random"
+    quantize: QuantizeKey = True
+    candidates: Annotated[
+        int, About("Candidates", "The images in each list of the F-measure.", 1, 10_000, True)
+    ] = 1000
+    repeats: Annotated[
+        int, About("Repeats", "The lists over which the F-measure is averaged.", 1, 100, True)
+    ] = 10
+
+    @property
+    def patch(self) -> dict[str, object]:
+        return {key: getattr(self, key) for key in ("trials", "size", "fill", "quantize")}
+
+    @property
+    def orders(self) -> list[str]:
+        return [by for by in ORDERINGS if by in (*self.by, "random")]
+
+    def settled(self, model: ModelInfo) -> Self:
+        build(PatchParams, self.patch).settled(model)
+        return super().settled(model)
+
+
+def work(job: Job, params: EvaluationParams) -> Work[None]:
+    seeds = job.seeds
+    labelled = has_labels(job, seeds)
+    costs = np.cumsum([1, params.trials, *(ORDERINGS[by].cost for by in params.orders)])
+    ends = (_SCORING * costs / costs[-1]).tolist()
+    images = yield from within(answered(job, seeds), 0, ends[0], "Reading the model's answers")
+    patching = running.run_child(job, "patch", "patch", params.patch, job.inputs)
+    patched = (yield from within(patching, ends[0], ends[1], "Trying patches")).stage(STAGE)
+    assert patched
+    hits = (patched["trial_rate"].astype(float) * params.trials).round()
+    columns: Columns = {"eff": hits / params.trials, "first_trial": patched["first_trial"]}
+    ranks, notes = {}, list[Note]()
+    for by, start, end in zip(params.orders, ends[1:], ends[2:], strict=False):
+        ordering = ORDERINGS[by]
+        try:
+            if obstacle := ordering.obstacle(job.info, labelled):
+                raise obstacle
+            scoring = ordering.rank(job, params, images)
+            ranking = yield from within(scoring, start, end, f"Ranking by {ordering.title}")
+        except UserError as error:
+            notes.append(Note(f"{ordering.title} is left out. {error.cause}"))
+            continue
+        ranks[by] = ranking.ranks
+        columns |= ranking.columns | {f"rank_{by}": ranks[by]}
+        notes += [note for note in ranking.notes if note not in notes]
+    protocol = Protocol(
+        params.trials, params.candidates, params.repeats, job.random("lists").initial_seed()
+    )
+    assessing = assess(images, columns, ranks, labelled, protocol)
+    job.keep("assessment", Record((yield from within(assessing, _SCORING, 0.99, "Comparing"))))
+    job.keep("notes", Record(notes))
+    order = np.arange(len(images))
+    yield from within(store(job, _EVALUATED, seeds.name, images, columns, order), 0.99, 1)
+
+
+def describe(job: Job, params: EvaluationParams) -> Result:
+    images, assessment = job.stage(_EVALUATED), job.kept_as("assessment", Assessment)
+    if images is None or assessment is None or len(images) < assessment.images:
+        return while_scoring(job)
+    titles = {by: params.title(by) for by in assessment.orderings}
+    blocks = figures(images, assessment, titles, f"{params.size}×{params.size}")
+    notes = job.kept_as("notes", list[Note]) or []
+    summary = msgspec.json.decode(to_json(assessment))
+    return Result(summary, (*blocks, *notes), (job.shown(_EVALUATED, images),))
+
+
+def estimate(job: Job, params: EvaluationParams) -> float:
+    """From the patches, which cost one pass over the images for each trial."""
+    seconds = running.estimate(job.workspace, "patch", params.patch, job.inputs, job.device) or 0
+    return seconds * (1 + sum(ORDERINGS[by].cost for by in params.orders) / params.trials)
+
+
+register(
+    Method(
+        name="prioritise-evaluation",
+        title="Compare rankings",
+        step=Step.PRIORITISE,
+        about="Paints tiny random patches on every image to find the fragile ones, and shows "
+        "which way of ranking would have come to them, and to the model's mistakes, soonest.",
+        params=EvaluationParams,
+        work=work,
+        describe=describe,
+        estimate=estimate,
+        paper=PAPER,
+        usual_limit=1000,
+        rank=20,
+    )
+)

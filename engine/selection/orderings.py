@@ -1,0 +1,238 @@
+"""The ways to put images in order. Each stores its scores as a stage, so that it can resume."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Literal, Self
+
+import numpy as np
+
+from fissure.engine.attacks.passes import consensus, is_random
+from fissure.engine.columns import Columns
+from fissure.engine.coverage.criteria import NOTHING, PROFILED, Name
+from fissure.engine.coverage.keys import NeuronKeys
+from fissure.engine.coverage.neurons import Neurons
+from fissure.engine.coverage.profile import profile
+from fissure.engine.coverage.surprise import Surprise
+from fissure.engine.coverage.usual import usual_vectors, vectors_of
+from fissure.engine.data.imageset import ImageSet
+from fissure.engine.errors import UserError
+from fissure.engine.job import Batch, Findings, Job
+from fissure.engine.models.info import Capability, ModelInfo
+from fissure.engine.params import About
+from fissure.engine.progress import Steps, Work, within
+from fissure.engine.results import Note, Result
+from fissure.engine.selection.additional import additional_order
+from fissure.engine.selection.scores import logit_scores
+from fissure.engine.selection.select_pool import KINDS, measure_pool
+from fissure.engine.uncertainty.sampling import Sampler, choose_dropouts
+from fissure.engine.uncertainty.uncertainty import UncertaintyParams
+
+By = Literal["pd", "deepgini", "pcs", "vro", "zol", "fol", "surprise", "coverage", "random"]
+PAPER = (
+    'Li, Zhang, Yan, Zhang, Zhang and Tse, "PEACEPACT: Prioritizing Examples to Accelerate '
+    'Perturbation-Based Adversary Generation for DNN Classification Testing"'
+)
+_ANSWERS = "answers"
+_STORED_ROWS = 8192
+_MOST_ITEMS = 2**24  # images times neurons, which the greedy order holds at once
+
+
+@dataclass(frozen=True, kw_only=True)
+class OrderingKeys(NeuronKeys):
+    surprise: Annotated[
+        Literal["dsa", "lsa"],
+        About("Kind of surprise", "dsa goes by distance, and lsa by likelihood.", advanced=True),
+    ] = "dsa"
+    coverage: Annotated[
+        Literal["cam", "ctm"],
+        About(
+            "Order by coverage",
+            "cam takes next the image that adds the most; ctm sorts by what each covers alone.",
+            advanced=True,
+        ),
+    ] = "cam"
+    criterion: Annotated[
+        Name, About("Coverage criterion", "What counts as covered.", advanced=True)
+    ] = "nc"
+    passes: Annotated[
+        int | None,
+        About("VRO passes", "Auto is 50 for grey images, 100 for colour.", 1, 10_000, True),
+    ] = None
+    rate: Annotated[
+        float | None,
+        About("VRO dropout rate", "Auto chooses as Uncertainty does.", 0, 0.95, True),
+    ] = None
+
+    def settled(self, model: ModelInfo) -> Self:
+        return replace(self, passes=UncertaintyParams(passes=self.passes).settled(model).passes)
+
+    def title(self, by: str) -> str:
+        kinds = {"surprise": self.surprise, "coverage": f"{self.criterion}, {self.coverage}"}
+        return ORDERINGS[by].title + (f" ({kinds[by].upper()})" if by in kinds else "")
+
+
+@dataclass(frozen=True)
+class Ranking:
+    order: np.ndarray  # rows, the most urgent first
+    score: np.ndarray
+    columns: Columns = field(default_factory=dict)  # further ones that are worth keeping
+    notes: tuple[Note, ...] = ()
+
+    @property
+    def ranks(self) -> np.ndarray:
+        return np.argsort(self.order) + 1
+
+
+Ranker = Callable[[Job, OrderingKeys, ImageSet], Work[Ranking]]
+
+
+@dataclass(frozen=True)
+class Ordering:
+    title: str
+    first: str  # what comes first, in words
+    rank: Ranker
+    needs: Capability | None = None
+    reads_labels: bool = False
+    cost: float = 0.0  # in passes over the images, for the progress bar
+
+    def obstacle(self, model: ModelInfo, labelled: bool = True) -> UserError | None:
+        remedy = "Rank by pd, deepgini or pcs, which need only the model's answers."
+        if self.needs and self.needs not in model.capabilities:
+            cause = f"{self.title} needs the model's {self.needs}, which {model.name} hides."
+            return UserError(cause, remedy)
+        if self.reads_labels and not labelled:
+            return UserError(f"{self.title} needs labels, and the images have none.", remedy)
+        return None
+
+
+def has_labels(job: Job, images: ImageSet) -> bool:
+    """A changed image has one even so: the answer that its original was given."""
+    return job.workspace.data_info(images.data).labelled or not images.bank.key.startswith("data/")
+
+
+def answered(job: Job, images: ImageSet) -> Work[ImageSet]:
+    """The images with every score that their logits give. All orderings start from these."""
+
+    def measure(batch: Batch) -> Steps[Findings]:
+        yield None
+        model, pixels = job.model, batch.images
+        logits = consensus(model, pixels)[0] if is_random(model, pixels) else model.logits(pixels)
+        return logit_scores(logits, batch.labels.cpu().numpy())
+
+    return (yield from job.per_image(_ANSWERS, images, measure))
+
+
+def while_scoring(job: Job) -> Result:
+    """The images are there to look at, but no other method may take them for a ranked set."""
+    images = job.stage(_ANSWERS)
+    if images is None:
+        return Result()
+    note = Note("These images are not in order yet: that comes when all have been scored.")
+    return Result({}, (note,), (job.shown(_ANSWERS, images, reference=True),))
+
+
+def store(
+    job: Job, stage: str, name: str, images: ImageSet, columns: Columns, order: np.ndarray
+) -> Steps[None]:
+    """The images in that order. Their pixels stay where they are."""
+    for start in range(len(job.stage(stage) or ()), len(order), _STORED_ROWS):
+        yield start / len(order)
+        rows = order[start : start + _STORED_ROWS]
+        job.append(stage, images.take(rows), {k: v[rows] for k, v in columns.items()}, name=name)
+
+
+def _highest_first(score: np.ndarray) -> np.ndarray:
+    return np.argsort(-score, kind="stable")
+
+
+def _by_column(name: str, sign: int) -> Ranker:
+    def rank(job: Job, keys: OrderingKeys, images: ImageSet) -> Work[Ranking]:
+        yield from ()
+        return Ranking(np.lexsort((images["logit_gap"], sign * images[name])), images[name])
+
+    return rank
+
+
+def _by_chance(job: Job, keys: OrderingKeys, images: ImageSet) -> Work[Ranking]:
+    yield from ()
+    score = np.random.default_rng(job.random("order").initial_seed()).random(len(images))
+    return Ranking(_highest_first(score), score)
+
+
+def _by_vro(job: Job, keys: OrderingKeys, images: ImageSet) -> Work[Ranking]:
+    dropouts = yield from within(choose_dropouts(job, "throughout", keys.rate, None), 0, 0.3)
+    sampler, passes = Sampler(job.model, dropouts), keys.passes
+    assert passes
+
+    def measure(batch: Batch) -> Steps[Findings]:
+        return {"vro": (yield from sampler.measure(batch.images, passes, batch.random))["vro"]}
+
+    vro = (yield from within(job.per_image("vro", images, measure), 0.3, 1))["vro"]
+    note = Note(f"{dropouts} Each image had {passes} passes.")
+    return Ranking(_highest_first(vro), vro, {"vro": vro}, (note,))
+
+
+def _by_fol(job: Job, keys: OrderingKeys, images: ImageSet) -> Work[Ranking]:
+    measured = yield from measure_pool(job, "fol", images)
+    fol, kind, standing = measured["fol"], measured["fol_kind"], np.empty(len(images))
+    for name in (kinds := np.unique(kind)):  # the two kinds have different units
+        own = np.flatnonzero(kind == name)
+        standing[own[_highest_first(fol[own])]] = np.arange(len(own)) / len(own)
+    text = "Kind of FOL: " + "; ".join(KINDS[name] for name in kinds) + "."
+    text += " Each kind is ranked alone, and the two lists are woven together." * (len(kinds) > 1)
+    return Ranking(_highest_first(-standing), fol, {"fol": fol, "fol_kind": kind}, (Note(text),))
+
+
+def _by_surprise(job: Job, keys: OrderingKeys, images: ImageSet) -> Work[Ranking]:
+    neurons = Neurons(job.model, keys.layers)
+    vectors, reference = yield from within(usual_vectors(job, neurons, keys.reference), 0, 0.6)
+    surprise = Surprise(*vectors)
+
+    def measure(batch: Batch) -> Steps[Findings]:
+        yield None
+        return surprise.measure(*vectors_of(neurons.read_all(batch.images)))
+
+    measured = yield from within(job.per_image("surprise", images, measure), 0.6, 1)
+    score, columns = measured[keys.surprise], {name: measured[name] for name in ("lsa", "dsa")}
+    return Ranking(_highest_first(score), score, columns, (reference.note(),))
+
+
+def _by_coverage(job: Job, keys: OrderingKeys, images: ImageSet) -> Work[Ranking]:
+    neurons, usual = Neurons(job.model, keys.layers), None
+    notes = [Note(f"Coverage counts {neurons}.")]
+    if keys.criterion in PROFILED:
+        usual = yield from within(profile(job, neurons, keys.reference), 0, 0.5)
+        notes.append(usual.reference.note())
+    criterion, greedy = keys.criterion_named(keys.criterion, neurons, usual), keys.coverage == "cam"
+    stride = -(-len(images) * neurons.count // _MOST_ITEMS)
+
+    def measure(batch: Batch) -> Steps[Findings]:
+        yield None
+        items = criterion.items(neurons.read_all(batch.images))
+        kept = {"items": items[:, ::stride].int()} if greedy else {}
+        return {"covered": (items != NOTHING).sum(1), **kept}
+
+    measured = yield from within(job.per_image("coverage", images, measure), 0.5 * bool(usual), 0.9)
+    order, score = _highest_first(measured["covered"]), measured["covered"]
+    if greedy:
+        order, score = yield from within(additional_order(measured["items"], score), 0.9, 1)
+        text = f"The first {np.count_nonzero(score):,} images cover all that the set covers"
+        text += f", judged by one neuron in {stride} to save memory" * (stride > 1)
+        notes.append(Note(f"{text}. The rest follow by what each covers alone."))
+    elif keys.criterion in ("kmnc", "tknc"):
+        text = f"Under {keys.criterion.upper()} all images cover about as much, so CTM says little."
+        notes.append(Note(text, "warning"))
+    return Ranking(order, score, notes=tuple(notes))
+
+
+ORDERINGS = {
+    "pd": Ordering("PD", "closest calls", _by_column("pd", 1)),
+    "deepgini": Ordering("DeepGini", "most hesitant", _by_column("gini", -1)),
+    "pcs": Ordering("PCS", "least confident", _by_column("pcs", 1)),
+    "vro": Ordering("VRO", "least stable", _by_vro, "layers", cost=50),
+    "zol": Ordering("ZOL", "highest loss", _by_column("zol", -1), reads_labels=True),
+    "fol": Ordering("FOL", "steepest loss", _by_fol, "gradients", reads_labels=True, cost=3),
+    "surprise": Ordering("Surprise", "most surprising", _by_surprise, "layers", cost=10),
+    "coverage": Ordering("Coverage", "widest coverage", _by_coverage, "layers", cost=2),
+    "random": Ordering("Random", "any", _by_chance),
+}
