@@ -1,1 +1,1 @@
-"""Defended models, and every defence against every kind of input."""
+"""Defences that yield a new model, and the matrix that tests them beside the detectors."""

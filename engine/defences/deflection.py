@@ -1,1 +1,62 @@
-"""To be written."""
+"""The `pixel-deflection` method: scrambles a few pixels, then removes noise with wavelets."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated, Self
+
+from fissure.engine.defences.repairing import RepairParams, is_small, register_repair
+from fissure.engine.models.info import ModelInfo
+from fissure.engine.models.repair_settings import MOST_DEFLECTIONS, WIDEST_WINDOW, Deflection
+from fissure.engine.params import About
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeflectionParams(RepairParams):
+    deflections: Annotated[
+        int | None,
+        About(
+            "Deflections",
+            "How many values are overwritten. Auto is 200, or 20 for small images.",
+            0,
+            MOST_DEFLECTIONS,
+        ),
+    ] = None
+    window: Annotated[
+        int | None,
+        About(
+            "Window",
+            "How many pixels away the neighbour may be. Auto is 10, or 2 for small images.",
+            1,
+            WIDEST_WINDOW,
+            advanced=True,
+        ),
+    ] = None
+    sigma: Annotated[
+        float,
+        About(
+            "Noise σ", "The size of the noise that is removed afterwards; 0 for none.", 0, 1, True
+        ),
+    ] = 0.04
+
+    def settled(self, model: ModelInfo) -> Self:
+        deflections, window = (20, 2) if is_small(model) else (200, 10)
+        return replace(
+            super().settled(model),
+            deflections=deflections if self.deflections is None else self.deflections,
+            window=self.window or window,
+        )
+
+    def repair(self, seed: int) -> Deflection:
+        assert self.deflections is not None and self.window
+        return Deflection(self.deflections, self.window, self.sigma, seed)
+
+
+register_repair(
+    "pixel-deflection",
+    "Pixel deflection",
+    "Makes a model that overwrites a few random pixels with their neighbours and then removes "
+    "noise, with no training. A fresh attack shows whether it stops anyone who knows about it.",
+    DeflectionParams,
+    paper='Prakash, Moran, Garber, DiLillo and Storer, "Deflecting Adversarial Attacks with Pixel '
+    'Deflection"',
+    rank=76,
+)

@@ -1,1 +1,112 @@
-"""To be written."""
+"""The `distillation` method: a student learns a teacher's probabilities at a high temperature.
+
+Both losses are on softmax(z/τ). While they learn, the networks compute z/τ itself, and τ is
+multiplied into the student at the end. The objective is the paper's, but no epochs are spent on
+growing the weights τ times larger.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Annotated
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from fissure.engine.defences.defended import defend, register_defence
+from fissure.engine.defences.learning import (
+    TRAINING_SHARE,
+    LearningParams,
+    beginner,
+    describe_learning,
+    learn,
+)
+from fissure.engine.job import Job
+from fissure.engine.jobs import Method, Step, Takes
+from fissure.engine.models.classifier import Classifier
+from fissure.engine.models.graph import GraphBuilder, Node
+from fissure.engine.params import About
+from fissure.engine.progress import Work, within
+from fissure.engine.results import Note, Result
+from fissure.engine.training.checkpoints import drop_checkpoint
+from fissure.engine.training.history import History
+from fissure.engine.training.lineage import model_made, trained_once
+from fissure.engine.training.loop import Lesson, cross_entropy
+
+TEACHER, STUDENT = "distillation-teacher", "distillation-student"
+
+
+@dataclass(frozen=True, kw_only=True)
+class DistillationParams(LearningParams):
+    temperature: Annotated[
+        float,
+        About(
+            "Temperature τ",
+            "The new model's scores come out this many times larger, so it is sure of everything.",
+            1,
+            10_000,
+        ),
+    ] = 100
+
+
+def soft_label_loss(teacher: Classifier, student: Classifier, lesson: Lesson) -> Tensor:
+    """The teacher labels each batch as it comes, so the labels fit any augmentation."""
+    return F.cross_entropy(student(lesson.images), teacher.logits(lesson.images).softmax(1))
+
+
+def sharpened(nodes: list[Node], temperature: float) -> list[Node]:
+    """The graph with its logits multiplied. Its shape stays the same if it ends in weights."""
+    last = nodes[-1]
+    if last.op in ("Linear", "Conv2d"):
+        tensors = {name: temperature * tensor for name, tensor in last.tensors.items()}
+        return [*nodes[:-1], replace(last, tensors=tensors)]
+    graph = GraphBuilder()
+    graph.nodes += nodes
+    factor = graph.constant(torch.tensor(float(temperature), device="cpu"))
+    return graph.finish(graph.add("Binary", len(nodes), factor, function="mul"))
+
+
+def make(job: Job, params: DistillationParams) -> Work[str]:
+    teacher, student = beginner(job, params, "teacher"), beginner(job, params, "distilled")
+
+    def study() -> Work[History]:
+        history = yield from learn(job, params, student, partial(soft_label_loss, teacher), STUDENT)
+        nodes = sharpened(student.graph.nodes(), params.temperature)
+        student.network = student.with_nodes(nodes).network
+        return history
+
+    if not model_made(job, STUDENT):
+        yield from within(learn(job, params, teacher, cross_entropy, TEACHER), 0, 0.45)
+    made = yield from within(trained_once(job, student, study, STUDENT), 0.45, 1)
+    drop_checkpoint(job, TEACHER)
+    return made
+
+
+def describe(job: Job, params: DistillationParams) -> Result:
+    text = (
+        f"The distilled model's scores are {params.temperature:g} times larger, which leaves the "
+        "usual attack loss without a slope and once made this defence look strong. The attacks "
+        "here use losses that ignore the scale."
+    )
+    return describe_learning(job, params, {STUDENT: ": student", TEACHER: ": teacher"}, Note(text))
+
+
+register_defence(
+    Method(
+        name="distillation",
+        title="Distillation",
+        step=Step.HARDEN,
+        about="Trains a teacher, then a student on the teacher's probabilities. It undoes many old "
+        "attacks; a fresh attack shows whether it is any harder to fool.",
+        params=DistillationParams,
+        work=partial(defend, making_share=TRAINING_SHARE),
+        describe=describe,
+        takes=(Takes.MODEL, Takes.EVALUATION, Takes.TRAINING),
+        needs=("training",),
+        paper='Papernot, McDaniel, Wu, Jha and Swami, "Distillation as a Defense to Adversarial '
+        'Perturbations against Deep Neural Networks"',
+        usual_limit=None,
+        rank=70,
+    ),
+    make,
+)

@@ -1,1 +1,197 @@
-"""To be written."""
+"""The `defence-matrix` method: every chosen defence against every chosen image set."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
+from typing import Annotated, Literal, get_args
+
+import numpy as np
+from msgspec import structs
+
+from fissure.engine.attacks.ensemble.plan import Effort
+from fissure.engine.columns import declare_column
+from fissure.engine.defences.defended import defended_model, yields_model
+from fissure.engine.defences.matrix_guards import UNDEFENDED, DetectorGuard, Guard, ModelGuard, Row
+from fissure.engine.defences.matrix_result import PLAN, Plan, column_stage, describe
+from fissure.engine.defences.matrix_sets import Column, sort_sets
+from fissure.engine.defences.transformation import Transformation
+from fissure.engine.detection.detector import DetectorParams, fitted_detector
+from fissure.engine.errors import UserError
+from fissure.engine.job import Batch, Findings, Job
+from fissure.engine.jobs import Method, Step, Takes, method_named, register
+from fissure.engine.params import About
+from fissure.engine.progress import Steps, Work, holding_at, within
+from fissure.engine.records import Record
+
+Defence = Literal[
+    "mutation-detect",
+    "binary-classifier",
+    "feature-squeezing",
+    "combined-detect",
+    "distillation",
+    "label-smoothing",
+    "input-transformation",
+    "pixel-deflection",
+]
+DEFENCES: tuple[Defence, ...] = get_args(Defence)
+
+_CARRIED = ("clean_prediction", "distance", "pcs", "vro", "pattern")  # of a set's own columns
+
+declare_column(
+    "family", "Kind of set", "Benign, an ordinary attack, an uncommon pattern, and so on."
+)
+for _name in (UNDEFENDED, *DEFENCES):
+    declare_column(
+        Row(_name, "", "model").missed,
+        "Missed with no defence" if _name == UNDEFENDED else f"Missed by {_name}",
+        "A detector flagged a right answer or passed a wrong one; a model answered wrongly.",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class MatrixParams(DetectorParams):
+    defences: Annotated[
+        tuple[Defence, ...],
+        About(
+            "Defences",
+            "Each has its usual settings. Distillation and label smoothing train a model first, "
+            "which needs training images and takes the longest.",
+        ),
+    ] = DEFENCES
+    images: Annotated[
+        int,
+        About(
+            "Benign images",
+            "How many evaluation images make the benign column, and are attacked by confident PGD.",
+            low=1,
+            advanced=True,
+        ),
+    ] = 500
+    knowing_images: Annotated[
+        int,
+        About(
+            "Knowing attacker's images",
+            "How many of those are attacked, once for each defence, by someone who knows it.",
+            low=1,
+            advanced=True,
+        ),
+    ] = 50
+    effort: Annotated[
+        Effort,
+        About("Attack effort", "Of the worst-case attack on each defended model.", advanced=True),
+    ] = "standard"
+    transformation: Annotated[
+        Transformation,
+        About("Transformation", "The one that input-transformation uses.", advanced=True),
+    ] = "jpeg"
+    epochs: Annotated[
+        int | None,
+        About("Epochs", "Of the defences that train. Auto suits the model.", 1, 10_000, True),
+    ] = None
+
+
+def _parts(start: float, end: float, weights: list[int]) -> Iterator[tuple[float, float]]:
+    edges = (start + (end - start) * np.cumsum([0, *weights]) / max(sum(weights), 1)).tolist()
+    return pairwise(edges)
+
+
+def _model_guard(job: Job, params: MatrixParams, key: str, title: str, model: str) -> Guard:
+    placed = job.workspace.load_model(model).placed(job.device)
+    return ModelGuard(job, params, Row(key, title, "model", model), placed, params.effort)
+
+
+def _guard(job: Job, params: MatrixParams, name: str) -> Work[Guard]:
+    method = method_named(name)
+    if obstacle := method.obstacle(structs.replace(job.inputs, sets=(), others=()), job.info):
+        raise obstacle
+    if not yields_model(name):
+        detector = yield from fitted_detector(job, name)
+        return DetectorGuard(job, params, Row(name, method.title, "detector"), detector)
+    passed_on = {"transformation": params.transformation, "epochs": params.epochs}
+    settings = {f.key: passed_on[f.key] for f in method.fields if f.key in passed_on}
+    model = yield from defended_model(job, name, settings)
+    return _model_guard(job, params, name, method.title, model)
+
+
+def _other_models(job: Job, params: MatrixParams) -> Iterator[Guard]:
+    own = job.info
+    for model in dict.fromkeys(job.inputs.others):
+        info = job.workspace.model_info(model)
+        same_outputs = all(
+            info.label_map.get(c) == own.label_map.get(c) for c in job.data.class_names
+        )
+        if info.input_shape != own.input_shape or not same_outputs:
+            raise UserError(
+                f"{info.name} does not take the same images and classes as {own.name}.",
+                "Choose models that were made from it.",
+            )
+        title = f"Model {model}: {info.name.removeprefix(own.name + ', ')}"
+        yield _model_guard(job, params, f"model-{model}", title, model)
+
+
+def _rule(job: Job, guards: list[Guard], column: Column, batch: Batch) -> Steps[Findings]:
+    confidence, prediction = job.model.logits(batch.images).softmax(1).max(1)
+    right = batch.labels.new_full((len(prediction),), column.benign).bool()
+    found = {"prediction": prediction, "confidence": confidence, "correct": right}
+    for done, guard in enumerate(guards):
+        missing = guard.misses(batch, right)
+        found[guard.row.missed] = yield from holding_at(done / len(guards), missing)
+    return {**found, "family": np.full(len(right), column.family)}
+
+
+def work(job: Job, params: MatrixParams) -> Work[None]:
+    assert job.inputs.model
+    others = list(_other_models(job, params))
+    columns, notes = yield from within(sort_sets(job, params, params.images), 0, 0.05)
+    guards = [_model_guard(job, params, UNDEFENDED, "No defence", job.inputs.model)]
+    left_out = {}
+    costs = [5 if Takes.TRAINING in method_named(n).takes else 1 for n in params.defences]
+    for name, share in zip(params.defences, _parts(0.05, 0.5, costs), strict=True):
+        title = method_named(name).title
+        try:
+            guards.append((yield from within(_guard(job, params, name), *share, title)))
+        except UserError as error:
+            left_out[name] = str(error)
+    guards += others
+    if len(guards) == 1:
+        raise UserError(
+            "None of the chosen defences can be used.", " ".join(dict.fromkeys(left_out.values()))
+        )
+    rows = [guard.row for guard in guards]
+    job.keep(PLAN, Record(Plan(rows, [column for column, _ in columns], left_out, notes)))
+    shares = _parts(0.5, 0.7, [len(images) for _, images in columns])
+    for number, ((column, images), share) in enumerate(zip(columns, shares, strict=True)):
+        carried = {name: images[name] for name in _CARRIED if name in images.columns}
+        ruling = job.per_image(
+            column_stage(number),
+            replace(images, columns=carried),
+            partial(_rule, job, guards, column),
+        )
+        yield from within(ruling, *share, f"Testing on: {column.name}")
+    if any(column.family == "benign" for column, _ in columns):  # else there is nothing to attack
+        for guard, share in zip(guards, _parts(0.7, 1, [1] * len(guards)), strict=True):
+            yield from within(
+                guard.face_knowing_attacker(), *share, f"Attacking: {guard.row.title}"
+            )
+
+
+register(
+    Method(
+        name="defence-matrix",
+        title="Defence matrix",
+        step=Step.DETECT,
+        about="Tests every chosen defence on benign images, on the chosen sets, on confident PGD, "
+        "and against an attacker who knows it.",
+        params=MatrixParams,
+        work=work,
+        describe=describe,
+        takes=(Takes.MODEL, Takes.SETS, Takes.OTHER_MODELS),
+        needs=("gradients",),
+        paper='Zhang, Xie, Ma, Du, Hu, Liu, Zhao and Sun, "Towards Characterizing Adversarial '
+        'Defects of Deep Learning Software from the Lens of Uncertainty"',
+        usual_limit=None,
+        without_sets="FGSM and PGD, made now",
+        rank=80,
+    )
+)

@@ -1,1 +1,76 @@
-"""To be written."""
+"""The `label-smoothing` method: trains a model never to be quite sure."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Self
+
+from torch import Tensor
+from torch.nn import functional as F
+
+from fissure.engine.defences.defended import defend, register_defence
+from fissure.engine.defences.learning import (
+    TRAINING_SHARE,
+    LearningParams,
+    beginner,
+    describe_learning,
+    learn,
+)
+from fissure.engine.errors import UserError
+from fissure.engine.job import Job
+from fissure.engine.jobs import Method, Step, Takes
+from fissure.engine.models.classifier import Classifier
+from fissure.engine.models.info import ModelInfo
+from fissure.engine.params import About
+from fissure.engine.progress import Work
+from fissure.engine.training.lineage import trained_once
+from fissure.engine.training.loop import Lesson
+
+NAME = "label-smoothing"
+
+
+@dataclass(frozen=True, kw_only=True)
+class SmoothingParams(LearningParams):
+    smoothing: Annotated[
+        float,
+        About("Smoothing", "The share of each label that is spread over the wrong classes.", 0, 1),
+    ] = 0.1
+
+    def settled(self, model: ModelInfo) -> Self:
+        if self.smoothing >= (most := 1 - 1 / model.classes):
+            raise UserError(
+                f"With a smoothing of {self.smoothing:g}, the true class would count for no more "
+                "than a wrong one.",
+                f"Give less than {most:.3g}.",
+            )
+        return super().settled(model)
+
+
+def smoothed_loss(smoothing: float, model: Classifier, lesson: Lesson) -> Tensor:
+    classes = model.info.classes
+    over_all = smoothing * classes / (classes - 1)  # torch gives the true class a share too
+    return F.cross_entropy(model(lesson.images), lesson.labels, label_smoothing=over_all)
+
+
+def make(job: Job, params: SmoothingParams) -> Work[str]:
+    model, loss = beginner(job, params, "smoothed"), partial(smoothed_loss, params.smoothing)
+    return trained_once(job, model, partial(learn, job, params, model, loss, NAME), NAME)
+
+
+register_defence(
+    Method(
+        name=NAME,
+        title="Label smoothing",
+        step=Step.HARDEN,
+        about="Trains a model on labels that leave a little doubt. It undoes many old attacks; a "
+        "fresh attack shows whether it is any harder to fool.",
+        params=SmoothingParams,
+        work=partial(defend, making_share=TRAINING_SHARE),
+        describe=partial(describe_learning, trainings={NAME: ""}),
+        takes=(Takes.MODEL, Takes.EVALUATION, Takes.TRAINING),
+        needs=("training",),
+        paper='Warde-Farley and Goodfellow, "Adversarial Perturbations of Deep Neural Networks"',
+        usual_limit=None,
+        rank=72,
+    ),
+    make,
+)

@@ -1,1 +1,84 @@
-"""To be written."""
+"""The `input-transformation` method: JPEG, bit depth, crops or total variation, in front."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal, Self
+
+from fissure.engine.defences.repairing import RepairParams, is_small, register_repair
+from fissure.engine.models.info import ModelInfo
+from fissure.engine.models.repair_settings import (
+    MOST_CROPS,
+    BitDepth,
+    Crops,
+    Jpeg,
+    Repair,
+    TotalVariation,
+)
+from fissure.engine.params import About
+
+Transformation = Literal["jpeg", "bit-depth", "crops", "total-variation"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TransformationParams(RepairParams):
+    transformation: Annotated[
+        Transformation,
+        About(
+            "Transformation",
+            "jpeg compresses the image. bit-depth keeps fewer shades. crops averages the answers "
+            "for random parts of it. total-variation drops pixels and fills them in smoothly.",
+        ),
+    ] = "jpeg"
+    quality: Annotated[
+        int, About("JPEG quality", "For jpeg. Lower removes more detail.", 1, 100, True)
+    ] = 75
+    bits: Annotated[
+        int, About("Bits", "For bit-depth. 3 bits leave 8 shades of each colour.", 1, 8, True)
+    ] = 3
+    crops: Annotated[
+        int, About("Crops", "For crops. Each costs one pass of the model.", 1, MOST_CROPS, True)
+    ] = 30
+    crop_side: Annotated[
+        float | None,
+        About(
+            "Crop side",
+            "For crops: the share of each side that a crop keeps. Auto is 0.4, or 0.9 for small "
+            "images.",
+            0.05,
+            1,
+            advanced=True,
+        ),
+    ] = None
+    drop: Annotated[
+        float, About("Dropped", "For total-variation: the share of values dropped.", 0, 0.95, True)
+    ] = 0.5
+    weight: Annotated[
+        float, About("Smoothing", "For total-variation. More gives a flatter image.", 0, 1, True)
+    ] = 0.03
+
+    def settled(self, model: ModelInfo) -> Self:
+        usual = 0.9 if is_small(model) else 0.4
+        return replace(super().settled(model), crop_side=self.crop_side or usual)
+
+    def repair(self, seed: int) -> Repair:
+        assert self.crop_side
+        match self.transformation:
+            case "jpeg":
+                return Jpeg(self.quality)
+            case "bit-depth":
+                return BitDepth(self.bits)
+            case "crops":
+                return Crops(self.crops, self.crop_side, seed)
+            case "total-variation":
+                return TotalVariation(self.drop, self.weight, seed)
+
+
+register_repair(
+    "input-transformation",
+    "Input transformation",
+    "Makes a model that cleans each image before it looks at it, with no training. It undoes many "
+    "old attacks; a fresh attack shows whether it stops anyone who knows about it.",
+    TransformationParams,
+    paper='Guo, Rana, Cissé and van der Maaten, "Countering Adversarial Images using Input '
+    'Transformations"',
+    rank=74,
+)

@@ -1,0 +1,65 @@
+"""What all defences that yield a model share: it is made once in a project, and then attacked."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from fissure.engine.job import Job
+from fissure.engine.jobs import Method, Takes, method_named, register
+from fissure.engine.params import build
+from fissure.engine.progress import Work, within
+from fissure.engine.records import Record
+from fissure.engine.results import Block, Note, Result
+from fissure.engine.stats import percent
+from fissure.engine.training.proof import ORIGINAL, Proof, ProofParams
+from fissure.engine.training.three_numbers import three_numbers
+
+# Adds a defended twin of any job's model to the project, and gives its id. What it keeps in the job
+# carries the method's name, so that one job can make several.
+Make = Callable[[Job, Any], Work[str]]
+
+_MAKERS: dict[str, Make] = {}
+_TEST_KEYS = {field.name for field in dataclasses.fields(ProofParams)}
+_NOTABLE_LOSS = 0.02  # of clean accuracy
+
+
+def register_defence(method: Method, make: Make) -> None:
+    register(method)
+    _MAKERS[method.name] = make
+
+
+def yields_model(name: str) -> bool:
+    return name in _MAKERS
+
+
+def defended_model(job: Job, name: str, settings: Mapping[str, object]) -> Work[str]:
+    """The id of the job's model under that defence. The same settings give the same model, so one
+    that the project has already is used again."""
+    method = method_named(name)
+    params = build(method.params, settings).settled(job.info)
+    own = {key: value for key, value in vars(params).items() if key not in _TEST_KEYS}
+    learnt_from = job.inputs.train_data if Takes.TRAINING in method.takes else None
+    question = ["defended model", name, own, learnt_from, job.run.seed]
+    return (yield from job.shared(question, str, lambda: _MAKERS[name](job, params)))
+
+
+def defend(job: Job, params: ProofParams, making_share: float) -> Work[None]:
+    """The work of a defence's own run: makes the model, and measures it beside the original."""
+    making = defended_model(job, job.run.method, vars(params))
+    made = yield from within(making, 0, making_share)
+    if job.kept_as("model", str) is None:
+        job.keep("model", Record(made))
+    yield from within(Proof(job, params).measure(made), making_share, 1)
+
+
+def describe_defence(job: Job, params: ProofParams, remedy: str, *more: Block) -> Result:
+    """`remedy` says what to try if the defence costs much accuracy."""
+    proof = Proof(job, params)
+    result = three_numbers(proof)
+    new, old = proof.scores().clean, proof.scores(ORIGINAL).clean
+    blocks = [*result.blocks, *more]
+    if new and old and old.value - new.value > _NOTABLE_LOSS:
+        text = f"Clean accuracy falls from {percent(old.value)} to {percent(new.value)}. {remedy}"
+        blocks.append(Note(text, "warning"))
+    summary = result.summary | {"model": job.kept_as("model", str)}
+    return Result(summary, tuple(blocks), result.sets)

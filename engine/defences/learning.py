@@ -1,0 +1,110 @@
+"""What the defences that train share: where they start from, and how long they learn."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal, Self
+
+from msgspec import structs
+from torch import nn
+
+from fissure.engine.defences.defended import describe_defence
+from fissure.engine.defences.repairing import is_small
+from fissure.engine.job import Job
+from fissure.engine.models.architectures import ARCHITECTURES
+from fissure.engine.models.classifier import Classifier
+from fissure.engine.models.info import ModelInfo
+from fissure.engine.params import About
+from fissure.engine.progress import Work
+from fissure.engine.results import Block, Note, Result
+from fissure.engine.training.history import History, history_of, learning_curves
+from fissure.engine.training.lineage import offspring
+from fissure.engine.training.loop import Loss, train
+from fissure.engine.training.material import fit_to_learn, left_out_notes
+from fissure.engine.training.proof import ProofParams
+from fissure.engine.training.recipes import Recipe, continuing, usual_recipe
+from fissure.engine.training.watching import Watch
+
+TRAINING_SHARE = 0.8  # of a run's time
+
+_NORMALISATIONS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.LayerNorm, nn.GroupNorm)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LearningParams(ProofParams):
+    start: Annotated[
+        Literal["scratch", "model"] | None,
+        About(
+            "Start from",
+            "scratch trains new weights, as the papers do, and needs many training images. model "
+            "goes on from the model's own weights. Auto is scratch for small grey images.",
+        ),
+    ] = None
+    epochs: Annotated[
+        int | None,
+        About("Epochs", "Passes over the training images. Auto suits the model.", 1, 10_000),
+    ] = None
+    learning_rate: Annotated[
+        float | None,
+        About("Learning rate", "The size of each update. Auto suits the model.", 0, 100, True),
+    ] = None
+
+    def settled(self, model: ModelInfo) -> Self:
+        quickly_learnt = model.input_shape[0] == 1 and is_small(model)
+        params = replace(
+            super().settled(model), start=self.start or ("scratch" if quickly_learnt else "model")
+        )
+        recipe = params.recipe(model)
+        return replace(params, epochs=recipe.epochs, learning_rate=recipe.learning_rate)
+
+    def recipe(self, model: ModelInfo) -> Recipe:
+        usual = _from_scratch(model) if self.start == "scratch" else continuing(model)
+        given = {"epochs": self.epochs, "learning_rate": self.learning_rate}
+        return structs.replace(usual, **{k: v for k, v in given.items() if v is not None})
+
+
+def _from_scratch(model: ModelInfo) -> Recipe:
+    grey = model.input_shape[0] == 1
+    nearest = "lenet5" if grey else "resnet20"
+    return usual_recipe(
+        model.architecture if model.architecture in ARCHITECTURES else nearest, grey
+    )
+
+
+def beginner(job: Job, params: LearningParams, title: str) -> Classifier:
+    """A model of the same shape as the job's, as it is before its training."""
+    model = offspring(job, title)
+    if params.start == "scratch":
+        random = job.random("first weights", title)
+        for layer in model.graph.layers:
+            if isinstance(layer, _NORMALISATIONS):
+                layer.reset_parameters()
+            elif isinstance(layer, nn.Conv2d | nn.Linear):
+                nn.init.kaiming_uniform_(layer.weight, generator=random)
+                if layer.bias is not None:
+                    nn.init.zeros_(layer.bias)
+    return model
+
+
+def learn(
+    job: Job, params: LearningParams, model: Classifier, loss: Loss, name: str
+) -> Work[History]:
+    images = yield from fit_to_learn(job, job.imported("training"))
+    watch, recipe = Watch(job.imported("calibration")), params.recipe(job.info)
+    return (yield from train(job, model, images, recipe, loss, watch=watch, name=name))
+
+
+def describe_learning(
+    job: Job, params: LearningParams, trainings: Mapping[str, str], *more: Block
+) -> Result:
+    """`trainings` gives, by each training's name, what goes after the titles of its plots."""
+    curves = [
+        block
+        for name, suffix in trainings.items()
+        for block in learning_curves(history_of(job, name), suffix)
+    ]
+    if job.kept_as("model", str) and not curves:
+        curves.append(Note("The project had a model with these settings, so none was trained."))
+    remedy = "Try more epochs" + (
+        ", or start from the model." if params.start == "scratch" else " or a lower learning rate."
+    )
+    return describe_defence(job, params, remedy, *curves, *left_out_notes(job), *more)

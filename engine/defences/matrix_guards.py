@@ -1,0 +1,149 @@
+"""The rows of the defence matrix. Each can rule on any image, and be attacked by who knows it."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal
+
+import torch
+from msgspec import Struct
+from torch import Tensor
+
+from fissure.engine.attacks.attack import STAGE as ATTACKED
+from fissure.engine.attacks.ensemble.plan import Effort
+from fissure.engine.attacks.judge import Judge
+from fissure.engine.columns import declare_column
+from fissure.engine.data.imageset import ImageSet
+from fissure.engine.defences.matrix_sets import seed_inputs
+from fissure.engine.detection.detector import Detector, DetectorParams
+from fissure.engine.detection.knowing import evade
+from fissure.engine.detection.trial import KNOWING
+from fissure.engine.job import Batch, Findings, Job
+from fissure.engine.models.classifier import Classifier
+from fissure.engine.progress import Steps, Work, holding_at, within
+from fissure.engine.running import child, run_child
+
+UNDEFENDED = "none"
+
+declare_column("knowing", "Knowing attacker", "Whether it was made by one who knows the defence.")
+
+
+class Row(Struct, frozen=True):
+    key: str
+    title: str
+    kind: Literal["detector", "model"]
+    model: str | None = None
+
+    @property
+    def missed(self) -> str:
+        """The column that says where this defence failed."""
+        return f"missed_{self.key.replace('-', '_')}"
+
+    @property
+    def knowing_stage(self) -> str:
+        return f"knowing-{self.key}"
+
+
+@dataclass(frozen=True)
+class Guard(ABC):
+    job: Job
+    params: DetectorParams
+    row: Row
+
+    @abstractmethod
+    def misses(self, batch: Batch, right: Tensor) -> Steps[Tensor]:
+        """The images that it handles wrongly. `right` says where the undefended model is right."""
+
+    @abstractmethod
+    def _attack(self) -> Work[ImageSet]:
+        """The knowing attacker's best attempt on each seed, with an attack's columns."""
+
+    @abstractmethod
+    def _gets_through(self, batch: Batch) -> Steps[Tensor]: ...
+
+    def face_knowing_attacker(self) -> Work[None]:
+        def rule(batch: Batch) -> Steps[Findings]:
+            missed = yield from self._gets_through(batch)
+            return {self.row.missed: missed, "knowing": torch.ones_like(missed)}
+
+        attacked = yield from within(self._attack(), 0, 0.95)
+        name = f"{KNOWING}: {self.row.title}"
+        victim = self.job.on_model(self.row.model) if self.row.model else self.job
+        ruling = victim.per_image(self.row.knowing_stage, attacked, rule, name=name)
+        yield from within(ruling, 0.95, 1)
+
+    def _column(self, batch: Batch, name: str) -> Tensor:
+        return torch.from_numpy(batch.columns[name].copy()).to(batch.images.device)
+
+
+@dataclass(frozen=True)
+class ModelGuard(Guard):
+    """A model handles an image when it answers the true class."""
+
+    model: Classifier
+    effort: Effort
+
+    def misses(self, batch: Batch, right: Tensor) -> Steps[Tensor]:
+        answers = []
+        for images in batch.images.split(self.model.batch_size):
+            yield None
+            answers.append(self.model.logits(images).argmax(1))
+        return torch.cat(answers) != batch.labels
+
+    def _attack(self) -> Work[ImageSet]:
+        params = self.params
+        settings = {"epsilon": params.epsilon, "quantize": params.quantize, "effort": self.effort}
+        inputs = seed_inputs(self.job, params.knowing_images, self.row.model)
+        done = yield from run_child(
+            self.job, self.row.knowing_stage, "worst-case", settings, inputs
+        )
+        attacked = done.stage(ATTACKED)
+        assert attacked
+        return attacked
+
+    def _gets_through(self, batch: Batch) -> Steps[Tensor]:
+        yield None
+        return ~self._column(batch, "robust")
+
+
+@dataclass(frozen=True)
+class DetectorGuard(Guard):
+    """A detector handles an image when it flags it if, and only if, the model is wrong."""
+
+    detector: Detector
+
+    def misses(self, batch: Batch, right: Tensor) -> Steps[Tensor]:
+        return (yield from self._flags(batch)) == right
+
+    def _flags(self, batch: Batch) -> Steps[Tensor]:
+        # Its own stream, so that its verdicts do not depend on which other defences were chosen.
+        random = self.job.random(self.row.key, batch.random.initial_seed())
+        found = yield from holding_at(None, self.detector.examine(batch.images, random))
+        return torch.from_numpy(found["flagged"].astype(bool)).to(batch.images.device)
+
+    def _attack(self) -> Work[ImageSet]:
+        job, pgd = self.job, child(self.job, "pgd")
+        confident = pgd.stage(ATTACKED) if pgd else None
+        assert confident
+        confident = confident.head(self.params.knowing_images)
+        return job.per_image(
+            f"attack-{self.row.key}",
+            replace(confident, columns=confident.columns | {"source": confident.source}),
+            partial(self._evade, job.imported(None)),
+            shard_size=max(job.model.batch_size // 4, 1),
+        )
+
+    @torch.enable_grad()  # whatever the caller has set; it holds only between two yields
+    def _evade(self, originals: ImageSet, confident: Batch) -> Steps[Findings]:
+        """Who knows the detector first tries confident PGD on it, and works on what is caught."""
+        clean = self.job.tensors(originals.take(confident.columns["source"]))[0]
+        judge = Judge(self.job.model, clean, confident.labels, self.params.budget)
+        through = yield from self._gets_through(confident)
+        judge.submit(through.nonzero()[:, 0], confident.images[through])
+        judge.seeds = judge.seeds[~through[judge.seeds]]
+        if len(judge.seeds) and judge.budget.epsilon > 0:
+            yield from evade(judge, self.detector, self.params.knowing_steps, confident.random)
+        return judge.findings()
+
+    def _gets_through(self, batch: Batch) -> Steps[Tensor]:
+        return self._column(batch, "success") & ~(yield from self._flags(batch))

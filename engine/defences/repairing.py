@@ -1,0 +1,107 @@
+"""What the input repairs share: a new model with the repair in front of the same network."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Self
+
+import msgspec
+from msgspec.structs import replace
+
+from fissure.engine.defences.defended import defend, describe_defence, register_defence
+from fissure.engine.errors import UserError
+from fissure.engine.job import Batch, Findings, Job
+from fissure.engine.jobs import Method, Step, Takes
+from fissure.engine.models.info import ModelInfo
+from fissure.engine.models.repair_settings import Crops, Repair
+from fissure.engine.models.repairs import repaired
+from fissure.engine.progress import Progress, Steps, Work, within
+from fissure.engine.results import Block, Finding, Note, Result, where
+from fissure.engine.training.lineage import offspring
+from fissure.engine.training.proof import ProofParams
+from fissure.engine.training.recipes import LARGE_SIDE
+
+_STAGE, _SHOWN, _EXAMPLES = "repaired", "After the repair", 24
+
+
+def is_small(model: ModelInfo) -> bool:
+    """The papers' settings are for photographs, and would ruin an image of this size."""
+    return max(model.input_shape[1:]) <= LARGE_SIDE
+
+
+@dataclass(frozen=True, kw_only=True)
+class RepairParams(ProofParams, ABC):
+    @abstractmethod
+    def repair(self, seed: int) -> Repair: ...
+
+    def settled(self, model: ModelInfo) -> Self:
+        if model.repair:
+            raise UserError(
+                f"{model.name} has a repair in front already.",
+                "Choose the model that it was made from.",
+            )
+        return super().settled(model)
+
+
+def _account(repair: Repair) -> str:
+    text = f"Each image goes through {repair} before the network sees it."
+    if repair.random:
+        text += (
+            " The random choices follow from the image's own pixels, so the same image always "
+            "gets the same answer, and attacks average their gradients over several draws."
+        )
+    return f"{text} Attacks pass gradients straight through any step that has none."
+
+
+def make(job: Job, params: RepairParams) -> Work[str]:
+    yield Progress(0, "Adding the repair")
+    repair = params.repair(job.run.seed)
+    model = offspring(job, f"behind {repair}")
+    # The weights never learnt from repaired images, and many crops have no one set of activations.
+    lost = ("training", "layers") if isinstance(repair, Crops) else ("training",)
+    model.info = replace(
+        model.info,
+        repair=repair,
+        capabilities=tuple(one for one in model.info.capabilities if one not in lost),
+        assumed=model.info.assumed | {"repair": _account(repair)},
+    )
+    return job.workspace.add_model(model)
+
+
+def work(job: Job, params: RepairParams) -> Work[None]:
+    def examples(batch: Batch) -> Steps[Findings]:
+        yield None
+        return {"images": repaired(params.repair(job.run.seed), batch.images)}
+
+    first = job.imported("evaluation").head(job.inputs.limit).head(_EXAMPLES)
+    yield from within(job.per_image(_STAGE, first, examples, name=_SHOWN), 0, 0.01)
+    yield from within(defend(job, params, 0.01), 0.01, 1)
+
+
+def describe(job: Job, params: RepairParams) -> Result:
+    repair, examples = params.repair(job.run.seed), job.stage(_STAGE)
+    blocks: list[Block] = [Note(_account(repair))]
+    if examples:
+        blocks.append(Finding("What the network sees after the repair.", where(set=_SHOWN)))
+    result = describe_defence(job, params, "Try gentler settings.", *blocks)
+    shown = (job.shown(_STAGE, examples, reference=True),) if examples else ()
+    summary = result.summary | {"repair": msgspec.to_builtins(repair)}
+    return Result(summary, result.blocks, (*result.sets, *shown))
+
+
+def register_repair(
+    name: str, title: str, about: str, params: type[RepairParams], *, paper: str, rank: int
+) -> None:
+    method = Method(
+        name=name,
+        title=title,
+        step=Step.HARDEN,
+        about=about,
+        params=params,
+        work=work,
+        describe=describe,
+        takes=(Takes.MODEL, Takes.EVALUATION),
+        paper=paper,
+        usual_limit=None,
+        rank=rank,
+    )
+    register_defence(method, make)
