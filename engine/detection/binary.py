@@ -1,1 +1,212 @@
-"""To be written."""
+"""The `binary-classifier` method: a small network that tells attacks by the model's logits."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Annotated, Literal, Self
+
+import numpy as np
+import torch
+from msgspec import Struct, structs
+from torch import Tensor
+
+from fissure.engine.attacks.attack import STAGE as ATTACKED
+from fissure.engine.columns import Columns
+from fissure.engine.data.imageset import ImageSet
+from fissure.engine.detection.calibration import benign_calibration, measured
+from fissure.engine.detection.detector import DetectorParams, register_detector
+from fissure.engine.detection.scoring import describe_trial, extended
+from fissure.engine.detection.trial import Trial, run_trial
+from fissure.engine.errors import UserError
+from fissure.engine.job import Job
+from fissure.engine.jobs import Method, Step, Takes, method_named
+from fissure.engine.models.classifier import Classifier
+from fissure.engine.models.info import ModelInfo
+from fissure.engine.params import About
+from fissure.engine.progress import Progress, Steps, Work, within
+from fissure.engine.records import Record
+from fissure.engine.results import Note, Result
+from fissure.engine.running import run_child
+
+_WIDTHS, _EPOCHS, _BATCH, _THRESHOLD = (64, 64), 20, 32, 0.5
+_FEW_CLASSES = 20
+_NOTE = "Training the detector"
+
+
+@dataclass(frozen=True, kw_only=True)
+class BinaryParams(DetectorParams):
+    trained_on: Annotated[
+        tuple[Literal["fgsm", "bim", "deepfool", "cw", "pgd"], ...],
+        About(
+            "Attacks to learn from",
+            "They are made from calibration images. pgd takes every step, so that the model is "
+            "wrong with confidence; the others seek the smallest change, as in the paper.",
+        ),
+    ] = ("fgsm", "bim", "deepfool")
+    examples: Annotated[
+        int | None,
+        About(
+            "Examples",
+            "How many benign images it learns from, and how many attacks. Auto is 1,000, or fewer "
+            "for a large model.",
+            2,
+            advanced=True,
+        ),
+    ] = None
+    sort_logits: Annotated[
+        bool | None,
+        About(
+            "Sort the logits",
+            "Sorted, they teach about every class at once. Auto sorts them if the model has more "
+            f"than {_FEW_CLASSES} classes.",
+            advanced=True,
+        ),
+    ] = None
+
+    def settled(self, model: ModelInfo) -> Self:
+        sort = model.classes > _FEW_CLASSES if self.sort_logits is None else self.sort_logits
+        return replace(super().settled(model), sort_logits=sort)
+
+
+class Examples(Struct, frozen=True):
+    benign: int
+    adversarial: int
+
+
+class _Learnt(Struct, frozen=True):
+    """Dense layers with ReLU between them, each as its weights (inputs by outputs) and biases."""
+
+    layers: list[tuple[list[list[float]], list[float]]]
+    examples: Examples
+
+
+class BinaryClassifier:
+    def __init__(self, model: Classifier, learnt: _Learnt, *, sort: bool) -> None:
+        self.model, self.examples, self._sort = model, learnt.examples, sort
+        self._layers = [
+            [torch.tensor(values, device=model.device) for values in layer]
+            for layer in learnt.layers
+        ]
+
+    def log_odds(self, logits: Tensor) -> Tensor:
+        values = _features(logits, self._sort)
+        for depth, (weights, biases) in enumerate(self._layers):
+            values = (values.relu() if depth else values) @ weights + biases
+        return values[:, 0]
+
+    def examine(self, images: Tensor, random: torch.Generator) -> Steps[Columns]:
+        yield None
+        score = self.log_odds(self.model.logits(images)).cpu().double().sigmoid().numpy()
+        return {"score": score, "flagged": score > _THRESHOLD}
+
+    def suspicion(self, images: Tensor, random: torch.Generator) -> Tensor:
+        return self.log_odds(self.model(images))
+
+
+def _features(logits: Tensor, sort: bool) -> Tensor:
+    logits = logits.nan_to_num(0, 0, 0)
+    return logits.sort(1).values if sort else logits
+
+
+def fit(job: Job, params: BinaryParams) -> Work[BinaryClassifier]:
+    count = params.examples or min(1000, 16 * job.model.batch_size)
+    question = ["binary-classifier", params.trained_on, count, params.sort_logits]
+    question += [params.epsilon if "pgd" in params.trained_on else None, params.quantize]
+    learning = partial(_learn, job, params, count)
+    learnt = yield from job.shared([*question, job.run.seed], _Learnt, learning)
+    return BinaryClassifier(job.model, learnt, sort=bool(params.sort_logits))
+
+
+def _learn(job: Job, params: BinaryParams, count: int) -> Work[_Learnt]:
+    def read(images: Tensor) -> Steps[Columns]:
+        yield None
+        features = _features(job.model.logits(images), bool(params.sort_logits))
+        return {"features": features.cpu().numpy()}
+
+    sets = [(yield from within(benign_calibration(job, count), 0, 0.02, _NOTE))]
+    share = 0.8 / len(params.trained_on)
+    for done, kind in enumerate(params.trained_on):
+        attacking = _successes(job, params, kind, -(-count // len(params.trained_on)))
+        made = yield from within(attacking, done * share, (done + 1) * share, "Making attacks")
+        sets += [made] if made else []
+    if len(sets) == 1:
+        raise UserError(
+            "No attack on the calibration images succeeded, so there is nothing to learn from.",
+            "Choose other attacks to learn from, or add more images.",
+        )
+    features = []
+    for images in sets:
+        found = yield from within(measured(job, images, read), 0.8, 0.8, _NOTE)
+        features.append(found["features"].astype(np.float64))
+    training = _train(features[0], np.concatenate(features[1:]), job.run.seed)
+    return (yield from within(training, 0.8, 1, _NOTE))
+
+
+def _successes(job: Job, params: BinaryParams, kind: str, count: int) -> Work[ImageSet | None]:
+    settings: dict[str, object] = {"mode": "smallest"}
+    if kind == "pgd":
+        settings = {"epsilon": params.epsilon, "retire": False}
+    inputs = structs.replace(job.inputs, sets=(), others=(), seeds="calibration", limit=count)
+    settings["quantize"] = params.quantize
+    made = (yield from run_child(job, f"binary-{kind}", kind, settings, inputs)).stage(ATTACKED)
+    return made and made.take(made["success"] & (made["clean_prediction"] == made.labels))
+
+
+def _train(benign: np.ndarray, adversarial: np.ndarray, seed: int) -> Work[_Learnt]:
+    from sklearn.neural_network import MLPClassifier  # a second to import
+
+    size = max(len(benign), len(adversarial))  # the smaller side is repeated to match
+    features = np.concatenate([side[np.arange(size) % len(side)] for side in (benign, adversarial)])
+    mean, spread = features.mean(0), features.std() or 1.0
+    network = MLPClassifier(
+        _WIDTHS, batch_size=min(_BATCH, size), random_state=np.random.RandomState(seed % 2**32)
+    )
+    standard, attacked = (features - mean) / spread, np.arange(2 * size) >= size
+    for epoch in range(_EPOCHS):
+        network.partial_fit(standard, attacked, classes=[False, True])
+        yield Progress((epoch + 1) / _EPOCHS)
+    weights, biases = list(network.coefs_), list(network.intercepts_)
+    weights[0] = weights[0] / spread  # the first layer takes over the standardising
+    biases[0] = biases[0] - mean @ weights[0]
+    layers = [(w.tolist(), b.tolist()) for w, b in zip(weights, biases, strict=True)]
+    return _Learnt(layers, Examples(len(benign), len(adversarial)))
+
+
+def work(job: Job, params: BinaryParams) -> Work[None]:
+    detector = yield from within(fit(job, params), 0, 0.6)
+    job.keep("examples", Record(detector.examples))
+    yield from within(run_trial(job, params, detector), 0.6, 1)
+
+
+def describe(job: Job, params: BinaryParams) -> Result:
+    examples = job.kept_as("examples", Examples)
+    if examples is None:
+        return Result()
+    label = "Chance of an attack"
+    result = describe_trial(job, params, Trial.of(job), label=label, threshold=_THRESHOLD)
+    kinds = ", ".join(method_named(kind).title for kind in params.trained_on)
+    text = (
+        f"It learnt from {examples.benign:,} benign calibration images and "
+        f"{examples.adversarial:,} attacks on such images ({kinds}). Attacks of those kinds are "
+        "the easiest for it to catch."
+    )
+    return extended(result, {"examples": structs.asdict(examples)}, Note(text))
+
+
+register_detector(
+    Method(
+        name="binary-classifier",
+        title="Binary classifier",
+        step=Step.DETECT,
+        about="Trains a small network to tell attacks from benign images by the model's class "
+        "scores (logits) alone.",
+        params=BinaryParams,
+        work=work,
+        describe=describe,
+        takes=(Takes.MODEL, Takes.SETS),
+        needs=("gradients",),
+        paper='Gong, Wang and Ku, "Adversarial and Clean Data Are Not Twins"',
+        on_one_image=True,
+        rank=40,
+    ),
+    fit,
+)

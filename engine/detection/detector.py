@@ -43,6 +43,12 @@ class Detector(Protocol):
         """
 
 
+def odds_against(logits: Tensor, answer: Tensor) -> Tensor:
+    """In logarithms, so that it keeps its gradient however sure the model is."""
+    own = logits.gather(1, answer[:, None])[:, 0]
+    return logits.scatter(1, answer[:, None], -torch.inf).logsumexp(1) - own
+
+
 def testing_epsilon(model: ModelInfo) -> float:
     """An L∞ budget within which attacks usually succeed. Digits need more than photographs."""
     usual = usual_epsilon(model, "linf")

@@ -1,8 +1,7 @@
 """The attacker who knows the detector: it seeks a wrong answer that raises no suspicion.
 
-It follows Bryniarski, Hingun, Pachuca, Wang and Carlini, "Evading Adversarial Example Detection
-Defenses with Orthogonal Projected Gradient Descent", in steering by the directions of the two
-gradients and not by their sizes, so that no weight has to be tuned for each detector.
+It is PGD that steers by the directions of two gradients, one to fool the model and one to calm
+the detector, and not by their sizes. So no weight has to be tuned for each detector.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""Ways to squeeze the fine detail out of NCHW images in [0,1]."""
+"""Ways to squeeze the fine detail out of NCHW images in [0,1]. Bit depth is `reduce_bits`."""
 
 from collections.abc import Callable
 
@@ -7,12 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from fissure.engine.models.repair_steps import as_levels
+
 Squeezer = Callable[[Tensor], Tensor]
-
-
-def bit_depth(images: Tensor, bits: int) -> Tensor:
-    levels = 2**bits - 1
-    return (images * levels).round() / levels
 
 
 def median_2x2(images: Tensor) -> Tensor:
@@ -42,10 +39,5 @@ def non_local_means(
         bgr = cv2.fastNlMeansDenoisingColored(bgr, None, strength, strength, patch, search)
         return bgr.transpose(2, 0, 1)[::-1]
 
-    levels = (images.detach() * 255).round().to(torch.uint8).cpu().contiguous().numpy()
-    return torch.from_numpy(np.stack([smoothed(image) for image in levels])).to(images) / 255
-
-
-def straight_through(squeezer: Squeezer, images: Tensor) -> Tensor:
-    """The squeezed images, with the gradient that they would have if nothing had been done."""
-    return squeezer(images.detach()) + (images - images.detach())
+    levels = np.stack([smoothed(image) for image in as_levels(images)])
+    return torch.from_numpy(levels).to(images) / 255

@@ -10,20 +10,20 @@ from torch import Tensor
 
 from fissure.engine.columns import Columns, declare_column
 from fissure.engine.detection.calibration import benign_calibration, measured, threshold_for
-from fissure.engine.detection.detector import DetectorParams, FalseAlarmsKey, register_detector
-from fissure.engine.detection.scoring import describe_trial, extended
-from fissure.engine.detection.squeezers import (
-    Squeezer,
-    bit_depth,
-    median_2x2,
-    non_local_means,
-    straight_through,
+from fissure.engine.detection.detector import (
+    DetectorParams,
+    FalseAlarmsKey,
+    odds_against,
+    register_detector,
 )
+from fissure.engine.detection.scoring import describe_trial, extended
+from fissure.engine.detection.squeezers import Squeezer, median_2x2, non_local_means
 from fissure.engine.detection.trial import Trial, run_trial
 from fissure.engine.job import Job
 from fissure.engine.jobs import Method, Step, Takes
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.info import ModelInfo
+from fissure.engine.models.repair_steps import reduce_bits, straight_through
 from fissure.engine.params import About
 from fissure.engine.progress import Steps, Work, within
 from fissure.engine.records import Record
@@ -93,29 +93,30 @@ class FeatureSqueezing:
         The score is flat wherever the model is sure, and this is not. Both are low when every
         view is sure of the same class.
         """
-        views = [images] + [
-            squeezer(images) if squeezer is median_2x2 else straight_through(squeezer, images)
-            for squeezer in self.squeezers.values()
-        ]
-        logits = torch.stack([self.model(view) for view in views])
-        answer = logits[0].argmax(1)[None, :, None].expand(len(views), -1, 1)
-        doubt = (
-            logits.scatter(2, answer, -torch.inf).logsumexp(2) - logits.gather(2, answer)[..., 0]
-        )
-        return doubt.logsumexp(0)
+        logits = self.model(images)
+        answer = logits.argmax(1)
+        doubts = [odds_against(logits, answer)]
+        for squeezer in self.squeezers.values():
+            squeezed = squeezer(images)
+            if squeezer is not median_2x2:  # which alone has a gradient of its own
+                squeezed = straight_through(images, squeezed)
+            doubts.append(odds_against(self.model(squeezed), answer))
+        return torch.stack(doubts).logsumexp(0)
+
+
+def without_threshold(model: Classifier, params: SqueezingParams) -> FeatureSqueezing:
+    assert params.squeezers and params.bits
+    search, strength = (13, 2) if max(model.info.input_shape[1:]) <= _SMALL else (11, 4)
+    known: dict[str, Squeezer] = {
+        "bit-depth": partial(reduce_bits, bits=params.bits),
+        "median": median_2x2,
+        "non-local-means": partial(non_local_means, search=search, strength=strength),
+    }
+    return FeatureSqueezing(model, {name: known[name] for name in params.squeezers})
 
 
 def fit(job: Job, params: SqueezingParams) -> Work[FeatureSqueezing]:
-    assert params.squeezers and params.bits
-    small = max(job.info.input_shape[1:]) <= _SMALL
-    known: dict[str, Squeezer] = {
-        "bit-depth": partial(bit_depth, bits=params.bits),
-        "median": median_2x2,
-        "non-local-means": partial(non_local_means, search=11, strength=4),
-    }
-    if small:
-        known["non-local-means"] = partial(non_local_means, search=13, strength=2)
-    detector = FeatureSqueezing(job.model, {name: known[name] for name in params.squeezers})
+    detector = without_threshold(job.model, params)
 
     def benign_scores() -> Work[list[float]]:
         note, examine = "Setting the threshold", partial(detector.examine, random=job.random())

@@ -40,13 +40,15 @@ def on_one_image(job: Job) -> bool:
     return [len(ref.rows or ()) for ref in job.inputs.sets] == [1]
 
 
-def examine_set(job: Job, stage: str, images: ImageSet, detector: Detector) -> Work[ImageSet]:
-    """Stores the detector's columns, with `prediction`, `correct` and `case`."""
+def examine_set(
+    job: Job, stage: str, images: ImageSet, detector: Detector | None = None
+) -> Work[ImageSet]:
+    """Stores `prediction`, `correct` and `case`, with the columns of any detector."""
     assert job.inputs.model
     originals = job.workspace.data_images(images.data, job.inputs.model, None)
 
     def examine(batch: Batch) -> Steps[Findings]:
-        found = yield from detector.examine(batch.images, batch.random)
+        found = (yield from detector.examine(batch.images, batch.random)) if detector else {}
         # A set's own columns may speak of another model, so the originals are classified here.
         before = job.tensors(originals.take(batch.columns["source"]))[0]
         changed = (before != batch.images).flatten(1).any(1)
