@@ -107,7 +107,7 @@ def pool_of(job: Job) -> tuple[list[ImageSet], Where]:
     sets = [job.workspace.image_set(ref, job.inputs.model) for ref in pool_refs(job)]
     among = job.run.params["among"]
     if among == "errors" or (among is None and all("success" in s.columns for s in sets)):
-        return [images.take(images["error"]) for images in sets], where(error=True)
+        return [images.take(images["new_error"]) for images in sets], where(new_error=True)
     return sets, ()
 
 

@@ -25,7 +25,7 @@ declare_column(
 )
 declare_column("zol", "Loss (ZOL)", "The cross-entropy against the true class.")
 declare_column("gini", "Gini impurity", "0 when the model is sure, and higher as it hesitates.")
-declare_column("error", "New error", "The model is wrong here, and was right on the original.")
+declare_column("new_error", "New error", "The model is wrong here, and was right on the original.")
 
 
 def maker_of(job: Job, key: str) -> RunInfo | None:
@@ -75,7 +75,7 @@ def _measure(job: Job, originals: ImageSet, batch: Batch) -> Steps[Findings]:
         "gini": _gini(probabilities),
         "prediction": prediction,
         "confidence": probabilities.max(1),
-        "error": (prediction != labels) & was_right,
+        "new_error": (prediction != labels) & was_right,
     }
 
 

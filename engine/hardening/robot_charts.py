@@ -1,0 +1,121 @@
+"""RobOT's plots: round by round, strategy against strategy, and the pools' FOL."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from msgspec.structs import replace
+
+from fissure.engine.columns import Columns
+from fissure.engine.hardening.robot_params import RobotParams
+from fissure.engine.hardening.robot_record import Trial
+from fissure.engine.results import Cell, Curves, Guide, Series, Shade, Table, Where
+from fissure.engine.selection.select_figures import bin_edges, fol_series
+from fissure.engine.selection.select_pool import KINDS
+from fissure.engine.stats import percent
+from fissure.engine.training.proof import Scores
+from fissure.engine.training.three_numbers import CLEAN, FRESH, rate_cell
+
+Part = Literal["fresh", "transfer", "clean"]
+_PARTS: dict[Part, tuple[str, Shade]] = {
+    "fresh": (FRESH, "adversarial"),
+    "transfer": ("Transfer", "other"),
+    "clean": (CLEAN, "clean"),
+}
+
+
+@dataclass(frozen=True)
+class Measured:
+    """One model's three numbers, and what picks out the images behind each."""
+
+    trial: Trial | None  # None for the original model
+    scores: Scores
+    images: dict[str, Where]
+    cases: Where | None = None
+
+
+def _series(name: str, shade: Shade, part: Part, points: list[tuple[float, Measured]]) -> Series:
+    known = [(x, rate, m) for x, m in points if (rate := getattr(m.scores, part))]
+    return Series(
+        name,
+        tuple(x for x, _, _ in known),
+        tuple(100 * rate.value for _, rate, _ in known),
+        shade,
+        tuple(100 * rate.bounds()[0] for _, rate, _ in known),
+        tuple(100 * rate.bounds()[1] for _, rate, _ in known),
+        tuple(measured.images[part] for _, _, measured in known),
+    )
+
+
+def by_round(models: Sequence[Measured], params: RobotParams) -> Curves:
+    """`models` are the original, then each round's winner."""
+    points = [(float(number), measured) for number, measured in enumerate(models)]
+    applies = "the fresh attack" if params.measure == "worst-case" else "transfer"
+    return Curves(
+        "Round by round",
+        f"On the calibration images; round 0 is the original. The requirement is for {applies}. "
+        "Bands are 95% intervals.",
+        "Round",
+        "Accuracy (%)",
+        tuple(_series(name, shade, part, points) for part, (name, shade) in _PARTS.items()),
+        (0, 100),
+        (Guide("y", 100 * params.requirement, "required"),),
+    )
+
+
+def by_share(models: Sequence[Measured], part: Part, role: str) -> Curves:
+    """`models` are the original, where every line starts, then the first round's trials."""
+    lines: dict[str, list[tuple[float, Measured]]] = {}
+    for measured in models:
+        if trial := measured.trial:
+            lines.setdefault(trial.strategy, [(0, models[0])]).append((100 * trial.share, measured))
+    meaning = {
+        "fresh": "This is robustness: each model is attacked anew.",
+        "transfer": "The paper's measure, which is not robustness.",
+    }
+    return Curves(
+        f"{_PARTS[part][0]}, by share of cases",
+        f"{meaning[part]} After one round, on the {role} images. Strategies whose bands overlap "
+        "may differ only by chance.",
+        "Share of the pool (%)",
+        "Accuracy (%)",
+        tuple(_series(strategy, "other", part, points) for strategy, points in lines.items()),
+        (0, 100),
+    )
+
+
+def trial_table(title: str, caption: str, models: Sequence[Measured], kept: list[Trial]) -> Table:
+    rows = []
+    for measured in models:
+        if trial := measured.trial:
+            name = f"Round {trial.round}\n{trial.strategy} {percent(trial.share)}"
+            name += ", kept" * (trial in kept)
+            cases = Cell(f"{trial.cases:,}\nof {trial.pool:,}", measured.cases)
+        else:
+            name, cases = "Original", Cell("–")
+        rates = (rate_cell(getattr(measured.scores, p), measured.images[p]) for p in _PARTS)
+        stacked = (replace(cell, text=cell.text.replace(" (", "\n(")) for cell in rates)
+        rows.append((Cell(name), cases, *stacked))
+    header = ("Model", "New cases", *(name for name, _ in _PARTS.values()))
+    return Table(title, caption, header, tuple(rows))
+
+
+def fol_by_round(pools: dict[int, Columns]) -> list[Curves]:
+    """One plot for each kind of FOL, since the two cannot share an axis."""
+    plots = []
+    for kind, title in KINDS.items():
+        values = {n: pool["fol"][pool["fol_kind"] == kind] for n, pool in pools.items()}
+        if not (values := {number: fol for number, fol in values.items() if len(fol)}):
+            continue
+        edges = bin_edges(np.concatenate(list(values.values())))
+        series = tuple(
+            replace(fol_series(f"Round {number}", fol, edges, "other", None), style="line")
+            for number, fol in values.items()
+        )
+        caption = (
+            "Each round's cases, measured on the model that they fooled. The paper finds that "
+            "they move towards 0 as a model gets more robust."
+        )
+        plots.append(Curves(f"FOL by round: {title}", caption, "FOL", "Share of cases (%)", series))
+    return plots

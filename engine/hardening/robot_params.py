@@ -1,0 +1,214 @@
+"""The settings of RobOT's loop, and those that it hands to its generators."""
+
+import math
+import re
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal, Self
+
+from msgspec.structs import replace as with_changes
+
+from fissure.engine.errors import UserError
+from fissure.engine.jobs import method_named
+from fissure.engine.models.info import ModelInfo
+from fissure.engine.params import About, Params, build, parse_number, suggestion
+from fissure.engine.selection.select import STRATEGY_HELP, SectionsKey
+from fissure.engine.selection.select_strategies import Strategy
+from fissure.engine.training.recipes import LARGE_SIDE, Recipe, continuing
+from fissure.engine.training.settings import TuningParams
+
+Generator = Literal[
+    "fgsm", "pgd", "fol-fuzz",
+    "bim", "apgd", "fab", "square", "autoattack", "worst-case", "fmn", "deepfool", "cw", "jsma",
+    "patch", "substitute",
+    "kuk", "kuk-gradient", "deephunter", "tensorfuzz", "deepxplore", "dlfuzz", "adapt",
+]  # fmt: skip
+
+_QUICK = ("fgsm", "pgd", "bim")
+_SHORT_REPEATS = 2
+_SLOW_SEEDS = 1000  # as many as the paper fuzzes
+_MOST_VALUES = 2**28  # in one attack's images, all of which are stored in the project
+_PGD_STEPS, _PGD_STRIDE = 10, 1 / 6  # the paper's Table II
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Plan(Params):
+    """Apart, so that these come before the keys that all retraining shares."""
+
+    generator: Annotated[
+        tuple[Generator, ...],
+        About(
+            "Generators",
+            "The attacks or fuzzers that make each round's pool of cases from training images.",
+        ),
+    ] = ("fgsm", "pgd")
+    strategy: Annotated[
+        tuple[Strategy, ...],
+        About("Strategies", f"{STRATEGY_HELP} Choose several to compare them."),
+    ] = ("BE-ST",)
+    share: Annotated[
+        str,
+        About("Share", "The part of the pool to retrain with. To compare several: 1%, 5%, 10%."),
+    ] = "10%"
+    requirement: Annotated[
+        float, About("Required", "Stop once robustness reaches this, given as 80% or 0.8.", 0, 1)
+    ] = 0.8
+    rounds: Annotated[int, About("Rounds", "Stop after so many rounds.", 1, 100)] = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class RobotParams(TuningParams, _Plan):
+    measure: Annotated[
+        Literal["worst-case", "transfer"],
+        About(
+            "Requirement applies to",
+            "worst-case attacks each new model afresh. transfer is the paper's measure: it only "
+            "replays images that fooled the original model, and is far easier to meet.",
+            advanced=True,
+        ),
+    ] = "worst-case"
+    accuracy_loss: Annotated[
+        float,
+        About(
+            "Accuracy to spare",
+            "Stop if clean accuracy falls further than this below the original's. 0.02 is two "
+            "points.",
+            0,
+            1,
+            True,
+        ),
+    ] = 0.02
+    seconds: Annotated[
+        float | None,
+        About("Seconds", "Begin no further round after this time. Auto sets none.", 0, None, True),
+    ] = None
+    seed_images: Annotated[
+        int | None,
+        About(
+            "Images per round",
+            "How many training images each generator starts from. Auto is all for FGSM, PGD and "
+            "BIM (fewer if they are large), and 1,000 for the others.",
+            low=1,
+            advanced=True,
+        ),
+    ] = None
+    generator_settings: Annotated[
+        str,
+        About(
+            "Generator settings",
+            "Such as: steps=20 pgd.retire=true. A key goes to every generator that has it, or to "
+            "the one named before the dot.",
+            advanced=True,
+        ),
+    ] = ""
+    sections: SectionsKey = 4
+    schedule: Annotated[
+        Literal["short", "paper"] | None,
+        About(
+            "Schedule",
+            "paper trains for ten epochs at a steady rate. short takes two, shows each case twice "
+            "in each, and lets the rate rise and fall. Auto is short for small grey images.",
+            advanced=True,
+        ),
+    ] = None
+    epochs: Annotated[
+        int | None,
+        About(
+            "Epochs",
+            "Passes over the images in each round. Auto follows the schedule.",
+            1,
+            10_000,
+            True,
+        ),
+    ] = None
+    repeats: Annotated[
+        int | None,
+        About(
+            "Repeats",
+            "How often each case is shown in an epoch. Auto follows the schedule.",
+            1,
+            100,
+            True,
+        ),
+    ] = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _shares_in(self.share)
+
+    @property
+    def shares(self) -> list[float]:
+        return _shares_in(self.share)
+
+    def settled(self, model: ModelInfo) -> Self:
+        channels, *sides = model.input_shape
+        schedule = self.schedule or (
+            "short" if channels == 1 and max(sides) <= LARGE_SIDE else "paper"
+        )
+        repeats = self.repeats or (_SHORT_REPEATS if schedule == "short" else 1)
+        params = TuningParams.settled(replace(self, schedule=schedule, repeats=repeats), model)
+        for name, settings in params.generators(model).items():
+            build(method_named(name).params, settings).settled(model)  # refused now, not later
+        return params
+
+    def usual_recipe(self, model: ModelInfo) -> Recipe:
+        paper = continuing(model)
+        if self.schedule != "short":
+            return paper
+        return with_changes(
+            paper,
+            epochs=2,
+            learning_rate=4 * paper.learning_rate,
+            batch_size=2 * paper.batch_size,
+            peak=0.2,
+        )
+
+    def seeds_for(self, generator: str, model: ModelInfo) -> int:
+        most = max(_MOST_VALUES // math.prod(model.input_shape), 1)
+        return self.seed_images or (most if generator in _QUICK else min(most, _SLOW_SEEDS))
+
+    def generators(self, model: ModelInfo) -> dict[str, dict[str, object]]:
+        """Each with its settings."""
+        found: dict[str, dict[str, object]] = {
+            name: self._usual_settings(name, model) for name in self.generator
+        }
+        keys = {name: [field.key for field in method_named(name).fields] for name in found}
+        words = re.split(
+            r"[\s;]+|,\s*(?=[\w.-]+=)", re.sub(r"\s*=\s*", "=", self.generator_settings)
+        )
+        for word in filter(None, words):
+            target, equals, value = word.partition("=")
+            named, _, key = target.rpartition(".")
+            takers = [name for name in found if key in keys[name] and named in ("", name)]
+            if not equals or not takers:
+                known = sorted({f"{name}.{key}" for name in keys for key in keys[name]})
+                fix = suggestion(target, known) if equals else "Write each as key=value."
+                raise UserError(f"{word!r} is not a setting of the chosen generators.", fix)
+            for name in takers:
+                found[name][key] = value
+        return found
+
+    def _usual_settings(self, generator: str, model: ModelInfo) -> dict[str, object]:
+        """The run's budget, unless the generator has its own distance rule or another norm."""
+        method = method_named(generator)
+        fields = {field.key: field for field in method.fields}
+        own_rule = getattr(method.params().settled(model), "epsilon", None) is None
+        wanted: dict[str, object] = {"quantize": self.quantize}
+        if not own_rule and self.norm in (
+            fields["norm"].choices if "norm" in fields else ("linf",)
+        ):
+            wanted |= {"epsilon": self.epsilon, "norm": self.norm}
+        if generator == "pgd":
+            stride = _PGD_STRIDE * (self.epsilon or 0)
+            wanted |= {"steps": _PGD_STEPS, "step_size": stride, "retire": False}
+        return {key: value for key, value in wanted.items() if key in fields}
+
+
+def _shares_in(text: str) -> list[float]:
+    words = re.findall(r"[^\s,;\[\]()']+", re.sub(r"\s+%", "%", text))
+    shares = {parse_number(word) or 0.0 for word in words}
+    if not shares or not all(0 < share <= 1 for share in shares):
+        raise UserError(
+            f"share cannot be {text!r}.",
+            "Give one or more shares above 0 and up to 100%, such as 10%, or 1%, 5%, 10%.",
+        )
+    return sorted(shares)

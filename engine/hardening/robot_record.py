@@ -1,0 +1,97 @@
+"""What RobOT's loop has done so far, and the decisions that follow from it."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from fissure.engine.hardening.robot_params import RobotParams
+from fissure.engine.job import Job
+from fissure.engine.stats import Rate, percent
+from fissure.engine.training.proof import Scores
+
+Reason = Literal["requirement", "accuracy", "rounds", "seconds", "no-cases"]
+_ROUNDING = 1e-9
+
+
+class Trial(Struct):
+    """One retraining, with one strategy's share of one round's pool."""
+
+    round: int
+    strategy: str
+    share: float
+    pool: int
+    cases: int
+    scores: Scores | None = None  # on the calibration images, once it is trained
+
+    @property
+    def name(self) -> str:
+        return trial_name(self.round, self.strategy, self.share)
+
+    @property
+    def title(self) -> str:
+        return f"round {self.round}, {self.strategy} {percent(self.share)}"
+
+
+def trial_name(round: int, strategy: str, share: float) -> str:
+    return f"{round}-{strategy.lower()}-{share!r}"
+
+
+class Course(Struct):
+    """Every figure here is from the calibration images, because it decides something."""
+
+    original: Scores | None = None
+    trials: list[Trial] = []
+    rounds: int = 0  # that have ended
+    stopped: Reason | None = None
+
+    def of_round(self, round: int) -> list[Trial]:
+        return [trial for trial in self.trials if trial.round == round]
+
+    def winners(self, params: RobotParams) -> list[Trial]:
+        """The trial that each ended round goes on from."""
+        return [self._best(self.of_round(n), params) for n in range(1, self.rounds + 1)]
+
+    def final(self, params: RobotParams) -> Trial | None:
+        """The run's model. It has lost too much accuracy only if the first round did."""
+        return self._best(self.winners(params)[::-1], params) if self.rounds else None
+
+    def _best(self, trials: list[Trial], params: RobotParams) -> Trial:
+        """The first of equals."""
+
+        def merit(trial: Trial) -> tuple[float, ...]:
+            scores = trial.scores
+            assert scores
+            rates = (required(scores, params), scores.fresh, scores.transfer, scores.clean)
+            return (self.accurate(scores, params), *(rate.value if rate else 0 for rate in rates))
+
+        return max(trials, key=merit)
+
+    def accurate(self, scores: Scores, params: RobotParams) -> bool:
+        assert self.original and self.original.clean and scores.clean
+        return self.original.clean.value - scores.clean.value <= params.accuracy_loss + _ROUNDING
+
+    def reason_to_stop(self, params: RobotParams, seconds: float) -> Reason | None:
+        scores = self.winners(params)[-1].scores if self.rounds else self.original
+        assert scores
+        if not self.accurate(scores, params):
+            return "accuracy"
+        if meets(required(scores, params), params):
+            return "requirement"
+        if self.rounds == params.rounds:
+            return "rounds"
+        if self.rounds and params.seconds is not None and seconds >= params.seconds:
+            return "seconds"
+        return None
+
+
+def course_of(job: Job) -> Course:
+    return job.kept_as("course", Course) or Course()
+
+
+def required(scores: Scores, params: RobotParams) -> Rate | None:
+    """The figure that the requirement applies to."""
+    return scores.fresh if params.measure == "worst-case" else scores.transfer
+
+
+def meets(rate: Rate | None, params: RobotParams) -> bool:
+    return rate is not None and rate.value >= params.requirement - _ROUNDING

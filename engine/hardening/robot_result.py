@@ -1,0 +1,178 @@
+"""What a run of RobOT shows: the three numbers, why it stopped, and how it got there."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from fissure.engine.columns import Columns
+from fissure.engine.hardening import robot_charts as charts
+from fissure.engine.hardening.robot_charts import Measured
+from fissure.engine.hardening.robot_params import RobotParams
+from fissure.engine.hardening.robot_record import Course, Trial, course_of, meets, required
+from fissure.engine.job import Job
+from fissure.engine.results import Block, Headline, Note, Result, ShownSet, where
+from fissure.engine.running import child
+from fissure.engine.selection.select import CHOSEN, pool_of, shared_columns
+from fissure.engine.stats import percent
+from fissure.engine.training.history import history_of, learning_curves
+from fissure.engine.training.lineage import model_made
+from fissure.engine.training.material import left_out_notes
+from fissure.engine.training.proof import NEW, ORIGINAL, Proof
+from fissure.engine.training.three_numbers import scores_summary, shown_sets, three_numbers
+
+
+class _Gallery:
+    """Gathers the image sets behind the figures that are shown, each set once."""
+
+    def __init__(self, job: Job, sets: tuple[ShownSet, ...]) -> None:
+        self.job = job
+        self.sets = {shown.key: shown for shown in sets}
+
+    def _add(self, shown: ShownSet) -> None:
+        self.sets.setdefault(shown.key, replace(shown, reference=True))
+
+    def measured(self, proof: Proof, trial: Trial | None, title: str = "") -> Measured:
+        name = trial.name if trial else ORIGINAL
+        title = title or (f"After {trial.title}" if trial else "Original")
+        sets, images = shown_sets(
+            proof, name, title + " (calibration)" * (proof.role != "evaluation")
+        )
+        for shown in sets:
+            self._add(shown)
+        cases = None
+        if trial and (selection := child(self.job, trial.name)):
+            self._add(ShownSet(f"Cases of {trial.title}", selection.key("stages", CHOSEN)))
+            cases = where(set=f"Cases of {trial.title}")
+        return Measured(trial, proof.scores(name), images, cases)
+
+
+def describe(job: Job, params: RobotParams) -> Result:
+    course, proof = course_of(job), Proof(job, params)
+    final = course.final(params) if course.stopped else None
+    numbers = three_numbers(proof, final.name if final else NEW)
+    summary = numbers.summary | _summary(proof, params, course, final) | {"model": model_made(job)}
+    if course.original is None:
+        return Result(summary)
+    gallery, calibration = _Gallery(job, numbers.sets), Proof(job, params, "calibration")
+    original = gallery.measured(calibration, None)
+    tried = [gallery.measured(calibration, trial) for trial in course.trials if trial.scores]
+    winners = course.winners(params)
+    rounds = charts.by_round([original, *(m for m in tried if m.trial in winners)], params)
+    latest = final or (course.trials[-1] if course.trials else None)
+    training = learning_curves(history_of(job, latest.name), f": {latest.title}") if latest else []
+    compared = _comparison(gallery, proof, course, final, [original, *tried])
+    plots = [*compared, rounds, *training] if job.run.complete else [*training, rounds, *compared]
+    blocks: list[Block] = [*numbers.blocks, *plots, *charts.fol_by_round(_pools(job, course))]
+    if tried:
+        caption = "On the calibration images, which decide what is kept and when to stop."
+        blocks.append(charts.trial_table("Every retraining", caption, [original, *tried], winners))
+    if not numbers.blocks:
+        blocks.insert(0, _stage_headline(job, params, course))
+    if job.run.complete:
+        blocks.insert(0, _conclusion(proof, params, course, final))
+    return Result(summary, (*blocks, *left_out_notes(job)), tuple(gallery.sets.values()))
+
+
+def _comparison(
+    gallery: _Gallery, proof: Proof, course: Course, final: Trial | None, calibrated: list[Measured]
+) -> list[Block]:
+    """Only the first round's trials all begin from the same model."""
+    trials = course.of_round(1)
+    models = [m for m in calibrated if m.trial is None or m.trial in trials]
+    if len(trials) < 2:
+        return []
+    if not all(proof.fresh_run(trial.name) for trial in trials):
+        return [charts.by_share(models, part, "calibration") for part in ("fresh", "transfer")]
+    # The final model's sets are in the gallery already, under the name that the headlines use.
+    models = [gallery.measured(proof, t, "New model" * (t == final)) for t in (None, *trials)]
+    caption = "After one round, on the evaluation images, which had no say in what was kept."
+    return [
+        *(charts.by_share(models, part, "evaluation") for part in ("fresh", "transfer")),
+        charts.trial_table("Strategies and shares", caption, models, []),
+    ]
+
+
+def _pools(job: Job, course: Course) -> dict[int, Columns]:
+    selections = {trial.round: trial.name for trial in course.trials}
+    return {
+        number: shared_columns(pool_of(selection)[0])
+        for number, name in selections.items()
+        if (selection := child(job, name))
+    }
+
+
+def _summary(
+    proof: Proof, params: RobotParams, course: Course, final: Trial | None
+) -> dict[str, Any]:
+    winners = course.winners(params)
+    scores = proof.scores(final.name if final else ORIGINAL)
+    trials = [
+        {
+            "round": trial.round,
+            "strategy": trial.strategy,
+            "share": trial.share,
+            "pool": trial.pool,
+            "cases": trial.cases,
+            "kept": trial in winners,
+            "calibration": scores_summary(trial.scores) if trial.scores else None,
+            "evaluation": (
+                scores_summary(proof.scores(trial.name)) if proof.fresh_run(trial.name) else None
+            ),
+        }
+        for trial in course.trials
+    ]
+    return {
+        "rounds": course.rounds,
+        "stopped": course.stopped,
+        "requirement_met": meets(required(scores, params), params) if scores.fresh else None,
+        "final_round": final.round if final else None,
+        "cases": sum(trial.cases for trial in winners[: final.round if final else 0]),
+        "trials": trials,
+    }
+
+
+def _stage_headline(job: Job, params: RobotParams, course: Course) -> Headline:
+    if job.run.complete:
+        return Headline("New model", "none", "there was nothing to retrain")
+    if course.stopped:
+        return Headline("Rounds", f"{course.rounds}", "the new model is being scored")
+    return Headline("Round", f"{course.rounds + 1}", f"of at most {params.rounds}")
+
+
+def _conclusion(proof: Proof, params: RobotParams, course: Course, final: Trial | None) -> Note:
+    why = _why_it_stopped(params, course, final)
+    rate = required(proof.scores(final.name if final else ORIGINAL), params)
+    if rate is None:
+        return Note(f"No attack fooled the original, so transfer has no figure. {why}", "warning")
+    met, (low, high) = meets(rate, params), rate.bounds()
+    unsure = low < params.requirement < high
+    fresh = params.measure == "worst-case"
+    text = (
+        f"The requirement of {percent(params.requirement)} "
+        f"{'under a fresh attack' if fresh else 'transfer'} is {'met' if met else 'not met'}, at "
+        f"{percent(rate.value)}{', though that is too close to be sure' * unsure}. {why}"
+    )
+    if fresh and not met and course.stopped == "rounds":
+        text += " Adversarial training usually gets further."
+    if final and final.scores and not course.accurate(final.scores, params):
+        return Note(text, "bad")
+    return Note(text, "good" if met and not unsure else "warning")
+
+
+def _why_it_stopped(params: RobotParams, course: Course, final: Trial | None) -> str:
+    rounds = "1 round" if course.rounds == 1 else f"{course.rounds} rounds"
+    if course.stopped == "requirement" and not final:
+        return "The original meets the requirement on the calibration images, so it was left alone."
+    points = f"{100 * params.accuracy_loss:g} points"
+    because = {
+        "requirement": "the calibration images met the requirement",
+        "accuracy": f"clean accuracy on the calibration images fell by more than {points}",
+        "rounds": "no more were allowed",
+        "seconds": "its time was up",
+        "no-cases": "no case was found that fools the model",
+    }[str(course.stopped)]
+    earlier = final and final.round < course.rounds
+    kept = (
+        f" The model of round {final.round} was the best, and is kept." if final and earlier else ""
+    )
+    return f"The loop stopped after {rounds}: {because}.{kept}"
