@@ -112,12 +112,13 @@ def describe(job: Job, params: PrioritiseParams) -> Result:
 def _mistakes(images: ImageSet, first: int, title: str) -> tuple[dict[str, Any], list[Block]]:
     wrong, are_wrong = ~images["correct"], where(correct=False)
     early, overall = Rate.of(wrong[:first], images.source[:first]), Rate.of(wrong, images.source)
+    interval = apfd_interval(wrong, images.source)
     summary = {
         "mistakes": overall.hits,
         **early.summary("first_error_rate"),
         **overall.summary("error_rate"),
         "apfd": apfd(wrong),
-        "apfd_interval": apfd_interval(wrong, images.source),
+        "apfd_interval": interval and list(interval),
         "best_apfd": best_apfd(wrong),
     }
     blocks: list[Block] = [
