@@ -8,6 +8,7 @@ import numpy as np
 
 from fissure.engine.detection.mutation.operators import TITLES, Operator
 from fissure.engine.detection.mutation.pool import (
+    LOWEST_RATE,
     USUAL_COUNT,
     Recipe,
     Tally,
@@ -43,7 +44,7 @@ RATE = About(
     "Mutation rate",
     "The share of the neurons, or for GF of the weights, that each mutant changes. Auto is 0.05 "
     "for grey images and 0.005 for colour.",
-    1e-6,
+    LOWEST_RATE,
     1,
 )
 COUNT = About("Mutants", "More leave fewer images undecided, and take longer.", 1, 100_000)

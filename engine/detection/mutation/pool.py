@@ -25,6 +25,7 @@ USUAL_COUNT = 500
 ATTEMPTS_PER_MUTANT = 20
 _ROUND, _SMALLEST_ROUND, _ROUND_VALUES = 128, 8, 2**24
 _TRIAL, _MOST_HALVINGS = 32, 8
+LOWEST_RATE = 1e-6
 
 
 class Recipe(Struct, frozen=True):
@@ -151,16 +152,21 @@ def stored_pool(job: Job, weights: Weights, recipe: Recipe) -> Pool:
 
 
 def suggest_rate(job: Job, weights: Weights, recipe: Recipe) -> Work[float | None]:
-    """Halves the rate until a third of a few candidates pass. None if no rate will do."""
-    rate = recipe.rate
+    """Halves the rate until a third of a few candidates pass, or else gives the best that it saw.
+
+    None if no rate looks like filling a pool.
+    """
+    rate, shares = recipe.rate, {}
     for halving in range(_MOST_HALVINGS):
         rate = float(f"{rate / 2:.1g}")
         trial = _screen_round(job, weights, replace(recipe, rate=rate), range(_TRIAL))
         start, end = halving / _MOST_HALVINGS, (halving + 1) / _MOST_HALVINGS
         record = yield from within(trial, start, end, "Looking for a better rate")
-        if record.arrays["outcomes"][0].mean() >= 1 / 3:
-            return rate
-    return None
+        shares[rate] = record.arrays["outcomes"][0].mean()
+        if shares[rate] >= 1 / 3:
+            break
+    best = max(shares, key=lambda tried: shares[tried])
+    return best if shares[best] >= 2 / ATTEMPTS_PER_MUTANT and best >= LOWEST_RATE else None
 
 
 def _finished_recipes(job: Job) -> list[Recipe]:

@@ -85,7 +85,9 @@ class Weights:
             place = flat[span.start : span.start + span.size]
             if tensor.ndim == 4:
                 place = place.view(len(tensor), *tensor.shape[2:], -1).permute(0, 3, 1, 2)
-            tensor.data = place.view(tensor.shape).copy_(tensor)
+            else:
+                place = place.view(tensor.shape)
+            tensor.data = place.copy_(tensor)
         return flat
 
     def _find_layers(self) -> list[Layer]:

@@ -1,0 +1,24 @@
+from PIL import Image
+
+from fissure import resources
+from fissure.engine.jobs import Step
+
+
+def test_a_run_shows_its_figures_and_a_dropped_photo_gets_a_verdict(
+    user, digits, digits_file, tmp_path
+):
+    user.set_up(resources.DEMO_MODEL, digits_file)
+    user.run("Detect", "Mutation detection", limit=30, count=20, copies=4, knowing_images=0)
+    assert user.chart("Label change rates") and user.chart("The effect of ρ")
+    assert set(user.shown("verdict")) <= {"adversarial", "normal", "undecided"}
+
+    Image.fromarray(digits[0][0]).save(photo := tmp_path / "seven.png")
+    user.drop(photo)
+    user.wait(lambda: user.inspector.shown and user.inspector.shown.title == "seven.png")
+    actions = user.inspector.buttons[Step.DETECT].menu().actions()
+    next(action for action in actions if action.text() == "Mutation detection").trigger()
+    user.settle()
+    verdict, walk = user.inspector.shown.closeup
+    assert user.inspector.shown.label is None and user.inspector.closeup.isVisible()
+    assert verdict.value == "Undecided" and "of 20 mutants" in verdict.detail
+    assert [guide.label for guide in walk.guides] == ["adversarial", "normal"]
