@@ -1,26 +1,31 @@
-"""What `kuk` and `kuk-gradient` find and confirm on the demo's LeNet-5 and MNIST.
+"""What `kuk` and `kuk-gradient` find and confirm: on the demo's LeNet-5, or briefly on ResNet-20.
 
-Each method runs on one thread in its own project in benchmarks/.cache, so the command resumes
-after Ctrl-C. The confirmed cases are then measured again with plain PyTorch and its own dropout.
+The runs use one thread and a project in benchmarks/.cache, so the command resumes after Ctrl-C.
+LeNet-5's confirmed cases are then measured again with plain PyTorch and its own dropout.
 """
 
 import argparse
 import json
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 import fissure
-from benchmarks.subjects import DATA, mnist
+from benchmarks.subjects import DATA, SUBJECTS, mnist
 from fissure import resources
-from fissure.api import Run
+from fissure.api import Project, Run
 
 CACHE = Path(__file__).parent / ".cache"
 METHODS = ("kuk-gradient", "kuk")
-EPSILON, RECHECK_PASSES = 0.3, 1000
+EPSILON, SEEDS, RECHECK_PASSES = 0.3, 200, 1000
+RESNET_SETTINGS: dict[str, dict[str, Any]] = {
+    "kuk-gradient": {"limit": 4, "confirm_passes": 400, "attempts": 1},
+    "kuk": {"limit": 2, "confirm_passes": 400, "population": 20, "generations": 10, "passes": 20},
+}
 
 
 def lenet5(rate: float = 0.0) -> nn.Sequential:
@@ -42,34 +47,40 @@ def images_holding(seeds: int) -> int:
     return int((lenet5()(images).argmax(1) == labels).nonzero()[seeds - 1]) + 1
 
 
-def finished(project: fissure.api.Project, method: str, seeds: int, clock: Path) -> Run:
-    """Runs or resumes the method, and adds the processor time to the file `clock`."""
-    if not project.runs:  # so that reading the files and calibrating the dropout are not timed
+def set_up(project: Project, name: str) -> None:
+    """Reads the files and calibrates the dropout, which is not timed."""
+    if name == "lenet5":
         model = fissure.load_model(resources.DEMO_MODEL, arch="lenet5", scale=1, mean=0, std=1)
-        fissure.run("uncertainty", model, DATA / "mnist", project=project, limit=1, device="cpu")
-        clock.write_text("0")
-    run = project.runs[-1]
-    if run.method == method and run.complete:
-        return run
-    limit, began = images_holding(seeds), time.process_time()
+        data = DATA / "mnist"
+    else:
+        subject = SUBJECTS[name]
+        model = fissure.load_model(subject.model_path, scale=1, mean=subject.mean, std=subject.std)
+        data = subject.data_path
+    fissure.run("uncertainty", model, data, project=project, limit=1, device="cpu")
+
+
+def finished(project: Project, method: str, settings: dict[str, Any], clock: Path) -> Run:
+    """Runs or resumes the method, and adds the processor time to the file `clock`."""
+    begun = [run for run in project.runs if run.method == method]
+    if begun and begun[0].complete:
+        return begun[0]
+    before, began = float(clock.read_text()) if begun else 0.0, time.process_time()
     try:
-        if run.method == method:
-            return run.resume("cpu")
-        return fissure.run(method, project=project, limit=limit, device="cpu", epsilon=EPSILON)
+        if begun:
+            return begun[0].resume("cpu")
+        return fissure.run(method, project=project, device="cpu", **settings)
     finally:
-        clock.write_text(str(float(clock.read_text()) + time.process_time() - began))
+        clock.write_text(str(before + time.process_time() - began))
 
 
 def holds(network: nn.Sequential, image: Tensor, label: int, pattern: str) -> bool:
     top = network.eval()(image[None])[0].softmax(0).topk(2)
     pcs, answer = top.values[0] - top.values[1], top.indices[0]
     prefix = network[:3](image[None]).expand(RECHECK_PASSES, -1, -1, -1)
-    dissent = int((network.train()[3:](prefix).argmax(1) != answer).sum())
+    vro = int((network.train()[3:](prefix).argmax(1) != answer).sum()) / RECHECK_PASSES
     return bool(
         (pcs > 0.7 if pattern[0] == "H" else pcs < 0.3)
-        and (
-            dissent > 0.6 * RECHECK_PASSES if pattern[1] == "H" else dissent < 0.4 * RECHECK_PASSES
-        )
+        and (vro > 0.6 if pattern[1] == "H" else vro < 0.4)
         and {"LH": answer == label, "HL": answer != label}.get(pattern, True)
     )
 
@@ -85,31 +96,35 @@ def rechecked(run: Run) -> int:
     return sum(holds(network, *case) for case in cases)
 
 
-def row(method: str, seeds: int) -> str:
-    CACHE.mkdir(exist_ok=True)
-    stem = CACHE / f"{method}-{seeds}"
-    clock, kept = stem.with_suffix(".seconds"), stem.with_suffix(".json")
+def row(name: str, method: str) -> str:
+    clock, kept = (CACHE / f"{method}-{name}.{kind}" for kind in ("seconds", "json"))
     if not kept.exists():
-        with fissure.open_project(stem.with_suffix(".h5")) as project:
-            run = finished(project, method, seeds, clock)
-            kept.write_text(json.dumps(run.summary | {"rechecked": rechecked(run)}))
+        lenet = name == "lenet5"
+        settings = RESNET_SETTINGS[method]
+        if lenet:
+            settings = {"limit": images_holding(SEEDS), "epsilon": EPSILON}
+        with fissure.open_project(CACHE / f"kuk-{name}.h5") as project:
+            if not any(run.complete for run in project.runs):
+                set_up(project, name)
+            run = finished(project, method, settings, clock)
+            kept.write_text(json.dumps(run.summary | {"holds": rechecked(run) if lenet else "–"}))
     summary = json.loads(kept.read_text())
-    parts = (*summary["patterns"].values(), summary)
-    cells = [f"{part['found']} / {part['confirmed']}" for part in parts]
-    cells += [str(summary["rechecked"]), f"{float(clock.read_text()):.0f}"]
-    return f"| `{method}` | {' | '.join(cells)} |"
+    counts = (f"{p['found']} / {p['confirmed']}" for p in (*summary["patterns"].values(), summary))
+    cells = (summary["seeds"], *counts, summary["holds"], round(float(clock.read_text())))
+    return f"| `{method}` | {' | '.join(map(str, cells))} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", choices=("lenet5", "resnet20"), default="lenet5")
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
-    parser.add_argument("--seeds", type=int, default=200)
     chosen = parser.parse_args()
     torch.set_num_threads(1)
-    print("| Found / confirmed | LL | HH | LH | HL | All | Hold in PyTorch | CPU seconds |")
-    print("|---" * 8 + "|")
+    CACHE.mkdir(exist_ok=True)
+    print("| Found / confirmed | Seeds | LL | HH | LH | HL | All | Hold in PyTorch | CPU seconds |")
+    print("|---" * 9 + "|")
     for method in chosen.methods:
-        print(row(method, chosen.seeds), flush=True)
+        print(row(chosen.model, method), flush=True)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from fissure.engine.attacks.effort import trial_seconds
 from fissure.engine.columns import Columns, join_columns
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.devices import is_out_of_memory
@@ -21,7 +22,7 @@ from fissure.engine.generation.kuk.trail import Position, Trail
 from fissure.engine.job import Job
 from fissure.engine.jobs import Method, Step, register
 from fissure.engine.models.info import Capability
-from fissure.engine.progress import Progress, Steps, Work, within
+from fissure.engine.progress import Progress, Steps, Work, finish, within
 from fissure.engine.records import Record
 from fissure.engine.uncertainty.sampling import Dropouts, Sampler, choose_dropouts
 
@@ -38,9 +39,11 @@ class Search:
     about: str
     params: type[KukParams]
     run: Callable[[Referee, Any, Watch], Steps[None]]
-    batch_share: int  # one target takes the room of this many images in a batch
+    batch_share: Callable[[Any], int]  # one target takes the room of this many images in a batch
+    usual_passes: Callable[[Any], int]  # what one target costs, roughly, in dropout passes
     round_name: str
     needs: tuple[Capability, ...]
+    usual_limit: int
     rank: int
 
 
@@ -54,13 +57,23 @@ def offer(search: Search) -> None:
             params=search.params,
             work=partial(_work, search),
             describe=partial(describe, search.round_name),
+            estimate=partial(_estimate, search),
             needs=search.needs,
+            usual_limit=search.usual_limit,
             paper='Zhang, Xie, Ma, Du, Hu, Liu, Zhao and Sun, "Towards Characterizing Adversarial '
             'Defects of Deep Learning Software from the Lens of Uncertainty"',
             on_one_image=True,
             rank=search.rank,
         )
     )
+
+
+def _estimate(search: Search, job: Job, params: KukParams) -> float:
+    """A pass takes as long at any rate, so none is calibrated."""
+    sampler = Sampler(job.model, finish(choose_dropouts(job, params.placement, 0.5, None)))
+    passes = len(params.patterns) * (search.usual_passes(params) + 2 * params.confirm_passes)
+    seconds = trial_seconds(job, lambda batch: sampler.measure(batch.images, passes, batch.random))
+    return seconds if params.seconds is None else min(seconds, params.seconds)
 
 
 def _work(search: Search, job: Job, params: KukParams) -> Work[None]:
@@ -77,7 +90,7 @@ def _work(search: Search, job: Job, params: KukParams) -> Work[None]:
 class _Campaign:
     def __init__(self, search: Search, job: Job, params: KukParams, sampler: Sampler) -> None:
         self._search, self._job, self._params, self._sampler = search, job, params, sampler
-        self._together = max(job.model.batch_size // search.batch_share, 1)  # targets
+        self._together = max(job.model.batch_size // search.batch_share(params), 1)  # targets
         allowed = math.inf if params.seconds is None else params.seconds
         self._deadline = (job.kept_as(_BEGAN, float) or 0.0) + allowed
 

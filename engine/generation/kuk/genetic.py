@@ -149,9 +149,11 @@ offer(
         "and is slow.",
         params=GeneticParams,
         run=evolve,
-        batch_share=16,
+        batch_share=lambda params: max(params.population // 6, 1),
+        usual_passes=lambda params: params.population * params.generations * params.passes // 3,
         round_name="Generation",
         needs=("layers",),
+        usual_limit=10,
         rank=11,
     )
 )

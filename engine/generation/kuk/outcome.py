@@ -16,9 +16,7 @@ from fissure.engine.results import (
     Cell,
     Curves,
     Group,
-    Guide,
     Headline,
-    Landmark,
     Note,
     Result,
     Scatter,
@@ -27,6 +25,7 @@ from fissure.engine.results import (
     where,
 )
 from fissure.engine.stats import Rate
+from fissure.engine.uncertainty.comparison import MAP_GUIDES, MAP_LANDMARKS
 from fissure.engine.uncertainty.sampling import Dropouts
 
 # A stage's name is also that of a kept record: how many of the given images it has dealt with.
@@ -40,8 +39,6 @@ _MEANINGS = {
     "HL": "wrong, sure, stable",
 }
 _AXES = "Confidence (PCS)", "Instability (VRO)"
-MAP_GUIDES = (Guide("x", 0.3), Guide("x", 0.7), Guide("y", 0.4), Guide("y", 0.6))
-MAP_LANDMARKS = (Landmark("LL", 0.15, 0.2),)
 _NO_ROWS = {"source": int, "sought": str, "found": bool, "confirmed": bool, "success": bool}
 
 
