@@ -1,1 +1,126 @@
-"""To be written."""
+"""The `harden` method: try the recipes, train with the best until the time is up, and audit."""
+
+from contextlib import closing, suppress
+from functools import partial
+
+from msgspec.structs import replace
+
+from fissure.engine.audit.trial import run_trial
+from fissure.engine.data.imageset import ImageSet
+from fissure.engine.hardening.harden_plan import RACE_SHARE, Plan, make_plan, merit
+from fissure.engine.hardening.harden_record import (
+    AUDIT,
+    FINAL,
+    RACE,
+    SCHEDULE,
+    AuditedProof,
+    Entry,
+    Final,
+    HardenParams,
+    trial_name,
+)
+from fissure.engine.hardening.harden_result import describe_hardening
+from fissure.engine.job import Job
+from fissure.engine.jobs import Method, Step, Takes, register
+from fissure.engine.models.classifier import Classifier
+from fissure.engine.progress import Progress, Work, within
+from fissure.engine.records import Record
+from fissure.engine.running import run_child
+from fissure.engine.training.checkpoints import drop_checkpoint
+from fissure.engine.training.drills import train_against
+from fissure.engine.training.history import History, history_of
+from fissure.engine.training.lineage import offspring, trained_once
+from fissure.engine.training.loop import Diverged
+from fissure.engine.training.material import fit_to_learn, in_memory
+from fissure.engine.training.settings import NEEDS
+from fissure.engine.training.watching import Watch
+
+_TRAINING, _AUDITED = 0.85, 0.98  # shares of the run
+_RESERVE = 0.02  # of the time, for the last step and for storing the model
+_TRIAL_EPOCHS = 0.1  # of the most
+
+
+def work(job: Job, params: HardenParams) -> Work[None]:
+    model = offspring(job, f"hardened at {params.budget}")
+    training = trained_once(job, model, partial(_train, job, params, model))
+    made = yield from within(training, 0, _TRAINING)
+    for number in range(len(job.kept_as(RACE, list[Entry]) or ())):
+        drop_checkpoint(job, trial_name(number))
+    auditing = run_child(job, AUDIT, "audit", params.criteria, replace(job.inputs, model=made))
+    yield from within(auditing, _TRAINING, _AUDITED)
+    yield from within(AuditedProof.of(job, params).measure(made, fresh=False), _AUDITED, 1)
+
+
+def _train(job: Job, params: HardenParams, model: Classifier) -> Work[History]:
+    images = yield from fit_to_learn(job, job.imported("training"))
+    images = yield from within(in_memory(images), 0, 0, "Reading images")
+    seconds = 60 * params.minutes
+    if (plan := job.kept_as(SCHEDULE, Plan)) is None:
+        speed = yield from run_trial(job, params.budget)
+        plan = make_plan(job.info, params, seconds, speed, len(images))
+        job.keep(SCHEDULE, Record(plan))
+    calibration = job.imported("calibration").head(plan.scored)
+    watch = Watch(calibration, params.budget, plan.probed, merit=partial(merit, params))
+    if (final := job.kept_as(FINAL, Final)) is None:
+        race = yield from within(_race(job, params, plan, images, watch), 0, RACE_SHARE)
+        standing = [(not entry.diverged, merit(params, entry.check)) for entry in race]
+        left = (1 - _RESERVE) * seconds - job.run.seconds - plan.check_seconds
+        # Never nothing: with a budget too short for this model, one step is still taken.
+        final = Final(standing.index(max(standing)), max(left, 1e-3), job.run.seconds)
+        job.keep(FINAL, Record(final))
+    yield from within(
+        _trial(job, params, plan, images, final.winner, model), RACE_SHARE, RACE_SHARE
+    )
+    winner = plan.candidates[final.winner]
+    recipe = replace(winner.recipe, seconds=final.seconds, epochs=params.epochs)
+    training = train_against(job, model, images, recipe, winner.drill, params.budget, watch)
+    return (yield from within(training, RACE_SHARE, 1))
+
+
+def _race(
+    job: Job, params: HardenParams, plan: Plan, images: ImageSet, watch: Watch
+) -> Work[list[Entry]]:
+    race, count = job.kept_as(RACE, list[Entry]) or [], len(plan.candidates)
+    for number in range(len(race), count):
+        model, title = offspring(job, "on trial"), plan.candidates[number].title
+        end = (number + 1) / count
+        yield from within(_trial(job, params, plan, images, number, model), number / count, end)
+        history = history_of(job, trial_name(number))
+        checking = watch.check(job, model, history.epochs)
+        check = yield from within(checking, end, end, f"Scoring {title}")
+        race.append(Entry(title, check, history.diverged))
+        job.keep(RACE, Record(race))
+    return race
+
+
+def _trial(
+    job: Job, params: HardenParams, plan: Plan, images: ImageSet, number: int, model: Classifier
+) -> Work[None]:
+    """Leaves the trial's weights in `model`, at once if it has been run."""
+    seconds = RACE_SHARE * 60 * params.minutes / len(plan.candidates)
+    trial = plan.candidates[number].on_trial(seconds, max(int(_TRIAL_EPOCHS * params.epochs), 1))
+    name = trial_name(number)
+    training = train_against(
+        job, model, images, trial.recipe, trial.drill, params.budget, name=name
+    )
+    with suppress(Diverged), closing(training):
+        for progress in training:
+            yield Progress(progress.fraction, f"Trying {trial.title}")
+
+
+register(
+    Method(
+        name="harden",
+        title="Harden",
+        step=Step.HARDEN,
+        about="Makes a copy of the model that is harder to fool, in the time that you allow, and "
+        "audits it against your criteria.",
+        params=HardenParams,
+        work=work,
+        describe=describe_hardening,
+        takes=(Takes.MODEL, Takes.EVALUATION, Takes.TRAINING),
+        needs=NEEDS,
+        rank=0,
+        usual_limit=None,
+    )
+)

@@ -1,1 +1,118 @@
-"""To be written."""
+"""The `adversarial-training` method: PGD or TRADES."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Annotated, Self
+
+from fissure.engine.job import Job
+from fissure.engine.jobs import Method, Step, Takes, register
+from fissure.engine.models.info import ModelInfo
+from fissure.engine.params import About
+from fissure.engine.progress import Work, within
+from fissure.engine.training.drills import OVERSHOOT, Drill, Kind, train_against
+from fissure.engine.training.lineage import offspring, trained_once
+from fissure.engine.training.material import fit_to_learn
+from fissure.engine.training.outcome import describe_new_model
+from fissure.engine.training.proof import Proof
+from fissure.engine.training.recipes import Recipe, against_attacks
+from fissure.engine.training.settings import NEEDS, TuningParams, require_budget
+from fissure.engine.training.softening import is_wide
+
+_TRAINING = 0.9  # of the run
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdversarialParams(TuningParams):
+    loss: Annotated[
+        Kind,
+        About(
+            "Kind",
+            "pgd learns from attacked images alone. trades learns from clean ones, and learns to "
+            "answer the same under attack; it tends to keep more clean accuracy.",
+        ),
+    ] = "pgd"
+    steps: Annotated[
+        int, About("Attack steps", "For each batch. More is stronger and slower.", 1, 1000, True)
+    ] = 7
+    beta: Annotated[
+        float | None,
+        About(
+            "TRADES' β",
+            "More favours robustness over clean accuracy. Auto is 1 for grey images, 6 for colour.",
+            0,
+            1000,
+            True,
+        ),
+    ] = None
+    ramp: Annotated[
+        float, About("Ramp", "The share of the training over which ε grows.", 0, 1, True)
+    ] = 0.2
+    overshoot: Annotated[
+        float | None,
+        About(
+            "Overshoot",
+            "Train against this multiple of ε. Auto is 1.1 for an ε of 0.15 or more, else 1.",
+            1,
+            4,
+            True,
+        ),
+    ] = None
+    thresholds: Annotated[
+        bool | None,
+        About(
+            "Pixel thresholds",
+            "Help the first layer to ignore faint pixels. Auto does so for an ε of 0.15 or more.",
+            advanced=True,
+        ),
+    ] = None
+
+    def usual_recipe(self, model: ModelInfo) -> Recipe:
+        return against_attacks(model)
+
+    def settled(self, model: ModelInfo) -> Self:
+        params = super().settled(model)
+        require_budget(params.budget)
+        wide, grey = is_wide(params.budget), model.input_shape[0] == 1
+        return replace(
+            params,
+            beta=(1.0 if grey else 6.0) if self.beta is None else self.beta,
+            overshoot=self.overshoot or (OVERSHOOT if wide else 1.0),
+            thresholds=wide if self.thresholds is None else self.thresholds,
+        )
+
+    @property
+    def drill(self) -> Drill:
+        keys = ("steps", "beta", "ramp", "overshoot", "thresholds")
+        return Drill(kind=self.loss, **{key: getattr(self, key) for key in keys})
+
+
+def work(job: Job, params: AdversarialParams) -> Work[None]:
+    images = (yield from fit_to_learn(job, job.imported("training"))).head(params.training_images)
+    model = offspring(job, f"{params.loss.upper()}-trained at {params.budget}")
+    recipe, watch = params.recipe(job.info), params.watch(job, images)
+    training = partial(
+        train_against, job, model, images, recipe, params.drill, params.budget, watch
+    )
+    made = yield from within(trained_once(job, model, training), 0, _TRAINING)
+    yield from within(Proof(job, params).measure(made), _TRAINING, 1)
+
+
+register(
+    Method(
+        name="adversarial-training",
+        title="Adversarial training",
+        step=Step.HARDEN,
+        about="Trains a copy of the model on images that are attacked anew at every step. Slow, "
+        "and the yardstick for every other defence.",
+        params=AdversarialParams,
+        work=work,
+        describe=describe_new_model,
+        takes=(Takes.MODEL, Takes.EVALUATION, Takes.TRAINING),
+        needs=NEEDS,
+        paper='Madry, Makelov, Schmidt, Tsipras and Vladu, "Towards Deep Learning Models Resistant '
+        'to Adversarial Attacks"; Zhang, Yu, Jiao, Xing, El Ghaoui and Jordan, "Theoretically '
+        'Principled Trade-off between Robustness and Accuracy"',
+        rank=10,
+        usual_limit=None,
+    )
+)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -208,21 +209,28 @@ def _mark(done: float, marks: int) -> int:
 
 
 def _descend(optimiser: torch.optim.Optimizer, loss: Tensor, rate: float) -> None:
-    optimiser.param_groups[0]["lr"] = rate
+    for group in optimiser.param_groups:
+        group["lr"] = rate * group["haste"]
     optimiser.zero_grad()
     loss.backward()
     if isinstance(optimiser, torch.optim.SGD):
         # Without BatchNorm, one steep early step kills most of a network's ReLUs for good.
-        torch.nn.utils.clip_grad_norm_(optimiser.param_groups[0]["params"], _STEEPEST)
+        weights = [tensor for group in optimiser.param_groups for tensor in group["params"]]
+        torch.nn.utils.clip_grad_norm_(weights, _STEEPEST)
     with torch.device("cpu"):  # where Adam counts its steps
         optimiser.step()
 
 
 def _optimiser(model: Classifier, recipe: Recipe) -> torch.optim.Optimizer:
+    layers = [weights for layer in model.graph.layers if (weights := list(layer.parameters()))]
+    if not layers:
+        raise UserError(f"{model.info.name} has no weights to train.", "Choose another model.")
+    groups: list[dict[str, Any]] = [
+        {"params": layers[0], "haste": recipe.first_layer},
+        {"params": [tensor for layer in layers[1:] for tensor in layer], "haste": 1.0},
+    ]
     rate, decay = recipe.learning_rate, recipe.weight_decay
     if recipe.optimiser == "adam":
-        return torch.optim.Adam(model.parameters(), rate, weight_decay=decay)
+        return torch.optim.Adam(groups, rate, (0.9, recipe.memory), weight_decay=decay)
     momentum, nesterov = 0.9 * (recipe.optimiser != "sgd"), recipe.optimiser == "nesterov"
-    return torch.optim.SGD(
-        model.parameters(), rate, momentum, weight_decay=decay, nesterov=nesterov
-    )
+    return torch.optim.SGD(groups, rate, momentum, weight_decay=decay, nesterov=nesterov)

@@ -16,6 +16,7 @@ from fissure.engine.records import Record
 from fissure.engine.results import Note
 
 _HELD_IN_MEMORY = 2**30  # bytes; a larger set is read from the project batch by batch
+_MEMORY = "memory"
 _VALUES_PER_READ = 2**22
 
 
@@ -42,7 +43,7 @@ def in_memory(images: ImageSet) -> Steps[ImageSet]:
     """The same images without their columns, quick to read in any order if they fit."""
     images = replace(images, columns={})
     values = len(images) * math.prod(images.bank.shape)
-    if values > _HELD_IN_MEMORY:
+    if values > _HELD_IN_MEMORY or images.bank.key == _MEMORY:
         return images
     pixels = np.zeros((len(images), *images.bank.shape), np.uint8)
     for rows, part in _pieces(images):
@@ -52,7 +53,7 @@ def in_memory(images: ImageSet) -> Steps[ImageSet]:
             pixels = as_floats(pixels)
         pixels[rows] = part if part.dtype == pixels.dtype else as_floats(part)
         yield None
-    bank = replace(images.bank, read=pixels.__getitem__)
+    bank = Bank(_MEMORY, images.bank.shape, pixels.__getitem__)
     return replace(images, bank=bank, positions=np.arange(len(images)))
 
 

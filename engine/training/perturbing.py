@@ -26,11 +26,6 @@ def random_start(clean: Tensor, budget: Budget, random: torch.Generator) -> Tens
     return (clean + budget.epsilon * budget.noise(clean, random)).clamp_(0, 1)
 
 
-def even_strides(steps: int) -> list[float]:
-    """In units of ε: enough to cross the ball from any start."""
-    return [min(2.5 / steps, 1.25)] * steps
-
-
 def climb(
     model: Classifier,
     clean: Tensor,

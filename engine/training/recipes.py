@@ -22,6 +22,8 @@ class Recipe(Struct, frozen=True):
     augment: Augment = "none"
     decay: tuple[tuple[float, float], ...] = ()  # from this share of training on, this factor
     peak: float | None = None  # one cycle: the rate rises from 0 until this share, then falls to 0
+    memory: float = 0.999  # Adam's β₂
+    first_layer: float = 1.0  # its rate, over that of the others
     seconds: float | None = None  # the schedule hurries, if it must, to end within this time
 
     def rate_over(self, start: float, end: float) -> float:
@@ -61,3 +63,13 @@ def continuing(model: ModelInfo) -> Recipe:
         return Recipe("adam", 0.001, 64, 10)
     # No flips: nothing says that a mirror keeps the class, and for digits or signs it does not.
     return Recipe("adam", 0.0001, 64, 10, augment="shift", decay=((0.625, 0.1),))
+
+
+def against_attacks(model: ModelInfo) -> Recipe:
+    """For adversarial training from trained weights. It has further to go, so it goes faster."""
+    usual = replace(continuing(model), decay=(), peak=0.1, memory=0.99)
+    if max(model.input_shape[1:]) > LARGE_SIDE:
+        return replace(usual, learning_rate=0.0001)
+    if model.input_shape[0] == 1:
+        return replace(usual, learning_rate=0.002, batch_size=48, epochs=5)
+    return replace(usual, learning_rate=0.001)

@@ -5,7 +5,9 @@ from typing import Annotated, Literal, Self
 
 import msgspec
 
+from fissure.engine.attacks.budget import Budget
 from fissure.engine.data.imageset import ImageSet
+from fissure.engine.errors import UserError
 from fissure.engine.job import Job
 from fissure.engine.models.info import Capability, ModelInfo
 from fissure.engine.params import About
@@ -16,6 +18,14 @@ from fissure.engine.training.watching import Watch, balanced, usual_probed
 NEEDS: tuple[Capability, ...] = ("training", "layers", "gradients")
 _AUTO = "Auto suits the size and colours of the images."
 _RECIPE_KEYS = ("epochs", "learning_rate", "batch_size", "augment")
+
+
+def require_budget(budget: Budget) -> None:
+    if not budget.epsilon:
+        raise UserError(
+            f"An ε of {budget.asked:g} lets no image change, so there is nothing to train against.",
+            "Give a larger ε; 8-bit images need 1/255 or more.",
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

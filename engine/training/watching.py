@@ -15,6 +15,7 @@ from fissure.engine.progress import Steps
 from fissure.engine.stats import Rate
 from fissure.engine.training.history import Check
 from fissure.engine.training.perturbing import climb, random_start, wrongness
+from fissure.engine.training.softening import attacker_view, is_wide
 
 # In units of ε, and shrinking. Images that have fallen are dropped after each leg.
 _PROBE_LEGS = ((1.0, 1.0), (0.75,) * 3, (0.5,) * 5, (0.25,) * 5, (0.1,) * 5)
@@ -73,9 +74,11 @@ def _probe(
 ) -> Steps[None]:
     """Clears `right` for the images that it breaks."""
     images = random_start(clean, budget, random)
+    soft, exact = attacker_view(model, soft=is_wide(budget)), attacker_view(model, soft=False)
     for strides in _PROBE_LEGS:
+        view = exact if strides is _PROBE_LEGS[-1] else soft
         if not len(rows := right.nonzero()[:, 0]):
             return
         objective = wrongness(labels[rows])
-        moved = yield from climb(model, clean[rows], images[rows], objective, budget, strides)
+        moved = yield from climb(view, clean[rows], images[rows], objective, budget, strides)
         images[rows], right[rows] = moved, model.logits(moved).argmax(1) == labels[rows]

@@ -1,0 +1,100 @@
+"""What Harden is asked, and what it stores on its way."""
+
+from dataclasses import dataclass, fields
+from typing import Annotated, Any, Self
+
+from msgspec import Struct
+
+from fissure.engine.attacks.attack import STAGE
+from fissure.engine.audit import audit, plan
+from fissure.engine.audit.criteria import AuditParams
+from fissure.engine.errors import UserError
+from fissure.engine.job import Job
+from fissure.engine.models.info import ModelInfo
+from fissure.engine.params import About
+from fissure.engine.running import child
+from fissure.engine.training.history import Check
+from fissure.engine.training.proof import NEW, Proof, ProofParams
+from fissure.engine.training.settings import require_budget
+
+SCHEDULE, RACE, FINAL, AUDIT = "schedule", "race", "final", "audit"
+
+
+@dataclass(frozen=True, kw_only=True)
+class HardenParams(AuditParams):
+    time_budget: Annotated[
+        float | None,
+        About("Time for the audit (s)", "Of the new model. Auto sets no limit.", 0, None, True),
+    ] = None
+    minutes: Annotated[
+        float,
+        About(
+            "Minutes of training",
+            "Training ends within this time, and the audit follows. Longer is usually better.",
+            0,
+            100_000,
+        ),
+    ] = 10.0
+    epochs: Annotated[
+        int,
+        About("Most epochs", "Training ends early after so many passes.", 1, 10_000, True),
+    ] = 100
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.minutes:
+            raise UserError("Nothing can be learned in 0 minutes.", "Give a longer time.")
+
+    def settled(self, model: ModelInfo) -> Self:
+        params = super().settled(model)
+        require_budget(params.budget)
+        return params
+
+    @property
+    def criteria(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(AuditParams)}
+
+
+class Entry(Struct, frozen=True):
+    """How a recipe came out of its trial."""
+
+    title: str
+    check: Check
+    diverged: bool
+
+
+class Final(Struct, frozen=True):
+    winner: int
+    seconds: float  # that are left for it
+    spent: float  # before it began
+
+
+def trial_name(number: int) -> str:
+    return f"trial{number}"
+
+
+class AuditedProof(Proof):
+    """The new model's fresh attack is the audit's, so that the two cannot disagree."""
+
+    @classmethod
+    def of(cls, job: Job, params: HardenParams) -> "AuditedProof":
+        begun = child(job, AUDIT)
+        planned = begun.kept_as(audit.PLAN, plan.Plan) if begun else None
+        keys = ProofParams(
+            epsilon=params.epsilon,
+            norm=params.norm,
+            quantize=params.quantize,
+            effort=params.preset,
+            attacked=planned.sample if planned else None,
+        )
+        return cls(job, keys)
+
+    def fresh_run(self, name: str) -> Job | None:
+        if name != NEW:
+            return super().fresh_run(name)
+        audited = child(self.job, AUDIT)
+        attack = child(audited, plan.ATTACK) if audited and audited.run.complete else None
+        if not audited or not attack or not attack.run.complete:
+            return None
+        # The audit has a set of its own if another of its parts broke further images.
+        return audited if audited.stage(STAGE) else attack

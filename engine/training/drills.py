@@ -1,0 +1,129 @@
+"""Adversarial training: the attack that makes each batch, and the loss that learns from it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from msgspec import Struct
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from fissure.engine.attacks.budget import Budget
+from fissure.engine.data.imageset import ImageSet
+from fissure.engine.job import Job
+from fissure.engine.models.classifier import Classifier
+from fissure.engine.progress import Steps, Work
+from fissure.engine.training.history import History
+from fissure.engine.training.loop import Lesson, cross_entropy, train
+from fissure.engine.training.perturbing import Objective, climb, random_start, wrongness
+from fissure.engine.training.recipes import Recipe
+from fissure.engine.training.softening import attacker_view
+from fissure.engine.training.watching import Watch
+
+Kind = Literal["pgd", "trades"]
+
+OVERSHOOT = 1.1  # for a wide budget
+_FIRST_SHARE = 0.1  # of ε, where the ramp begins
+_TRADES_NOISE = 0.001
+_FIRST_STRIDE, _LAST_STRIDE = 1.5, 0.35  # in units of ε
+_RAMP_STEPS = 3
+_SPARSITY_IN_RAMP, _SPARSITY = 0.8, 0.08
+
+
+class Drill(Struct, frozen=True, kw_only=True):
+    kind: Kind = "pgd"
+    steps: int = 7
+    beta: float = 6.0  # TRADES' weight on steady answers
+    overshoot: float = 1.0  # the ε that is trained against, over the one that is asked for
+    ramp: float = 0.2  # the share of the training over which ε grows to its full size
+    thresholds: bool = False  # help the first layer to become a set of pixel thresholds
+
+    def budget_at(self, asked: Budget, done: float) -> Budget:
+        grown = min(_FIRST_SHARE + (1 - _FIRST_SHARE) * done / self.ramp, 1) if self.ramp else 1
+        return Budget(asked.norm, (asked.asked or 0) * self.overshoot * grown, quantize=False)
+
+    def strides_at(self, done: float) -> Sequence[float]:
+        """Long at first, to cross the ball, and then shorter. A small ε needs fewer."""
+        steps = min(self.steps, _RAMP_STEPS) if done < self.ramp else self.steps
+        if not self.thresholds:
+            return [min(2.5 / steps, 1.25)] * steps
+        shrinking = (_LAST_STRIDE / _FIRST_STRIDE) ** (1 / max(steps - 1, _RAMP_STEPS))
+        return [_FIRST_STRIDE * shrinking**step for step in range(steps)]
+
+
+def divergence_from(clean_logits: Tensor) -> Objective:
+    """KL(p(x) ‖ p(x')) for each image, given the logits of x'."""
+
+    def divergence(logits: Tensor) -> Tensor:
+        target = clean_logits.log_softmax(1)
+        return F.kl_div(logits.log_softmax(1), target, reduction="none", log_target=True).sum(1)
+
+    return divergence
+
+
+def trades_loss(model: Classifier, lesson: Lesson, beta: float) -> Tensor:
+    logits = model(lesson.images)
+    unsteadiness = divergence_from(logits)(model(lesson.attacked)).mean()
+    return F.cross_entropy(logits, lesson.labels) + beta * unsteadiness
+
+
+def first_layer_spread(model: Classifier) -> Tensor:
+    """The L1 norm of the first weights, which bounds how far an L∞ change can move that layer."""
+    first = next((x for x in model.graph.layers if isinstance(x, nn.Conv2d | nn.Linear)), None)
+    return model.mean.new_zeros(()) if first is None else first.weight.abs().sum()
+
+
+@dataclass(frozen=True)
+class Sparring:
+    drill: Drill
+    budget: Budget
+    view: Classifier  # of the model in training
+    spread: float  # of the original model
+
+    def attack(self, model: Classifier, lesson: Lesson) -> Steps[Tensor]:
+        drill, clean, random = self.drill, lesson.images, lesson.random
+        budget = drill.budget_at(self.budget, lesson.done)
+        if drill.kind == "trades":
+            objective = divergence_from(model.logits(clean))
+        else:
+            objective = wrongness(lesson.labels)
+        if drill.thresholds:  # from a corner, where most pixels are across their threshold
+            start = clean + budget.epsilon * budget.steepest(budget.noise(clean, random))
+            start = start.clamp_(0, 1)
+        elif drill.kind == "trades":  # the divergence has no gradient at the image itself
+            noise = torch.randn(clean.shape, generator=random, device=clean.device)
+            start = clean + _TRADES_NOISE * noise
+        else:
+            start = random_start(clean, budget, random)
+        return climb(self.view, clean, start, objective, budget, drill.strides_at(lesson.done))
+
+    def loss(self, model: Classifier, lesson: Lesson) -> Tensor:
+        drill = self.drill
+        if drill.kind == "trades":
+            loss = trades_loss(model, lesson, drill.beta)
+        else:
+            loss = cross_entropy(model, lesson)
+        if not drill.thresholds or not self.spread:
+            return loss
+        # Ordinary filters add up the attacker's changes to many pixels. Left alone, they take
+        # thousands of steps to shed their weights, and much of the network dies meanwhile.
+        strength = _SPARSITY_IN_RAMP if lesson.done < drill.ramp else _SPARSITY
+        return loss + strength / self.spread * first_layer_spread(model)
+
+
+def train_against(
+    job: Job,
+    model: Classifier,
+    images: ImageSet,
+    recipe: Recipe,
+    drill: Drill,
+    budget: Budget,
+    watch: Watch | None = None,
+    name: str = "",
+) -> Work[History]:
+    view = attacker_view(model, soft=drill.thresholds)
+    sparring = Sparring(drill, budget, view, float(first_layer_spread(job.model)))
+    return train(
+        job, model, images, recipe, sparring.loss, adversary=sparring.attack, watch=watch, name=name
+    )
