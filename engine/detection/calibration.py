@@ -10,20 +10,25 @@ from fissure.engine.columns import Columns, join_columns
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.errors import UserError
 from fissure.engine.job import Job
-from fissure.engine.progress import Steps, holding_at
+from fissure.engine.progress import Progress, Steps, Work, holding_at
 
 
-def benign_calibration(job: Job, most: int = 1000) -> Steps[ImageSet]:
+def benign_calibration(job: Job, most: int = 1000) -> Work[ImageSet]:
     """The first calibration images that the model gets right."""
     images, size = job.imported("calibration"), job.model.batch_size
-    rows: list[int] = []
-    for start in range(0, len(images), size):
-        pixels, labels = job.tensors(images.take(slice(start, start + size)))
-        right = (job.model.logits(pixels).argmax(1) == labels).cpu().numpy()
-        rows += (start + np.flatnonzero(right)).tolist()
-        yield None
-        if len(rows) >= most:
-            break
+
+    def find() -> Work[list[int]]:
+        rows: list[int] = []
+        for start in range(0, len(images), size):
+            pixels, labels = job.tensors(images.take(slice(start, start + size)))
+            right = (job.model.logits(pixels).argmax(1) == labels).cpu().numpy()
+            rows += (start + np.flatnonzero(right)).tolist()
+            yield Progress(len(rows) / most)
+            if len(rows) >= most:
+                break
+        return rows
+
+    rows = yield from job.shared(["benign calibration images", most], list[int], find)
     if not rows:
         raise UserError(
             f"{job.info.name} gets none of the calibration images right, so a detector cannot "

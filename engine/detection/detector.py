@@ -16,7 +16,7 @@ from fissure.engine.models.info import ModelInfo
 from fissure.engine.params import About, Params, build
 from fissure.engine.progress import Steps, Work
 
-declare_column("score", "Score", "The detector's score: higher looks more adversarial.")
+declare_column("score", "Score", "What the run ranks by. A detector's is higher for a suspect.")
 declare_column("flagged", "Flagged", "Whether the detector calls the image adversarial.")
 
 FalseAlarmsKey = Annotated[
