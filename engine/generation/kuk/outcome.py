@@ -58,12 +58,13 @@ def describe(round_name: str, job: Job, params: KukParams) -> Result:
     blocks: list[Block] = [*_headlines(rows, params)] if stages else []
     blocks += search if TRAIL in job.live else ()
     blocks += [_map(), _table(rows, params)] if stages else []
+    blocks += () if TRAIL in job.live else search[1:]  # the map has taken over from the dots
     blocks += _notes(job, params, dropouts, given - summary["seeds"])
     return Result(
         summary | _counts(rows) | _details(rows, params, dropouts),
         tuple(blocks),
         tuple(job.shown(s, images, reference=s == MISSED) for s, images in stages.items()),
-        (*_outcomes(rows), *search) if len(job.seeds) == 1 else (),
+        (*([_outcomes(rows)] if given else ()), *search) if len(job.seeds) == 1 else (),
     )
 
 
@@ -127,9 +128,9 @@ def _map() -> Scatter:
         "vro",
         *_AXES,
         (
-            Group("Missed", where(confirmed=False)),
             Group("Confirmed, right", where(confirmed=True, success=False), "clean"),
             Group("Confirmed, wrong", where(confirmed=True, success=True), "adversarial"),
+            Group("Missed", where(confirmed=False)),
         ),
         (0, 1, 0, 1),
         MAP_GUIDES,
@@ -179,8 +180,8 @@ def _search_plots(trail: Record, round_name: str) -> Iterator[Curves]:
     )
     yield Curves(
         "Fitness",
-        "The paper's score of the best image, averaged over the seeds in hand. It jumps when the "
-        "answer or the confidence is reached; after that it follows the instability.",
+        "The paper's score of the best image, averaged over the latest few seeds. It jumps when "
+        "the answer or the confidence is reached; after that it follows the instability.",
         round_name,
         "Best fitness",
         tuple(lines),
@@ -203,12 +204,12 @@ def _notes(job: Job, params: KukParams, dropouts: Dropouts, skipped: int) -> Ite
         yield Note(job.data.split_text(), "warning")
 
 
-def _outcomes(rows: Columns) -> Iterator[Note]:
+def _outcomes(rows: Columns) -> Note:
     """What became of each target of one seed."""
-    for row, pattern in enumerate(rows["sought"]):
-        place = f"PCS {rows['pcs'][row]:.2f}, VRO {rows['vro'][row]:.2f}"
-        if rows["confirmed"][row]:
-            yield Note(f"{pattern} confirmed: {place}.", "good")
-        else:
-            outcome = "found, but not confirmed" if rows["found"][row] else "not found"
-            yield Note(f"{pattern} {outcome}: {place}.")
+    lines = []
+    for pattern in (pattern for pattern in PATTERNS if pattern in rows["sought"]):
+        own = {name: values[0] for name, values in _of_pattern(rows, pattern).items()}
+        missed = "not confirmed" if own["found"] else "not found"
+        outcome = "confirmed" if own["confirmed"] else missed
+        lines.append(f"{pattern} {outcome}: PCS {own['pcs']:.2f}, VRO {own['vro']:.2f}")
+    return Note("\n".join(lines) or "The model gets this image wrong, so it cannot be a seed.")

@@ -1,0 +1,208 @@
+"""Both searches as real jobs. Their claims are checked with plain PyTorch."""
+
+import json
+from contextlib import closing
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import fissure
+from fissure import resources
+from fissure.engine import running
+from fissure.engine.errors import UserError
+from fissure.engine.models.architectures import ARCHITECTURES
+from fissure.engine.models.capture import capture
+from fissure.engine.models.network import Network
+from fissure.engine.progress import finish
+from fissure.engine.results import Curves
+from fissure.engine.runs import SetRef
+from fissure.engine.uncertainty.placement import dropout_sites
+from fissure.engine.uncertainty.sampling import Dropouts, Sampler
+from tests.engine.attacks.harness import Case, classifier, grid_images, seeded
+from tests.support import CPU, demo_network, demo_project
+
+RATE = 0.387  # gives the demo's model the paper's benign VRO
+BRIEF = {
+    "kuk": {"population": 8, "generations": 3},
+    "kuk-gradient": {"steps": 8, "attempts": 2},
+}
+both = pytest.mark.parametrize("name", BRIEF)
+
+
+def brief(name, **more):
+    return BRIEF[name] | {"rate": RATE, "passes": 10, "confirm_passes": 40} | more
+
+
+def measured_by_pytorch(image, passes=400):
+    network = demo_network().requires_grad_(False)
+    top = network(image[None])[0].softmax(0).topk(2)
+    values = network[:3](image[None]).expand(passes, -1, -1, -1)
+    for part in (network[3:6], network[6:9], network[9:11], network[11:]):
+        values = part(nn.functional.dropout(values, RATE))
+    answer = int(top.indices[0])
+    vro = (values.argmax(1) != answer).float().mean()
+    return answer, float(top.values[0] - top.values[1]), float(vro)
+
+
+def assert_cases_are_real(project, run, digits):
+    cases = project.stage_images(project.sets_of(run)[0])
+    images = torch.from_numpy(cases.images())
+    change = (images[:, 0] * 255 - torch.tensor(digits[0][cases.source])).abs().amax((1, 2))
+    assert torch.equal((images * 255).round() / 255, images) and change.max() < 76.001
+    assert cases["distance"] == pytest.approx(change.numpy() / 255, abs=1e-5)
+    assert np.array_equal(cases.labels, digits[1][cases.source])
+    torch.manual_seed(0)
+    for row, pattern in enumerate(cases["pattern"]):
+        answer, pcs, vro = measured_by_pytorch(images[row])
+        wrong = answer != cases.labels[row]
+        assert (answer, wrong) == (cases["prediction"][row], cases["success"][row])
+        assert wrong == {"HL": True, "LH": False}.get(pattern, wrong)
+        assert pcs == pytest.approx(cases["pcs"][row], abs=1e-4)
+        assert vro == pytest.approx(cases["vro"][row], abs=0.11)
+        assert pcs > 0.7 if pattern[0] == "H" else pcs < 0.3
+        assert cases["vro"][row] > 0.6 if pattern[1] == "H" else cases["vro"][row] < 0.4
+    return cases
+
+
+def executed(project, inputs, name, settings):
+    run = running.start(project, name, settings, inputs)
+    return run, finish(running.execute(project, run, CPU))
+
+
+def test_gradient_descent_confirms_all_four_patterns(digits, digits_file):
+    project, inputs = demo_project(digits_file, limit=5)
+    run, result = executed(project, inputs, "kuk-gradient", {"rate": RATE, "confirm_passes": 400})
+    cases, summary = assert_cases_are_real(project, run, digits), result.summary
+    assert (summary["seeds"], summary["targets"], summary["confirmed"]) == (5, 20, len(cases))
+    for pattern, counts in summary["patterns"].items():
+        assert counts["found"] >= counts["confirmed"] == (cases["pattern"] == pattern).sum() >= 4
+
+
+def test_ll_is_reached_with_dropout_in_the_dense_layers_alone(digits_file):
+    project, inputs = demo_project(digits_file, limit=6)
+    settings = {"pattern": "LL", "placement": "dense", "rate": 0.62, "step_passes": 16}
+    assert executed(project, inputs, "kuk-gradient", settings)[1].summary["confirmed"] >= 4
+
+
+def test_evolution_raises_fitness_and_confirms_real_cases(digits, digits_file):
+    project, inputs = demo_project(digits_file, limit=3)
+    settings = {"pattern": "LH", "rate": RATE, "population": 30, "generations": 25, "passes": 20}
+    run, result = executed(project, inputs, "kuk", settings | {"confirm_passes": 400})
+    assert len(assert_cases_are_real(project, run, digits)) == result.summary["confirmed"] >= 1
+
+
+def test_the_papers_rule_finds_what_is_not_there(digits_file):
+    """One level of change cannot make these seeds unstable, but one pass often says that it has."""
+    project, inputs = demo_project(digits_file, limit=2)
+    settings = brief("kuk", pattern="HH", epsilon="1/255", passes=1, population=50)
+    run, result = executed(project, inputs, "kuk", settings | {"confirm_passes": 100})
+    assert (result.summary["found"], result.summary["confirmed"]) == (2, 0)
+    (missed,) = result.sets
+    assert missed.reference and len(project.stage_images(SetRef(missed.key))) == 2
+    with pytest.raises(UserError, match="no images"):
+        project.sets_of(run)
+
+
+def stored(project, result):
+    sets = (project.stage_images(SetRef(shown.key)) for shown in result.sets)
+    return [
+        (images.images().tobytes(), images["vro"].tolist(), images.source.tolist())
+        for images in sets
+    ]
+
+
+@both
+def test_resuming_and_placement_change_nothing(name, digits_file):
+    project, inputs = demo_project(digits_file, limit=3)
+    whole, broken = (
+        running.start(project, name, brief(name), inputs, largest_shard=1) for _ in range(2)
+    )
+    expected = finish(running.execute(project, whole, CPU))
+    with closing(running.execute(project, broken, CPU)) as work:
+        assert next(progress for progress in work if progress.fraction > 0.4)
+    assert project.result(broken).summary["seeds"] == 1
+    with torch.device("meta"), torch.no_grad():
+        resumed = finish(running.execute(project, broken, CPU))
+    assert resumed.summary == expected.summary
+    assert stored(project, resumed) == stored(project, expected)
+
+
+@both
+def test_the_search_is_shown_while_it_runs(name, digits_file):
+    project, inputs = demo_project(digits_file, limit=1)
+    job = running.Job(
+        project, project.run_info(running.start(project, name, brief(name), inputs)), CPU
+    )
+    method = running.method_named(name)
+    views = []
+    for _ in method.work(job, running.build(method.params, job.run.params)):
+        plots = [block for block in running.describe(job).blocks if isinstance(block, Curves)]
+        views += [plots] if plots else []
+    (first_map, first_fitness), (last_map, last_fitness) = views[0], views[-1]
+    assert [series.name for series in first_map.series] == ["LL", "HH", "LH", "HL"]
+    assert first_map.series[0].x != last_map.series[0].x
+    assert len(first_fitness.series[0].y) == 1 < len(last_fitness.series[0].y)
+    assert running.describe(job).closeup[1:] == (last_map, last_fitness)
+
+
+def small_case(labels=None):
+    """Two classes from one logit, on colour images that are not square."""
+    torch.manual_seed(0)
+    layers = nn.Conv2d(3, 4, 3), nn.ReLU(), nn.Flatten(), nn.Linear(96, 8), nn.ReLU()
+    network = nn.Sequential(*layers, nn.Linear(8, 1)).eval()
+    images = grid_images(3, (3, 6, 8))
+    right = (network(images)[:, 0] > 0).long()
+    graph = Network(capture(network, (3, 6, 8)))
+    return Case(graph, images, right if labels is None else labels(right), ("layers", "gradients"))
+
+
+@both
+def test_awkward_inputs_give_a_result(name):
+    def summary(case, **settings):
+        found = executed(case.project, case.inputs, name, brief(name, **settings))[1].summary
+        return json.loads(json.dumps(found, allow_nan=False))
+
+    assert summary(small_case())["targets"] == 12
+    assert summary(small_case(), quantize=False, pattern="HL")["effective_epsilon"] == 0.075
+    assert summary(small_case(), seconds=0)["images"] == 0
+    all_wrong = summary(small_case(lambda right: 1 - right))
+    assert (all_wrong["images"], all_wrong["seeds"], all_wrong["confirmed"]) == (3, 0, 0)
+    case = small_case()
+    _, result = executed(case.project, case.inputs, name, brief(name, epsilon=0))
+    for shown in result.sets:
+        unchanged = case.project.stage_images(SetRef(shown.key))
+        assert np.array_equal(unchanged.images(), case.images[unchanged.source])
+
+
+def test_the_samplers_quick_layers_leave_a_residual_network_as_it_is():
+    torch.manual_seed(0)
+    network, images = ARCHITECTURES["resnet20"].build((3, 8, 8), 4).eval(), torch.rand(2, 3, 8, 8)
+    nodes = capture(network, (3, 8, 8))
+    model = classifier(Network(nodes), (3, 8, 8), 4)
+    sampler = Sampler(model, Dropouts(tuple(dropout_sites(nodes)[0]), "", 0.0))
+    leaf = images.requires_grad_()
+    ours, theirs = sampler.sampled(sampler.prefix(leaf), 3, seeded())[2], network(leaf)
+    assert torch.allclose(ours, theirs, atol=1e-5)
+    slopes = (torch.autograd.grad(logits[:, 0].sum(), leaf)[0] for logits in (ours, theirs))
+    assert torch.allclose(*slopes, atol=1e-6)
+
+
+def test_from_the_command_line_to_an_export_and_a_report(command, digits_file, tmp_path):
+    path, cases = tmp_path / "p.h5", tmp_path / "cases.npz"
+    run = ("run", "kuk-gradient", "--project", path, "--limit", 3, "--set", "pattern=hl")
+    files = ("--model", resources.DEMO_MODEL, "--data", digits_file)
+    summary = command.json(*run, *files, "--set", "placement=dense")["summary"]
+    assert summary["dropout"]["calibration_vro"] == pytest.approx(0.31, abs=0.02)
+    assert command.json("show", path)["runs"][0]["summary"] == summary
+    assert command("export", path, 1, "--to", cases).status == 0
+    with np.load(cases) as exported:
+        assert exported["pattern"].tolist() == ["HL"] * summary["confirmed"] != []
+        assert exported["success"].all()
+    assert command("report", path, 1, "--to", tmp_path / "r.html").status == 0
+    assert "Errors that look sound" in (tmp_path / "r.html").read_text()
+    assert "255" in command.refused(*run, "--set", "epsilon=8")
+    with fissure.open_project(path) as project:
+        measured = fissure.run("uncertainty", inputs=project.runs[0], placement="dense")
+        assert measured.summary["sets"][1]["mean"]["pcs"] > 0.7

@@ -1,0 +1,17 @@
+from fissure import resources
+from fissure.engine.jobs import Step
+
+
+def test_uncommon_patterns_in_the_window_and_on_one_image(user, digits_file):
+    user.set_up(resources.DEMO_MODEL, digits_file)
+    user.run("Generate", "KuK by gradient", limit=2, rate=0.387, confirm_passes=200)
+    assert user.chart("PCS–VRO map")
+    assert {"LL", "HH", "LH", "HL"} <= set(user.shown("pattern"))
+
+    user.click_thumbnail(0)
+    actions = user.inspector.buttons[Step.GENERATE].menu().actions()
+    next(action for action in actions if action.text() == "KuK by gradient").trigger()
+    user.settle()
+    outcomes, search, fitness = user.inspector.shown.closeup
+    assert "HL confirmed" in outcomes.text and user.inspector.closeup.isVisible()
+    assert len(search.series) == len(fitness.series) == 4
