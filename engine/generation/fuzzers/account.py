@@ -51,6 +51,8 @@ def describe(job: Job, params: FuzzParams) -> Result:
     }
     for column in ("distance", "relative_distance"):
         summary[f"median_{column}"] = float(np.median(images[column])) if images else None
+    if images and "geometric" in images.columns:
+        summary["geometric"] = int(images["geometric"].sum())
     points = list(dict.fromkeys([*ledger.history, now]))
     found, raised = _findings_headline(now, summary["images"]), _gauge_curves(ledger, points)
     blocks: list[Block] = [
@@ -108,6 +110,9 @@ def _cautions(job: Job, ledger: Ledger, images: ImageSet | None) -> Iterator[Not
     over = ledger.start >= ledger.total
     if over and not ledger.now.findings:
         yield Note(_nothing_found(ledger), "warning")
+    if over and ledger.now.tried and ledger.now.gauge == ledger.now.seeds_gauge:
+        text = f"{ledger.guidance.title} never rose above that of the seeds, so it steered nothing."
+        yield Note(text, "warning")
     if ledger.seeds and (wrong := ledger.reached - ledger.seeds):
         yield Note(f"Left out, as the model is wrong already: {wrong:,} of the images.")
     if 0 < ledger.skipped < ledger.seeds:

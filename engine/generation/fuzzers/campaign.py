@@ -187,6 +187,7 @@ def register_fuzzer(make: Maker, *, title: str, **declaration: Any) -> None:
             describe=describe,
             estimate=partial(_estimate, make),
             on_one_image=True,
+            usual_limit=100,
             **declaration,
         )
     )

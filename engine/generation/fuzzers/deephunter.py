@@ -1,1 +1,213 @@
-"""To be written."""
+"""DeepHunter: random everyday changes, going on from those that cover something new."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fissure.engine.columns import declare_column
+from fissure.engine.coverage import criteria
+from fissure.engine.coverage.criteria import Covered, Criterion
+from fissure.engine.coverage.neurons import Neurons
+from fissure.engine.coverage.profile import profile
+from fissure.engine.generation.fuzzers import transformations
+from fissure.engine.generation.fuzzers.campaign import register_fuzzer
+from fissure.engine.generation.fuzzers.findings import FuzzJudge, Proposals
+from fissure.engine.generation.fuzzers.fuzzer import (
+    COVERAGE_CAPTION,
+    Fuzzer,
+    Guidance,
+    Turn,
+)
+from fissure.engine.generation.fuzzers.settings import FuzzParams, MutantsKey
+from fissure.engine.generation.fuzzers.state import Stateful
+from fissure.engine.generation.fuzzers.transformations import Mutant, mutate
+from fissure.engine.params import About
+from fissure.engine.progress import Steps, Work
+from fissure.engine.results import Note
+
+_CAPACITY = 32
+
+declare_column("transformation", "Transformation", "The one large change that the image has had.")
+declare_column(
+    "geometric", "Moved or turned", "Such a change lies in no ε-ball, and may alter the true class."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeepHunterParams(FuzzParams):
+    usual_steps = 200
+
+    criterion: Annotated[
+        criteria.Name,
+        About(
+            "Coverage criterion",
+            "What counts as new. kmnc: a neuron takes a value that it has not had. nc: a neuron "
+            "fires for the first time. nbc, snac: it leaves its usual range. tknc: it leads its "
+            "layer.",
+        ),
+    ] = "kmnc"
+    mutants: MutantsKey = 20
+    threshold: Annotated[
+        float, About("Threshold", "For nc: the level at which a neuron fires.", 0, 1, advanced=True)
+    ] = 0.75
+    sections: Annotated[
+        int,
+        About("Sections", "For kmnc: the parts of each neuron's range.", 1, 10_000, advanced=True),
+    ] = 1000
+    margin: Annotated[
+        float,
+        About("Margin", "For nbc and snac: deviations beyond the usual range.", 0, advanced=True),
+    ] = 0.0
+    top: Annotated[
+        int, About("Top neurons", "For tknc: how many lead each layer.", 1, advanced=True)
+    ] = 1
+
+    @property
+    def own_rule(self) -> str:
+        return (
+            f"one transformation, plus changes to under {transformations.FEW_VALUES:.0%} of the "
+            f"values or by under {transformations.SMALL_CHANGE:g}"
+        )
+
+
+class Entries(Stateful):
+    """For each seed, the images that are worth mutating. They stay on the CPU, as OpenCV does."""
+
+    def __init__(self, seeds: Tensor) -> None:
+        self.images = seeds.new_zeros(len(seeds), _CAPACITY, *seeds.shape[1:])
+        self.images[:, 0] = seeds
+        self.references = self.images.clone()
+        self.transformations = seeds.new_zeros(len(seeds), _CAPACITY, dtype=torch.long)
+        self.fuzzed = torch.zeros_like(self.transformations)
+        self.size = self.fuzzed.new_ones(len(seeds))
+        self.cursor = torch.zeros_like(self.size)
+
+    def next(self, row: int, random: np.random.Generator) -> int:
+        """Walks round the entries. The more one was fuzzed, the likelier it is passed over."""
+        slot = int(self.cursor[row]) % int(self.size[row])
+        while random.random() >= max(0.2, 0.8 - 0.2 * int(self.fuzzed[row, slot])):
+            slot = (slot + 1) % int(self.size[row])
+        return slot
+
+    def at(self, row: int, slot: int) -> Mutant:
+        pixels = self.images[row, slot].numpy().copy(), self.references[row, slot].numpy().copy()
+        return Mutant(*pixels, int(self.transformations[row, slot]))
+
+    def mark_fuzzed(self, row: int, slot: int) -> None:
+        self.fuzzed[row, slot] += 1
+        self.cursor[row] = slot + 1
+
+    def add(self, row: int, mutant: Mutant) -> None:
+        """In a full list it replaces the entry that was fuzzed most, but never the seed."""
+        slot = int(self.size[row])
+        if slot < _CAPACITY:
+            self.size[row] += 1
+        elif not self.fuzzed[row, slot := 1 + int(self.fuzzed[row, 1:].argmax())]:
+            return
+        self.images[row, slot] = torch.from_numpy(mutant.image)
+        self.references[row, slot] = torch.from_numpy(mutant.reference)
+        self.transformations[row, slot], self.fuzzed[row, slot] = mutant.transformation, 0
+
+
+class DeepHunter(Fuzzer):
+    """One coverage for the whole run, and one list of entries for each seed."""
+
+    params: DeepHunterParams
+    passes_per_step = 1.5
+
+    @property
+    def group_size(self) -> int:
+        return min(max(self.model.batch_size // self.params.mutants, 1), 32)
+
+    def prepare(self) -> Work[None]:
+        self.neurons = Neurons(self.model)
+        self.notes = [Note(f"Coverage is of {self.neurons}.")]
+        self.criterion = yield from self._criterion()
+        self.covered, self.by_seeds = (Covered(self.criterion.total, self.device) for _ in range(2))
+
+    def _criterion(self) -> Work[Criterion]:
+        neurons, params = self.neurons, self.params
+        if params.criterion == "nc":
+            return criteria.nc(neurons, params.threshold)
+        if params.criterion == "tknc":
+            return criteria.tknc(neurons, params.top)
+        ranges = yield from profile(self.job, neurons)
+        self.notes.append(ranges.reference.note())
+        if params.criterion == "kmnc":
+            return criteria.kmnc(neurons, ranges, params.sections)
+        beyond = criteria.nbc if params.criterion == "nbc" else criteria.snac
+        return beyond(neurons, ranges, params.margin)
+
+    def begin(self, judge: FuzzJudge, random: torch.Generator) -> None:
+        super().begin(judge, random)
+        items = self._read(judge.clean)[1]
+        self.covered.add(items)
+        self.by_seeds.add(items)
+        self.entries = Entries(judge.admitted(self.active_rows, judge.clean).cpu())
+
+    def turn(self, most: int, random: torch.Generator) -> Steps[Turn]:
+        count, entries = min(most, self.params.mutants), self.entries
+        draws = np.random.default_rng(random.initial_seed())
+        slots = [entries.next(row, draws) for row in range(len(self.active))]
+        mutants: list[Mutant] = []
+        for row, slot in enumerate(slots):
+            parent = entries.at(row, slot)
+            mutants += [mutate(parent, draws, self.params.quantize) for _ in range(count)]
+        rows = self.active_rows.repeat_interleave(count)
+        if self.params.epsilon is not None:
+            mutants = self._within_epsilon(rows, mutants)
+        images = self._stacked([mutant.image for mutant in mutants])
+        logits, items = yield from self.in_batches(self._read, images)
+
+        for row, slot in enumerate(slots):
+            entries.mark_fuzzed(row, slot)
+        wrong = self.judge.goal_met(logits, rows)
+        novel = self.covered.add(items[~wrong]) > 0
+        for number in (~wrong).nonzero()[novel, 0].tolist():
+            entries.add(number // count, mutants[number])
+        names = np.array(transformations.NAMES)[[mutant.transformation for mutant in mutants]]
+        names = names[wrong.cpu().numpy()]
+        geometric = np.isin(names, transformations.GEOMETRIC) & (self.params.epsilon is None)
+        arrays = {"transformation": names, "geometric": geometric}
+        return Turn(
+            count, len(rows), Proposals(rows[wrong], images[wrong], {}, arrays, logits[wrong])
+        )
+
+    def _stacked(self, images: list[np.ndarray]) -> Tensor:
+        return torch.from_numpy(np.stack(images)).to(self.device)
+
+    def _within_epsilon(self, rows: Tensor, mutants: list[Mutant]) -> list[Mutant]:
+        images, references = (
+            self.judge.admitted(rows, self._stacked(part)).cpu().numpy()
+            for part in ([m.image for m in mutants], [m.reference for m in mutants])
+        )
+        return [Mutant(images[n], references[n], m.transformation) for n, m in enumerate(mutants)]
+
+    def _read(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        reading = self.neurons.read_all(images)
+        return reading.logits, self.criterion.items(reading)
+
+    def gauge(self) -> tuple[float, float]:
+        return self.covered.share, self.by_seeds.share
+
+    @property
+    def guidance(self) -> Guidance:
+        title = f"{self.params.criterion.upper()} coverage"
+        return Guidance(title, COVERAGE_CAPTION, notes=tuple(self.notes))
+
+
+register_fuzzer(
+    DeepHunter,
+    name="deephunter",
+    title="DeepHunter",
+    about="Turns, shifts, blurs and speckles images at random, and goes on from those that make "
+    "the model's neurons do something new. It needs no gradients.",
+    params=DeepHunterParams,
+    paper='Xie, Ma, Juefei-Xu, Xue, Chen, Liu, Zhao, Li, Yin and See, "DeepHunter: A '
+    'Coverage-Guided Fuzz Testing Framework for Deep Neural Networks"',
+    needs=("layers",),
+    rank=31,
+)

@@ -1,1 +1,35 @@
-"""To be written."""
+"""DeepXplore: pushes up neurons that nothing has covered yet."""
+
+import torch
+from torch import Tensor
+
+from fissure.engine.generation.fuzzers.campaign import register_fuzzer
+from fissure.engine.generation.fuzzers.differential import Differential, DifferentialParams
+from fissure.engine.generation.fuzzers.fuzzer import Fuzzer
+from fissure.engine.generation.fuzzers.neuron_search import NeuronSearch, highest
+from fissure.engine.job import Job
+from fissure.engine.jobs import Takes
+
+
+class DeepXplore(NeuronSearch):
+    def choose(self, random: torch.Generator) -> Tensor:
+        return highest((self.counts == 0).float(), self.recipe.neurons, random)
+
+
+def _make(job: Job, params: DifferentialParams) -> Fuzzer:
+    return Differential(job, params) if job.inputs.others else DeepXplore(job, params)
+
+
+register_fuzzer(
+    _make,
+    name="deepxplore",
+    title="DeepXplore",
+    about="Follows the gradient towards neurons that no image has switched on yet. Given further "
+    "models, it searches for images on which they disagree.",
+    params=DifferentialParams,
+    paper='Pei, Cao, Yang and Jana, "DeepXplore: Automated Whitebox Testing of Deep Learning '
+    'Systems"',
+    takes=(Takes.MODEL, Takes.SEEDS, Takes.OTHER_MODELS),
+    needs=("gradients", "layers"),
+    rank=33,
+)

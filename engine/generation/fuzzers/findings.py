@@ -30,7 +30,7 @@ class Proposals:
     rows: Tensor
     images: Tensor
     columns: dict[str, Tensor] = field(default_factory=dict)
-    words: Columns = field(default_factory=dict)  # columns of text
+    arrays: Columns = field(default_factory=dict)  # columns that are on the CPU, such as text
     logits: Tensor | None = None  # given only for images that the judge has admitted already
 
 
@@ -97,7 +97,7 @@ class FuzzJudge(Judge):
         }
         kept = holds.cpu().numpy()
         arrays = {name: values.cpu().numpy() for name, values in columns.items()}
-        return {name: values[kept] for name, values in (arrays | proposals.words).items()}
+        return {name: values[kept] for name, values in (arrays | proposals.arrays).items()}
 
 
 class Harvest(Stateful):

@@ -15,6 +15,10 @@ from fissure.engine.job import Job
 from fissure.engine.progress import Steps, Work
 from fissure.engine.results import Note
 
+COVERAGE_CAPTION = (
+    "The gap between the lines is what fuzzing adds to the seeds. Coverage describes the test "
+    "images, and is no evidence of robustness."
+)
 WIDEST_GROUP = 256  # seeds: their queues are all in memory
 
 

@@ -17,6 +17,10 @@ FuzzNormKey = Annotated[
         advanced=True,
     ),
 ]
+MutantsKey = Annotated[
+    int,
+    About("Mutants", "How many are made from each image that is picked.", 1, 1000, advanced=True),
+]
 StepSizeKey = Annotated[
     float, About("Step size", "How far one step follows the gradient.", low=0, advanced=True)
 ]

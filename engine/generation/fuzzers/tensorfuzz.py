@@ -1,1 +1,160 @@
-"""To be written."""
+"""TensorFuzz: adds noise, and goes on from images whose logits are unlike any seen so far."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fissure.engine.attacks.attack import usual_epsilon
+from fissure.engine.generation.fuzzers.campaign import register_fuzzer
+from fissure.engine.generation.fuzzers.findings import FuzzJudge, Proposals
+from fissure.engine.generation.fuzzers.fuzzer import Fuzzer, Guidance, Turn
+from fissure.engine.generation.fuzzers.settings import FuzzParams, MutantsKey
+from fissure.engine.job import Job
+from fissure.engine.models.info import ModelInfo
+from fissure.engine.params import About
+from fissure.engine.progress import Steps
+
+_NEWEST = 5
+_CORPUS_VALUES, _CORPUS_ENTRIES = 2**20, (16, 1024)  # for each seed; the oldest give way
+
+
+@dataclass(frozen=True, kw_only=True)
+class TensorFuzzParams(FuzzParams):
+    usual_steps = 1000
+
+    epsilon: Annotated[
+        float | None,
+        About(
+            "Budget ε",
+            "How much an image may change, with pixels running from 0 to 1. Auto is 0.3 for small "
+            "grey images, and an attack's usual budget for others.",
+            low=0,
+        ),
+    ] = None
+    mutants: MutantsKey = 100
+    deviation: Annotated[
+        float | None,
+        About(
+            "Noise",
+            "The deviation of the noise in one mutation. Auto is 0.1, or ε/3 if that is less.",
+            0,
+            1,
+            advanced=True,
+        ),
+    ] = None
+    novelty: Annotated[
+        float,
+        About(
+            "Least novelty",
+            "The squared distance from all earlier logits beyond which a mutant joins the corpus.",
+            low=0,
+            advanced=True,
+        ),
+    ] = 1.0
+
+    def settled(self, model: ModelInfo) -> Self:
+        epsilon = self.epsilon
+        if epsilon is None:
+            channels, *sides = model.input_shape
+            digits = self.norm == "linf" and channels == 1 and max(sides) <= 64
+            epsilon = 0.3 if digits else usual_epsilon(model, self.norm)
+        deviation = min(0.1, epsilon / 3) if self.deviation is None else self.deviation
+        return replace(super().settled(model), epsilon=epsilon, deviation=deviation)
+
+
+def novel(logits: Tensor, corpus: Tensor, least: float) -> list[int]:
+    """The rows that lie further than `least`, squared, from the corpus as it grows by them."""
+    exactly = "donot_use_mm_for_euclid_dist"
+    far = torch.cdist(logits, torch.cat([corpus, logits]), compute_mode=exactly).square() > least
+    from_corpus, from_each_other = np.hsplit(far.cpu().numpy(), [len(corpus)])
+    added: list[int] = []
+    for row in np.flatnonzero(from_corpus.all(1)).tolist():
+        added += [row] if from_each_other[row, added].all() else []
+    return added
+
+
+class TensorFuzz(Fuzzer):
+    """Each seed has a corpus of its own: in a shared one, the newest entries starve the rest."""
+
+    params: TensorFuzzParams
+    passes_per_step = 1.3
+
+    def __init__(self, job: Job, params: TensorFuzzParams) -> None:
+        super().__init__(job, params)
+        fitting = _CORPUS_VALUES // int(np.prod(job.info.input_shape))
+        self.capacity = int(np.clip(fitting, *_CORPUS_ENTRIES))
+        self.totals = torch.zeros(2, dtype=torch.long, device="cpu")  # entries, seeds
+
+    @property
+    def group_size(self) -> int:
+        return min(max(self.model.batch_size // self.params.mutants, 1), 16)
+
+    def begin(self, judge: FuzzJudge, random: torch.Generator) -> None:
+        super().begin(judge, random)
+        count = len(judge.clean)
+        self.images = judge.clean.new_zeros(count, self.capacity, *judge.clean.shape[1:])
+        self.logits = judge.clean.new_zeros(count, self.capacity, judge.clean_logits.shape[1])
+        self.images[:, 0], self.logits[:, 0] = judge.clean, judge.clean_logits
+        self.added = self.totals.new_ones(count)
+        self.totals += count
+
+    def turn(self, most: int, random: torch.Generator) -> Steps[Turn]:
+        assert self.params.deviation is not None
+        count, draws = min(most, self.params.mutants), np.random.default_rng(random.initial_seed())
+        slots = [self._pick(added, draws) for added in self.added.tolist()]
+        rows = self.active_rows.repeat_interleave(count)
+        parents = self.images[self.active_rows, rows.new_tensor(slots)].repeat_interleave(count, 0)
+        noise = torch.randn(parents.shape, generator=random, device=self.device)
+        images = self.judge.admitted(rows, parents + self.params.deviation * noise)
+        model = self.job.quick_model
+        (logits,) = yield from self.in_batches(lambda batch: [model.logits(batch)], images)
+        wrong = self.judge.goal_met(logits, rows)
+        for row in range(len(slots)):
+            right = (rows == row) & ~wrong
+            self._extend(row, images[right], logits[right])
+        return Turn(count, len(rows), Proposals(rows[wrong], images[wrong], logits=logits[wrong]))
+
+    def _pick(self, added: int, draws: np.random.Generator) -> int:
+        """One of the five newest entries, or as a sixth choice any entry."""
+        back = int(draws.integers(min(added, _NEWEST) + 1))
+        if back:
+            return (added - back) % self.capacity
+        return int(draws.integers(min(added, self.capacity)))
+
+    def _extend(self, row: int, images: Tensor, logits: Tensor) -> None:
+        added = int(self.added[row])
+        new = novel(logits, self.logits[row, :added], self.params.novelty)
+        for place, number in enumerate(new, added):
+            slot = place % self.capacity
+            self.images[row, slot], self.logits[row, slot] = images[number], logits[number]
+        self.added[row] += len(new)
+        self.totals[0] += len(new)
+
+    def gauge(self) -> tuple[float, float]:
+        entries, seeds = self.totals.tolist()
+        return entries, seeds
+
+    @property
+    def guidance(self) -> Guidance:
+        return Guidance(
+            "Output coverage",
+            "The number of images whose scores were unlike all earlier ones of their seed. The gap "
+            "between the lines is what fuzzing adds.",
+            "corpus",
+        )
+
+
+register_fuzzer(
+    TensorFuzz,
+    name="tensorfuzz",
+    title="TensorFuzz",
+    about="Adds random noise again and again, and goes on from the images for which the model's "
+    "scores are new. It needs nothing from the model but those scores.",
+    params=TensorFuzzParams,
+    paper='Odena, Olsson, Andersen and Goodfellow, "TensorFuzz: Debugging Neural Networks with '
+    'Coverage-Guided Fuzzing"',
+    rank=32,
+)

@@ -1,0 +1,258 @@
+"""The tables and plots of a comparison of generators."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from fissure.engine.columns import declare_column
+from fissure.engine.data.imageset import ImageSet
+from fissure.engine.job import Job
+from fissure.engine.results import (
+    Bars,
+    Block,
+    Cell,
+    Group,
+    Headline,
+    Note,
+    Result,
+    Scatter,
+    Table,
+    Where,
+    where,
+)
+from fissure.engine.runs import SetRef
+from fissure.engine.stats import Rate, percent
+from fissure.engine.uncertainty.comparison import MAP_GUIDES, MAP_LANDMARKS
+from fissure.engine.uncertainty.metrics import PATTERNS
+from fissure.engine.uncertainty.sampling import Dropouts
+
+BENIGN, DROPOUTS, ENTRANTS = "benign", "dropouts", "entrants"
+
+declare_column("l2", "L2 change", "The length of the whole change, with pixels from 0 to 1.")
+declare_column("on_map", "On the map", "Whether its PCS and VRO were measured.")
+
+
+class Entrant(Struct, frozen=True, kw_only=True):
+    stage: str
+    title: str
+    run: str
+    method: str
+    images: SetRef | None
+    seeds: int
+    rule: str
+    findings: int | None = None  # where more were counted than were stored
+    seconds: float | None = None  # None for a set that an earlier run made
+    cut_short: bool = False
+    measured: bool = False
+
+
+@dataclass(frozen=True)
+class _Standing:
+    entrant: Entrant
+    found: ImageSet | None
+
+    @property
+    def broken(self) -> Rate:
+        hits = int(self.found["first_finding"].sum()) if self.found else 0
+        return Rate(hits, self.entrant.seeds, self.entrant.seeds)
+
+    @property
+    def findings(self) -> int:
+        return self.entrant.findings or len(self.found or ())
+
+    @property
+    def images(self) -> Where:
+        return where(set=self.entrant.title)
+
+    @property
+    def firsts(self) -> Where:
+        return (*self.images, *where(first_finding=True))
+
+    def median(self, column: str) -> float | None:
+        found = self.found
+        return float(np.median(found[column][found["first_finding"]])) if found else None
+
+    def summary(self) -> dict[str, Any]:
+        entrant = self.entrant
+        return {
+            "name": entrant.stage,
+            "method": entrant.method,
+            "run": entrant.run,
+            "seconds": entrant.seconds,
+            "rule": entrant.rule,
+            "seeds": self.broken.total,
+            "seeds_broken": self.broken.hits,
+            **self.broken.summary("success_rate"),
+            "findings": self.findings,
+            "median_linf": self.median("distance"),
+            "median_l2": self.median("l2"),
+            **_place(self.found),
+        }
+
+
+def _place(images: ImageSet | None) -> dict[str, Any]:
+    if not images:
+        return {"placed": 0, "mean": None, "variance": None, "patterns": None}
+    placed = images.take(images["on_map"])
+    return {
+        "placed": len(placed),
+        "mean": {name: float(placed[name].mean()) for name in ("pcs", "vro")},
+        "variance": {name: float(placed[name].var()) for name in ("pcs", "vro")},
+        "patterns": {name: int((placed["pattern"] == name).sum()) for name in PATTERNS},
+    }
+
+
+def describe(job: Job, params: Any) -> Result:
+    benign, dropouts = job.stage(BENIGN), job.kept_as(DROPOUTS, Dropouts)
+    entrants = [each for each in job.kept_as(ENTRANTS, list[Entrant]) or [] if each.measured]
+    if dropouts is None or not entrants:
+        return Result()
+    standings = [_Standing(entrant, job.stage(entrant.stage)) for entrant in entrants]
+    sets = {s.entrant.stage: s.found for s in standings if s.found}
+    sets |= {BENIGN: benign} if benign else {}
+    summary = {
+        "images": sum(len(standing.found or ()) for standing in standings),
+        "generators": [standing.summary() for standing in standings],
+        "benign": _place(benign),
+        "passes": params.passes,
+        "dropout": dropouts.summary(),
+    }
+    blocks: list[Block] = [*_headlines(standings), *_notes(standings, params)]
+    blocks += [_table(standings), _bars(standings)]
+    blocks += [_map(list(sets.values())), _places(list(sets.values()))] if sets else []
+    blocks.append(Note(f"{dropouts} Each image on the map had {params.passes} passes."))
+    shown = (job.shown(stage, images, reference=stage == BENIGN) for stage, images in sets.items())
+    return Result(summary, tuple(blocks), tuple(shown))
+
+
+def _headlines(standings: list[_Standing]) -> Iterator[Headline]:
+    successful = [standing for standing in standings if standing.found]
+    if not successful:
+        yield Headline("Most seeds broken", "none", "No generator found a wrong answer.")
+        return
+    best = max(successful, key=lambda standing: standing.broken.hits)
+    level = [s for s in successful if s is not best and s.broken.bounds()[1] >= best.broken.value]
+    help = "Generators may follow different distance rules: read this beside the size of change."
+    detail = f"{best.broken.counts()} · 95% interval {best.broken.interval()}"
+    detail += f" · no clear lead over {len(level)} more" if level else ""
+    yield Headline("Most seeds broken", best.entrant.title, detail, help, best.firsts)
+    least = min(successful, key=lambda standing: standing.median("l2") or 0)
+    yield Headline(
+        "Smallest changes",
+        least.entrant.title,
+        f"median {least.median('l2'):.3g} in L2, over {least.broken.hits:,} seeds",
+        "A generator that breaks only the weakest seeds needs only small changes.",
+        least.firsts,
+    )
+
+
+def _notes(standings: list[_Standing], params: Any) -> Iterator[Note]:
+    own = [standing.entrant for standing in standings if standing.entrant.seconds is not None]
+    if own:
+        limits = [f"{params.seconds:g} seconds"] if params.seconds else []
+        limits += [f"{params.steps:,} tries for each seed"] if params.steps else []
+        yield Note(f"Each generator had up to {' and '.join(limits)}. Some finish sooner.")
+    if late := [entrant.title for entrant in own if entrant.cut_short]:
+        yield Note(f"Stopped when the time was up: {', '.join(late)}.", "warning")
+    if len({entrant.seeds for entrant in own}) > 1:
+        yield Note("Not all got through the same seeds in the time given.", "warning")
+    if len(own) < len(standings):
+        yield Note("The given sets were made with budgets and seeds of their own.", "warning")
+    if any(standing.entrant.method.startswith("kuk") for standing in standings):
+        yield Note("KuK also seeks odd answers that are right. Only its wrong ones count here.")
+    for standing in standings:
+        found = standing.found
+        if found and "geometric" in found.columns and found["geometric"].any():
+            text = (
+                f"{standing.entrant.title}: {percent(round(found['geometric'].mean(), 2))} of the "
+                "kept findings were moved or turned. They lie in no ε-ball, and some may truly "
+                "show another class."
+            )
+            yield Note(text, "warning", (*standing.images, *where(geometric=True)))
+
+
+def _table(standings: list[_Standing]) -> Table:
+    rows = []
+    for standing in standings:
+        entrant, broken = standing.entrant, standing.broken
+        sizes = (standing.median(column) for column in ("distance", "l2"))
+        rows.append(
+            (
+                Cell(entrant.title, standing.images),
+                Cell(f"{broken.counts()}\n{broken.interval()}", standing.firsts),
+                Cell(f"{standing.findings:,}", standing.images),
+                *(Cell("–" if size is None else f"{size:.3g}", standing.firsts) for size in sizes),
+                Cell("–" if entrant.seconds is None else f"{entrant.seconds:.1f}"),
+                Cell(entrant.rule),
+            )
+        )
+    return Table(
+        "Side by side",
+        "Seeds broken stands above its 95% interval. L∞ and L2 are the median sizes of each broken "
+        "seed's first finding, with pixels from 0 to 1.",
+        ("Generator", "Seeds broken", "Findings", "L∞", "L2", "Seconds", "Distance rule"),
+        tuple(rows),
+    )
+
+
+def _bars(standings: list[_Standing]) -> Bars:
+    return Bars(
+        "Seeds broken",
+        "Each seed counts once, however many findings it gave. A looser distance rule makes a "
+        "taller bar easier to reach.",
+        "Generator",
+        "Seeds broken (%)",
+        tuple(Group(s.entrant.title, s.firsts, "adversarial") for s in standings),
+        tuple(100 * standing.broken.value for standing in standings),
+        tuple(str(standing.broken) for standing in standings),
+        (0, 100),
+    )
+
+
+def _on_map(images: ImageSet) -> Where:
+    return where(set=images.name, on_map=True)
+
+
+def _map(sets: list[ImageSet]) -> Scatter:
+    groups = (
+        Group(images.name, _on_map(images), "other" if images["success"].any() else "clean")
+        for images in sets
+    )
+    return Scatter(
+        "PCS–VRO map",
+        "One finding for each broken seed. Wrong answers that lie towards HL, among the benign "
+        "images, are the hardest to notice.",
+        "pcs",
+        "vro",
+        "Confidence (PCS)",
+        "Instability (VRO)",
+        tuple(groups),
+        (0, 1, 0, 1),
+        MAP_GUIDES,
+        MAP_LANDMARKS,
+    )
+
+
+def _places(sets: list[ImageSet]) -> Table:
+    rows = []
+    for images in sets:
+        place, placed = _place(images), _on_map(images)
+        cells = [Cell(images.name, placed)]
+        for name in ("pcs", "vro"):
+            cells.append(Cell(f"{place['mean'][name]:.3f}\n{place['variance'][name]:.3f}", placed))
+        for name, count in place["patterns"].items():
+            share = Rate(count, place["placed"], place["placed"])
+            cells.append(
+                Cell(f"{share.counts()}\n{share.interval()}", (*placed, *where(pattern=name)))
+            )
+        rows.append(tuple(cells))
+    return Table(
+        "Place on the map",
+        "PCS and VRO show the mean above the variance. In a pattern, the first letter is high or "
+        "low PCS and the second is high or low VRO; each count stands above its 95% interval.",
+        ("Generator", "PCS", "VRO", *PATTERNS),
+        tuple(rows),
+    )
