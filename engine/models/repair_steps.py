@@ -8,8 +8,6 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
-_TV_STEPS = 50  # within about a grey level of the minimum, on average
-_TV_STRIDE = 1.0  # of the image; that of the dual follows from it
 _UNUSED_LEVELS = 3  # the coarsest wavelet levels hold the picture, and hardly any noise
 _TO_YCBCR = ((0.299, 0.587, 0.114), (-0.168736, -0.331264, 0.5), (0.5, -0.418688, -0.081312))
 _TO_RGB = ((1, 0, 1.402), (1, -0.344136, -0.714136), (1, 1.772, 0))
@@ -61,33 +59,6 @@ def cropped(images: Tensor, size: tuple[int, int], corners: Tensor) -> Tensor:
         lines = start[:, None] + torch.arange(length, device=images.device)
         part = part.take_along_dim(lines.view(shape), axis)
     return F.interpolate(part, images.shape[2:], mode="bilinear")
-
-
-def least_variation(images: Tensor, kept: Tensor, weight: float) -> Tensor:
-    """The u that minimises ½ Σ kept (u − image)² + weight · TV(u). It has no gradient.
-
-    By Chambolle and Pock, "A First-Order Primal-Dual Algorithm for Convex Problems with
-    Applications to Imaging", which needs no smoothing of the variation.
-    """
-    images, kept = images.detach(), kept.to(images.dtype)
-    known, count = (F.avg_pool2d(part, 3, 1, 1) for part in (images * kept, kept))
-    mean = (images * kept).sum((2, 3), True) / kept.sum((2, 3), True).clamp_min(1)
-    nearby = torch.where(count > 0, known / count.clamp_min(1e-6), mean)
-    now = ahead = torch.where(kept > 0, images, nearby)
-    if not weight:
-        return now
-    pull, damping = _TV_STRIDE * kept * images, 1 / (1 + _TV_STRIDE * kept)
-    down, across = torch.zeros_like(now), torch.zeros_like(now)  # the dual; 0 on the far edges
-    for _ in range(_TV_STEPS):
-        down[:, :, :-1].add_(ahead.diff(dim=2), alpha=1 / (8 * _TV_STRIDE))
-        across[..., :-1].add_(ahead.diff(dim=3), alpha=1 / (8 * _TV_STRIDE))
-        shrink = (down * down).add_(across * across).sqrt_().div_(weight).clamp_min_(1)
-        flow = down.div_(shrink) + across.div_(shrink)
-        flow[:, :, 1:] -= down[:, :, :-1]
-        flow[..., 1:] -= across[..., :-1]
-        then = flow.mul_(_TV_STRIDE).add_(now).add_(pull).mul_(damping)
-        now, ahead = then, (2 * then).sub_(now)
-    return now.clamp_(0, 1)
 
 
 def deflected(images: Tensor, window: int, chances: np.ndarray) -> Tensor:

@@ -22,6 +22,7 @@ from fissure.engine.models.repair_settings import (
     Repair,
     TotalVariation,
 )
+from fissure.engine.models.repair_variation import least_variation
 
 
 def repaired(repair: Repair, images: Tensor, draws: int = 1) -> Tensor:
@@ -41,8 +42,7 @@ def repaired(repair: Repair, images: Tensor, draws: int = 1) -> Tensor:
         case TotalVariation():
             chances = _chances(images, repair.seed, draws, *images.shape[1:])
             kept = torch.from_numpy(chances >= repair.drop).to(images.device)
-            smooth = steps.least_variation(copies, kept, repair.weight)
-            return steps.straight_through(copies, smooth)
+            return least_variation(copies, kept, repair.weight)
         case Deflection():
             chances = _chances(images, repair.seed, draws, repair.count, 5)
             moved = steps.deflected(copies, repair.window, chances)

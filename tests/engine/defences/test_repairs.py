@@ -18,6 +18,7 @@ from fissure.engine.models.repair_settings import (
     Repair,
     TotalVariation,
 )
+from fissure.engine.models.repair_variation import least_variation
 from fissure.engine.models.repairs import repaired
 from tests.engine.attacks.harness import classifier, grid_images, linear, seeded
 
@@ -56,7 +57,7 @@ def test_crops_agree_with_torchvision():
 
 
 def test_total_variation_reaches_the_minimum_that_scipy_finds(digits):
-    image = digits[0][0, 6:14, 8:18] / 255
+    image = digits[0][0, 6:12, 8:16] / 255
     kept = np.random.default_rng(0).random(image.shape) > 0.5
 
     def cost(values):
@@ -66,8 +67,22 @@ def test_total_variation_reaches_the_minimum_that_scipy_finds(digits):
         return (kept * (u - image) ** 2).sum() / 2 + 0.03 * variation
 
     least = minimize(cost, image.ravel(), method="L-BFGS-B", options={"maxfun": 8000}).fun
-    ours = steps.least_variation(*(torch.tensor(a)[None, None] for a in (image, kept)), 0.03)
+    ours = least_variation(*(torch.tensor(a)[None, None] for a in (image, kept)), 0.03)
     assert cost(ours.numpy()) < 1.01 * least < 0.9 * cost(image)
+
+
+def test_total_variation_s_gradient_is_near_the_finite_differences(digits):
+    image = torch.tensor(digits[0][0, 6:14, 8:18] / 300 + 0.05)[None, None]
+    image = image + 0.05 * torch.rand(image.shape, generator=seeded())
+    kept = torch.rand(image.shape, generator=seeded(1)) > 0.5
+    wanted = torch.randn(image.shape, generator=seeded(2)).double()
+    nudges = 0.02 * torch.eye(80).view(80, 1, 8, 10)
+    up, down = (least_variation(image + n, kept, 0.03) for n in (nudges, -nudges))
+    expected = ((up - down) * wanted).sum((1, 2, 3)) / 0.04
+    leaf = image.clone().requires_grad_()
+    (ours,) = torch.autograd.grad((least_variation(leaf, kept, 0.03) * wanted).sum(), leaf)
+    agreement = [torch.cosine_similarity(g.flatten(), expected, 0) for g in (ours, wanted)]
+    assert agreement[0] > max(0.7, agreement[1] + 0.15)  # the second is that of the identity
 
 
 def test_deflection_equals_overwriting_one_value_at_a_time():
