@@ -35,14 +35,18 @@ def _filled(network: nn.Module, tensors: list[Tensor]) -> nn.Module:
     return network.eval().requires_grad_(False)
 
 
-def robust_lenet5() -> nn.Module:
+def lenet5(tensors: list[Tensor]) -> nn.Module:
     network = nn.Sequential(
         *(nn.Conv2d(1, 6, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)),
         *(nn.Conv2d(6, 16, 5), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten()),
         *(nn.Linear(400, 120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU(), nn.Linear(84, 10)),
     )
+    return _filled(network, tensors)
+
+
+def robust_lenet5() -> nn.Module:
     stored = onnx.load(DATA / "models/robust-lenet5.onnx").graph.initializer
-    return _filled(network, [torch.tensor(onnx.numpy_helper.to_array(t)) for t in stored])
+    return lenet5([torch.tensor(onnx.numpy_helper.to_array(t)) for t in stored])
 
 
 def advertorch_lenet() -> nn.Module:

@@ -43,6 +43,7 @@ import fissure.engine.selection.prioritise
 import fissure.engine.selection.select
 import fissure.engine.training.adversarial
 import fissure.engine.training.retrain
+import fissure.engine.training.retrain_groups
 import fissure.engine.training.train
 import fissure.engine.uncertainty.uncertainty  # noqa: F401
 from fissure.engine.jobs import method_named, registered

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from functools import cache
 
 import torch
 
@@ -40,10 +41,23 @@ def set_threads(count: int) -> None:
     torch.set_num_threads(count)
 
 
+def free_cores() -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    return len(affinity(0)) if affinity else os.cpu_count() or 1
+
+
+@cache
+def keep_freed_memory() -> None:
+    """glibc hands back to the system whatever is larger than the largest block yet freed.
+
+    Faulting those pages in again on every pass can double its time, so free one large block.
+    """
+    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
+
+
 def leave_a_core_free() -> None:
     """Torch slows several times over when its threads outnumber the free cores."""
-    affinity = getattr(os, "sched_getaffinity", None)
-    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    cores = free_cores()
     set_threads(min(torch.get_num_threads(), cores - 1 if cores > 2 else cores))
 
 

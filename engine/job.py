@@ -2,11 +2,9 @@
 
 import hashlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
-import numpy as np
 import torch
 from msgspec.structs import replace
 from torch import Tensor
@@ -15,13 +13,26 @@ from fissure.engine.columns import Columns
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.data.info import DataInfo, Role
 from fissure.engine.data.pixels import compact
-from fissure.engine.devices import is_out_of_memory, keyed_generator
+from fissure.engine.devices import keep_freed_memory, keyed_generator
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.info import ModelInfo
-from fissure.engine.progress import Progress, Steps, Work, within
+from fissure.engine.models.streamlining import streamlined
+from fissure.engine.progress import Progress, Work, within
 from fissure.engine.records import Record, Records, read_meta, read_record, to_json
 from fissure.engine.results import Result, ShownSet
 from fissure.engine.runs import Inputs, RunInfo, SetRef, StageHeader, run_key
+from fissure.engine.shards import (
+    Batch,
+    Cluster,
+    Computer,
+    Findings,
+    PerImage,
+    Shard,
+    on_device,
+    stored_form,
+)
+
+__all__ = ["Batch", "Findings", "Job", "PerImage", "Workspace"]
 
 T = TypeVar("T")
 
@@ -30,6 +41,7 @@ class Workspace(Protocol):
     """The project as a job sees it."""
 
     records: Records
+    cluster: Cluster | None
 
     def data_info(self, data: str) -> DataInfo: ...
     def model_info(self, model: str) -> ModelInfo: ...
@@ -42,20 +54,6 @@ class Workspace(Protocol):
     def result(self, run: str) -> Result: ...
 
 
-@dataclass(frozen=True)
-class Batch:
-    images: Tensor
-    labels: Tensor
-    random: torch.Generator  # keyed by seed, stage and position: the same after a resume
-    columns: Columns
-
-
-# Columns, one row for each image. "images" holds new pixels. A method that makes fewer or more
-# rows than it was given says in "row" which image of the batch each came from.
-Findings = Mapping[str, Tensor | np.ndarray]
-PerImage = Callable[[Batch], Steps[Findings]]
-
-
 class Job:
     def __init__(self, workspace: Workspace, run: RunInfo, device: torch.device) -> None:
         self.workspace = workspace
@@ -64,7 +62,8 @@ class Job:
         self._whole = self  # another job, for a view of it
         self._changed = False
         self.live: dict[str, Any] = {}  # what `show` was given; empty once the run has stopped
-        self._largest_batch = 2**30  # until memory runs out
+        self._computer = Computer(device)
+        keep_freed_memory()
 
     def on_model(self, model: str) -> "Job":
         """The same run, working with another of the project's models."""
@@ -95,6 +94,11 @@ class Job:
     def model(self) -> Classifier:
         """This job's own copy, on its device."""
         return self.workspace.load_model(self._model_id).placed(self.device)
+
+    @cached_property
+    def quick_model(self) -> Classifier:
+        """The same answers and input gradients, sooner. Its layers are not the user's."""
+        return streamlined(self.model)
 
     @cached_property
     def others(self) -> list[Classifier]:
@@ -131,8 +135,7 @@ class Job:
         return keyed_generator(self.device, self.run.seed, *key)
 
     def tensors(self, images: ImageSet) -> tuple[Tensor, Tensor]:
-        pixels, labels = torch.from_numpy(images.images()), torch.from_numpy(images.labels.copy())
-        return pixels.to(self.device), labels.to(self.device)
+        return on_device(images, self.device)
 
     def key(self, *parts: str) -> str:
         return run_key(self.run.id, *parts)
@@ -197,32 +200,26 @@ class Job:
             records.commit({header_key: Record(header)})
         header = read_meta(records, header_key, StageHeader)
         images = images.head(header.total)
-        for start in range(0, len(images), header.shard_size):
-            key = self.key("stages", stage, "shards", f"{start:09d}")
-            if key not in records:
-                shard = images.take(slice(start, start + header.shard_size))
-                first, last = start / len(images), (start + len(shard)) / len(images)
-                found = yield from within(self._shard(stage, start, shard, work), first, last)
-                records.commit({key: Record({"inputs": len(shard)}, found)})
-                self.changed = True
-                yield Progress(last)
-        return self.workspace.image_set(SetRef(self.key("stages", stage)), self._model_id)
+        total, size = len(images), header.shard_size
 
-    def _shard(self, stage: str, start: int, shard: ImageSet, work: PerImage) -> Steps[Columns]:
-        parts: list[Columns] = []
-        done = 0
-        while done < len(shard):
-            part = shard.take(slice(done, done + self._largest_batch))
-            try:
-                batch = Batch(*self.tensors(part), self.random(stage, start + done), part.columns)
-                parts.append(_stored_form(part, (yield from work(batch))))
-                done += len(part)
-            except Exception as error:
-                if not is_out_of_memory(error) or len(part) == 1:
-                    raise
-                self._largest_batch = len(part) // 2
-        found = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        return found | ({"images": compact(found["images"])} if "images" in found else {})
+        def key(start: int) -> str:
+            return self.key("stages", stage, "shards", f"{start:09d}")
+
+        def store(shard: Shard, found: Columns) -> float:
+            records.commit({key(shard.start): Record({"inputs": len(shard.images)}, found)})
+            self.changed = True
+            return min(shard.start + size, total) / total
+
+        starts = [start for start in range(0, total, size) if key(start) not in records]
+        shards = (Shard(images.take(slice(s, s + size)), self.run.seed, stage, s) for s in starts)
+        cluster = self.workspace.cluster if starts else None
+        if not (cluster and (yield from cluster.spread(work, self.device, shards, store))):
+            note = "On this computer, as this part cannot be sent to the cluster" * bool(cluster)
+            for shard in shards:
+                first, last = shard.start / total, min(shard.start + size, total) / total
+                found = yield from within(self._computer.compute(work, shard), first, last, note)
+                yield Progress(store(shard, found), note)
+        return self.workspace.image_set(SetRef(self.key("stages", stage)), self._model_id)
 
     def append(
         self,
@@ -235,7 +232,7 @@ class Job:
     ) -> None:
         """For sequential jobs: add rows to a stage, and `keep` a checkpoint in the same commit."""
         records = {self.key("kept", kept): record for kept, record in (keep or {}).items()}
-        found = _stored_form(given, findings)
+        found = stored_form(given, findings)
         if len(found["source"]):
             found |= {"images": compact(found["images"])} if "images" in found else {}
             number = len(self.workspace.records.under(self.key("stages", stage, "shards")))
@@ -254,15 +251,3 @@ class Job:
 
     def shown(self, stage: str, images: ImageSet, *, reference: bool = False) -> ShownSet:
         return ShownSet(images.name, self.key("stages", stage), reference)
-
-
-def _stored_form(given: ImageSet, findings: Findings) -> Columns:
-    found = {
-        k: v.detach().cpu().numpy() if isinstance(v, Tensor) else v for k, v in findings.items()
-    }
-    given = given.take(found.pop("row", np.arange(len(given))))
-    identity = {"label": given.labels, "source": given.source}
-    if "images" in found:
-        return identity | found
-    # The images are unchanged, so what was known about them still holds.
-    return identity | {"position": given.positions} | given.columns | found

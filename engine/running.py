@@ -137,6 +137,8 @@ def _timed_step(job: Job, work: Work[None]) -> Progress | None:
 def _store(job: Job, method: Method, params: Params, *, live: bool = False) -> Result:
     if not live:
         job.live.clear()
+    if (cluster := job.workspace.cluster) and cluster.devices:
+        job.run = replace(job.run, device=f"a cluster ({', '.join(sorted(cluster.devices))})")
     result = method.describe(job, params)
     job.workspace.records.commit(
         {job.key("info"): Record(job.run), job.key("result"): Record(result)}

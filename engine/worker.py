@@ -166,3 +166,4 @@ class Engine(QObject):
             lane.shut_down()
         if self._services:
             self._services.session.release()
+            self._services.session.compute_on("")

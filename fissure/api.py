@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, Self, get_args
@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from torch import Tensor, nn
 
 from fissure.engine import catalogue, running
+from fissure.engine.cluster import connect
 from fissure.engine.data.arrays import from_arrays
 from fissure.engine.data.dataset import Dataset
 from fissure.engine.data.info import Role
@@ -94,8 +95,9 @@ class Run:
         return np.concatenate([images.images() for images in sets])
 
     @_plain_torch()
-    def resume(self, device: str | None = None) -> Self:
-        finish(running.execute(self._project, self.id, choose_device(device)))
+    def resume(self, device: str | None = None, cluster: str | None = None) -> Self:
+        with closing(connect(cluster)) if cluster else nullcontext() as self._project.cluster:
+            finish(running.execute(self._project, self.id, choose_device(device)))
         self._load()
         return self
 
@@ -182,13 +184,12 @@ def load_data(
     """Read images from a path, or take arrays. `train` picks the training part of a collection."""
     if isinstance(source, str | os.PathLike):
         return Data(finish(read_data(Path(source), "training" if train else "evaluation")))
-    if labels is None:
-        raise UserError("The images have no labels.", "Call load_data(images, labels).")
-    images, targets = (
-        np.array(given.detach().cpu().numpy() if isinstance(given, Tensor) else given)
-        for given in (source, labels)
-    )
-    return Data(from_arrays("arrays", images, targets, "evaluation"))
+    targets = None if labels is None else _array(labels)
+    return Data(from_arrays("arrays", _array(source), targets, "evaluation"))
+
+
+def _array(given: Sequence[int] | np.ndarray | Tensor) -> np.ndarray:
+    return np.array(given.detach().cpu().numpy() if isinstance(given, Tensor) else given)
 
 
 def open_project(path: PathLike, *, read_only: bool = False) -> Project:
@@ -211,6 +212,7 @@ def run(
     limit: int | None = None,
     seed: int = 0,
     device: str | None = None,
+    cluster: str | None = None,
     **settings: Any,
 ) -> Run:
     """Run a method to its end; `settings` are its keys, as `fissure methods` lists them.
@@ -235,7 +237,7 @@ def run(
     chosen = finish(with_others(home, known, chosen, [_named(home, m) for m in against], place))
     sets = tuple(ref for other in inputs for ref in home.sets_of(other.id))
     chosen = replace(chosen, sets=sets, limit=limit, seeds=seeds)
-    return Run(home, running.start(home, method, settings, chosen, seed)).resume(device)
+    return Run(home, running.start(home, method, settings, chosen, seed)).resume(device, cluster)
 
 
 def _named(home: stored.Project, model: Any) -> tuple[ModelFile | str, ModelOptions]:

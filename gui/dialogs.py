@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QFileDialog, QMessageBox, QWidget
+from PySide6.QtWidgets import QFileDialog, QInputDialog, QLabel, QMessageBox, QWidget
 
 from fissure.engine.errors import ConsentNeeded, HeadNeeded
 from fissure.engine.files import unused_path
@@ -51,6 +51,29 @@ def _ask(
     box.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
     box.open()
     return box
+
+
+def ask_text(
+    parent: QWidget,
+    title: str,
+    question: str,
+    text: str,
+    given: Callable[[str], object],
+    *,
+    long: bool = False,
+) -> None:
+    dialog = QInputDialog(parent.window())
+    dialog.setOption(QInputDialog.InputDialogOption.UsePlainTextEditForTextInput, long)
+    dialog.setWindowTitle(title)
+    dialog.setLabelText(question)
+    dialog.setTextValue(text)
+    for label in dialog.findChildren(QLabel):
+        label.setTextFormat(Qt.TextFormat.PlainText)
+        label.setWordWrap(True)
+        label.setMinimumWidth(380)
+    dialog.textValueSelected.connect(lambda answer: given(answer.strip()))
+    dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+    dialog.open()
 
 
 def ask_consent(

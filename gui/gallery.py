@@ -2,14 +2,13 @@
 
 import numpy as np
 from PySide6.QtCore import (
-    QAbstractListModel,
     QModelIndex,
     QPersistentModelIndex,
     QRect,
     QSize,
     Qt,
 )
-from PySide6.QtGui import QColor, QPainter
+from PySide6.QtGui import QColor, QPainter, QStandardItemModel
 from PySide6.QtWidgets import QFrame, QListView, QStyledItemDelegate, QStyleOptionViewItem
 
 from fissure.engine.views import RunView, value_text
@@ -38,9 +37,11 @@ def _caption(view: RunView, row: int) -> tuple[str, bool]:
     return f"{label} → {_cell(view, 'prediction', row)}", True
 
 
-class _Rows(QAbstractListModel):
+class _Rows(QStandardItemModel):
+    """It holds no items. Qt asks for the count once for each row, so that must not call Python."""
+
     def __init__(self, parent: QListView) -> None:
-        super().__init__(parent)
+        super().__init__(0, 1, parent)
         self.view: RunView | None = None
         self.rows = np.empty(0, np.int64)
         self._ids = self.rows
@@ -50,14 +51,10 @@ class _Rows(QAbstractListModel):
         ids, before = view.ids[rows] if view else rows, len(self._ids)
         grown = before > 0 and np.array_equal(ids[:before], self._ids)
         if not grown:
-            self.beginResetModel()
-        elif len(ids) > before:
-            self.beginInsertRows(QModelIndex(), before, len(ids) - 1)
+            self.clear()
         self.view, self.rows, self._ids = view, rows, ids
-        if not grown:
-            self.endResetModel()
-        elif len(ids) > before:
-            self.endInsertRows()
+        self.setColumnCount(1)
+        self.setRowCount(len(ids))
         return not grown
 
     def id_at(self, index: Index) -> int:
@@ -65,10 +62,7 @@ class _Rows(QAbstractListModel):
 
     def index_of(self, id: int | None) -> QModelIndex:
         found = np.flatnonzero(self._ids == id)
-        return self.index(int(found[0])) if len(found) else QModelIndex()
-
-    def rowCount(self, parent: Index = QModelIndex()) -> int:  # noqa: B008
-        return 0 if parent.isValid() else len(self.rows)
+        return self.index(int(found[0]), 0) if len(found) else QModelIndex()
 
     def data(self, index: Index, role: int = Qt.ItemDataRole.DisplayRole) -> str | None:
         if self.view is None or not index.isValid():
@@ -148,6 +142,7 @@ class Gallery(QFrame):
         images.setAccessibleName("Images")
         images.setFlow(QListView.Flow.LeftToRight)
         images.setWrapping(True)
+        images.setEditTriggers(QListView.EditTrigger.NoEditTriggers)
         images.setResizeMode(QListView.ResizeMode.Adjust)
         images.setUniformItemSizes(True)
         images.setVerticalScrollMode(QListView.ScrollMode.ScrollPerPixel)

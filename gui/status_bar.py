@@ -2,6 +2,7 @@
 
 from PySide6.QtWidgets import QProgressBar, QStatusBar
 
+from fissure.gui import dialogs
 from fissure.gui.activities import duration_text
 from fissure.gui.theme import GAP
 from fissure.gui.widgets import Elided, Text, button, holder, literal, menu_button, named, row
@@ -16,14 +17,15 @@ class StatusBar(QStatusBar):
         self.text = Elided()
         self._bar = named(QProgressBar(maximum=1000, textVisible=False), "Progress")
         self._bar.setFixedWidth(200)
-        self._left, self._device = Text("", "muted"), Text("", "muted")
+        self._left = Text("", "muted")
+        self.device = button("", self.ask_for_cluster, "quiet", "Click to compute on a cluster")
         self._left.setMinimumWidth(self.fontMetrics().horizontalAdvance("about 00 min left"))
         self.stop = button(
             "Stop", bench.activities.stop_current, help="Stop, and keep what is done"
         )
         self.queue, self._waiting = menu_button("", "quiet")
         self._waiting.aboutToShow.connect(self._list_waiting)
-        layout = row(self.text, self.queue, self._bar, self._left, self.stop, self._device)
+        layout = row(self.text, self.queue, self._bar, self._left, self.stop, self.device)
         layout.setStretch(0, 1)
         layout.setContentsMargins(GAP, 0, GAP, 0)
         content = holder(layout)
@@ -35,9 +37,9 @@ class StatusBar(QStatusBar):
 
     def _update(self) -> None:
         catalogue, activities = self._bench.catalogue, self._bench.activities.all
-        self._device.setText(
-            f"Computing on: {catalogue.device}" if catalogue else "Starting the engine…"
-        )
+        place = catalogue and (self._bench.cluster and f"cluster {self._bench.cluster}")
+        place = place or (catalogue and catalogue.device)
+        self.device.setText(literal(f"Computing on: {place}") if place else "Starting the engine…")
         for widget in (self._bar, self._left, self.stop):
             widget.setVisible(bool(activities))
         self.queue.setVisible(len(activities) > 1)
@@ -56,6 +58,15 @@ class StatusBar(QStatusBar):
         self._bar.setValue(round(1000 * current.progress.fraction) if current.progress else 0)
         left = current.seconds_left
         self._left.setText("" if left is None else f"about {duration_text(left)} left")
+
+    def ask_for_cluster(self) -> None:
+        question = (
+            "The address of a Dask scheduler, such as tcp://node1:8786; or local, for a worker on "
+            "each GPU. Leave it empty to compute here.\n\nUse only a cluster that you trust: it "
+            "gets your model and images, and can run code on this computer."
+        )
+        given = self._bench.cluster
+        dialogs.ask_text(self, "Compute on a cluster", question, given, self._bench.compute_on)
 
     def _list_waiting(self) -> None:
         self._waiting.clear()

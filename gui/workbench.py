@@ -49,6 +49,7 @@ class Workbench(QObject):
         self.overview = Overview()
         self.step = Step.SET_UP
         self.shown_run: str | None = None
+        self.cluster = ""  # the address that runs are sent to
         self._brought = Dropped()
         self.activities.changed.connect(self.changed)
         for lane in self.engine.lanes:
@@ -165,6 +166,14 @@ class Workbench(QObject):
         failed = partial(self.fail, partial(self.resume, run, method))
         task = Task(lambda s: s.session.execute(run), None, failed, progressed, ended)
         self.activities.add(self.engine.jobs, known.title if known else method, task, run)
+
+    def compute_on(self, address: str) -> None:
+        def connected(_: None) -> None:
+            self.cluster = address
+            self.changed.emit()
+
+        title = "Connecting to the cluster" if address else "Leaving the cluster"
+        self.perform(self.engine.jobs, title, lambda s: s.session.compute_on(address), connected)
 
     def score(self) -> None:
         """Show the clean accuracy of the chosen model, and measure it if that has not been done."""

@@ -175,7 +175,12 @@ def attack(
     def decorate(search: S) -> S:
         def per_batch(job: Job, settings: AttackParams) -> PerImage:
             return partial(
-                attack_batch, search, job.model, settings, columns=columns, every_image=every_image
+                attack_batch,
+                search,
+                job.quick_model,
+                settings,
+                columns=columns,
+                every_image=every_image,
             )
 
         register(

@@ -16,7 +16,7 @@ from fissure.engine.progress import Steps
 
 _INSIDE = 0.999999  # artanh is infinite at black and white
 _GROWTH = 10
-_CHECK_EVERY, _LEAST_FALL = 100, 0.9999
+_CHECKS, _SHORTEST_CHECK, _LEAST_FALL = 10, 10, 0.9999
 _BETA_1, _BETA_2, _ADAM_FLOOR = 0.9, 0.999, 1e-8
 
 
@@ -80,6 +80,10 @@ def _round(
     free = ((2 * clean - 1) * _INSIDE).atanh()
     mean, square = torch.zeros_like(free), torch.zeros_like(free)
     checked = torch.full_like(weight[rows], torch.inf)
+    check_every = max(params.steps // _CHECKS, _SHORTEST_CHECK)
+    # Nearly every late step is a little nearer, so only the nearest of them goes to the judge.
+    patient = params.mode == "smallest" and not judge.is_random
+    best, waiting = clean.clone(), torch.zeros_like(rows, dtype=torch.bool)
     for step in range(1, params.steps + 1):
         tanh = free.tanh()
         images = (tanh + 1) / 2
@@ -93,9 +97,14 @@ def _round(
         won, squares = shortfall < 0, (seen - clean).square().sum((1, 2, 3))
         crossed[rows] |= won
         nearer = won & (squares < shortest[rows])
-        firm = judge.submit(rows[nearer], seen[nearer])
-        beyond = squares[nearer].sqrt() > judge.budget.epsilon
-        shortest[rows[nearer][firm | beyond]] = squares[nearer][firm | beyond]
+        if patient:
+            nearer &= judge.clear_win(rows, logits.detach())
+            best, waiting = torch.where(nearer.view(-1, 1, 1, 1), seen, best), waiting | nearer
+            shortest[rows] = torch.where(nearer, squares, shortest[rows])
+        else:
+            firm = judge.submit(rows[nearer], seen[nearer])
+            beyond = squares[nearer].sqrt() > judge.budget.epsilon
+            shortest[rows[nearer][firm | beyond]] = squares[nearer][firm | beyond]
 
         pull = per_image(weight[rows] * ~won)
         slope = (2 * (images - clean) - pull * gradient) * (1 - tanh.square()) / 2
@@ -106,13 +115,14 @@ def _round(
 
         broken = judge.nearest(rows).isfinite()
         done = broken & (params.mode == "fixed") | (step == params.steps)
-        if step % _CHECK_EVERY == 0:
+        if step % check_every == 0:
             loss = (images - clean).square().sum((1, 2, 3)) + weight[rows] * shortfall.clamp_min(0)
             done, checked = done | (loss > _LEAST_FALL * checked), loss
         if done.any():
+            judge.submit(rows[done & waiting], best[done & waiting])
             judge.submit(rows[done & ~broken], seen[done & ~broken])
-            state = (rows, clean, free, mean, square, checked)
-            rows, clean, free, mean, square, checked = (part[~done] for part in state)
+            state = (rows, clean, free, mean, square, checked, best, waiting)
+            rows, clean, free, mean, square, checked, best, waiting = (x[~done] for x in state)
         yield effort.after(len(done), len(rows) * (params.steps - step) + later)
         if not len(rows):
             break

@@ -134,11 +134,10 @@ def descend(
         if retire:
             firm = judge.submit_promising(rows, images, logits, epsilon)
         else:  # a first success is kept in case the last iterate fails
-            new = judge.nearest(rows).isinf()
-            judge.submit_promising(rows[new], images[new], logits[new], epsilon[new])
-        images = budget.project(
-            images + per_image(stride) * budget.steepest(gradient), clean, epsilon
-        )
+            unbroken = judge.nearest(rows).isinf()
+            judge.submit_promising(rows, images, logits, epsilon, among=unbroken)
+        images = torch.addcmul(images, stride.view(-1, 1, 1, 1), budget.steepest(gradient))
+        images = budget.project(images, clean, epsilon)
         if firm.any():
             state = (left, rows, images, clean, epsilon, stride)
             left, rows, images, clean, epsilon, stride = (part[~firm] for part in state)

@@ -136,15 +136,24 @@ class Judge:
         if self.is_random:
             wins = votes != self.labels[rows, None] if self.target is None else votes == self.target
             return wins.sum(1) >= round(_FIRM_SHARE * votes.shape[1])
+        return self.clear_win(rows, logits)
+
+    def clear_win(self, rows: Tensor, logits: Tensor) -> Tensor:
+        """Whether these logits meet the goal by more than rounding could undo."""
         # The clean logits give the scale too, as a single logit is near zero at the boundary.
         scale = torch.cat([logits, self.clean_logits[rows]], 1).nan_to_num(0, 0, 0).abs().amax(1)
         return self.margin(logits, rows) > _FIRM_MARGIN * scale
 
     def submit_promising(
-        self, rows: Tensor, images: Tensor, logits: Tensor, epsilon: Tensor | None = None
+        self,
+        rows: Tensor,
+        images: Tensor,
+        logits: Tensor,
+        epsilon: Tensor | None = None,
+        among: Tensor | bool = True,
     ) -> Tensor:
         """For inner loops, which have `logits` already: submit only what looks like a success."""
-        promising = self.goal_met(logits, rows)
+        promising = self.goal_met(logits, rows) & among
         firm = torch.zeros_like(promising)
         if promising.any():
             radius = None if epsilon is None else epsilon[promising]

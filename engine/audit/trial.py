@@ -31,7 +31,7 @@ class Trial:
 def run_trial(job: Job, budget: Budget) -> Work[Trial]:
     """On calibration images, so that the size of the sample owes nothing to what is in it."""
     yield Progress(0, _NOTE)
-    model = job.model
+    model = job.quick_model
     calibration = job.imported("calibration")
     # An attack's batches shrink as images are broken, and a small batch costs more per image.
     clean, labels = job.tensors(calibration.head(max(model.batch_size // 4, 4)))

@@ -79,11 +79,11 @@ def work(job: Job, params: CorruptionsParams) -> Work[None]:
     seeds = job.seeds
     kept, rest = seeds.head(params.keep), seeds.take(slice(params.keep, None))
     size = min(job.model.batch_size, max(2**18 // math.prod(job.info.input_shape), 1))
-    keeping = partial(_corrupt, job.model, True)
+    keeping = partial(_corrupt, job.quick_model, True)
     share = len(kept) / len(seeds)
     yield from within(job.per_image(STAGE, kept, keeping, name=NAME, shard_size=size), 0, share)
     if len(rest):
-        scoring = job.per_image(_SCORED_ONLY, rest, partial(_corrupt, job.model, False))
+        scoring = job.per_image(_SCORED_ONLY, rest, partial(_corrupt, job.quick_model, False))
         yield from within(scoring, share, 1)
 
 

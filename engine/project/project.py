@@ -23,6 +23,7 @@ from fissure.engine.project.stored_models import network_records, read_network
 from fissure.engine.records import MemoryRecords, Record, Records, read_meta
 from fissure.engine.results import Result
 from fissure.engine.runs import RunInfo, SetRef, StageHeader, run_key
+from fissure.engine.shards import Cluster
 
 
 class _StoredModel(Struct):
@@ -35,6 +36,7 @@ class Project:
 
     def __init__(self, records: Records | None = None, id_prefix: str = "") -> None:
         self.records: Records = MemoryRecords() if records is None else records
+        self.cluster: Cluster | None = None  # where its runs' shards are computed
         self._id_prefix = id_prefix
         self._last_ids: dict[str, int] = {}
         self._id_lock = threading.Lock()

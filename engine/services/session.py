@@ -4,11 +4,13 @@ import glob
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
 from msgspec.structs import replace
 
 from fissure.engine import catalogue, running
+from fissure.engine.cluster import connect
 from fissure.engine.errors import UserError
 from fissure.engine.files import require_content, safe_name, unused_path
 from fissure.engine.places import projects_folder
@@ -17,6 +19,9 @@ from fissure.engine.project.project import Project
 from fissure.engine.project.setup import chosen_inputs
 from fissure.engine.results import Result
 from fissure.engine.runs import Inputs
+
+if TYPE_CHECKING:
+    from fissure.engine.cluster.client import DaskCluster
 
 _QUICK_TO_SAVE = 2**26  # bytes
 
@@ -27,6 +32,7 @@ class Session:
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self.project = Project()  # empty and in memory, until there is something to keep
+        self._cluster: DaskCluster | None = None
 
     def open(self, path: Path) -> Work[None]:
         require_content(path)
@@ -96,4 +102,11 @@ class Session:
         return running.estimate(self.project.scratch(), method, settings, inputs, self.device)
 
     def execute(self, run: str) -> Work[Result]:
+        self.project.cluster = self._cluster
         return running.execute(self.project, run, self.device)
+
+    def compute_on(self, address: str) -> None:
+        """A cluster; or with no address, this computer. A failure changes nothing."""
+        earlier, self._cluster = self._cluster, connect(address) if address else None
+        if earlier:
+            earlier.close()

@@ -29,6 +29,11 @@ from fissure.engine.uncertainty import metrics
 SIGNS = {"pcs": -1, "vro": 1, "vr": 1, "pe": 1, "mi": 1}
 _ROC_POINTS = 80
 _CORNERS = (("LL", 0.15, 0.2), ("LH", 0.15, 0.8), ("HL", 0.85, 0.2), ("HH", 0.85, 0.8))
+MAP_LANDMARKS = tuple(Landmark(*corner) for corner in _CORNERS)
+MAP_GUIDES = (
+    *(Guide("x", value) for value in (metrics.LOW_PCS, metrics.HIGH_PCS)),
+    *(Guide("y", n / 10) for n in (metrics.LOW_VRO_TENTHS, metrics.HIGH_VRO_TENTHS)),
+)
 
 
 @dataclass(frozen=True)
@@ -63,8 +68,6 @@ def _parts(unchanged: ImageSet, others: list[ImageSet]) -> tuple[_Part, list[_Pa
 
 def uncertainty_map(unchanged: ImageSet, others: list[ImageSet]) -> Scatter:
     benign, adversarial = _parts(unchanged, others)
-    guides = [Guide("x", value) for value in (metrics.LOW_PCS, metrics.HIGH_PCS)]
-    guides += [Guide("y", n / 10) for n in (metrics.LOW_VRO_TENTHS, metrics.HIGH_VRO_TENTHS)]
     return Scatter(
         "PCS–VRO map",
         "Sound answers gather at HL: High confidence, Low instability. Wrong answers that land "
@@ -78,8 +81,8 @@ def uncertainty_map(unchanged: ImageSet, others: list[ImageSet]) -> Scatter:
             *(Group(part.name, part.where, "adversarial") for part in adversarial),
         ),
         (0, 1, 0, 1),
-        tuple(guides),
-        tuple(Landmark(*corner) for corner in _CORNERS),
+        MAP_GUIDES,
+        MAP_LANDMARKS,
     )
 
 

@@ -113,13 +113,7 @@ def describe(job: Job, params: UncertaintyParams) -> Result:
     summary |= {
         "images": sum(len(images) for images in sets[bool(job.inputs.sets) :]),
         "passes": params.passes,
-        "dropout": {
-            "inserted": bool(dropouts.sites),
-            "rate": dropouts.rate,
-            "placement": dropouts.rule or None,
-            "target_vro": dropouts.target_vro,
-            "calibration_vro": dropouts.reached_vro,
-        },
+        "dropout": dropouts.summary(),
     }
     notes = [Note(f"{dropouts} Each image had {params.passes} passes.")]
     if dropouts.target_vro and not job.data.set_aside:

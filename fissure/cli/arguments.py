@@ -84,6 +84,9 @@ def _common(command: argparse.ArgumentParser) -> None:
     group.add_argument("--seed", type=_whole(0), default=0, help="of all randomness (default 0)")
     group.add_argument("--device", help="cpu, cuda, cuda:N or mps (default: the best there is)")
     group.add_argument("--threads", type=_whole(1), metavar="N", help="CPU threads to use")
+    group.add_argument(
+        "--cluster", metavar="ADDRESS", help="a Dask scheduler; or local, for a worker on each GPU"
+    )
     group.add_argument("--json", action="store_true", help="print one JSON object")
 
 

@@ -3,7 +3,7 @@
 import sys
 from argparse import Namespace
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -14,6 +14,7 @@ from fissure.cli.status import Status
 from fissure.cli.terminal import watch
 from fissure.engine import running
 from fissure.engine.catalogue import method_named, registered
+from fissure.engine.cluster import connect
 from fissure.engine.demo import DEMO
 from fissure.engine.devices import choose_device, set_threads
 from fissure.engine.errors import UserError
@@ -40,7 +41,11 @@ def dispatch(options: Namespace) -> int:
     if options.threads:
         set_threads(options.threads)
     commands = (demo, methods, check, run, audit, resume, show, report, export)
-    return {command.__name__: command for command in commands}[options.command](options)
+    chosen = {command.__name__: command for command in commands}[options.command]
+    if options.cluster is None or chosen not in (demo, check, run, audit, resume):
+        return chosen(options)
+    with closing(connect(options.cluster)) as cluster:
+        return chosen(Namespace(**vars(options) | {"cluster": cluster}))
 
 
 @contextmanager
@@ -111,8 +116,13 @@ def _new_run(
     if method == "audit":
         seconds = running.estimate(project, method, settings, inputs, device)
         printing.print_lines([f"This should take {printing.duration(seconds or 0)}."], sys.stderr)
-    watch(running.execute(project, run_id, device), method)
+    _execute(project, run_id, options, method)
     return run_id
+
+
+def _execute(project: Project, run_id: str, options: Namespace, title: str) -> None:
+    project.cluster = options.cluster
+    watch(running.execute(project, run_id, choose_device(options.device)), title)
 
 
 def _print_run(project: Project, run_id: str, options: Namespace, /, **paths: Path) -> Status:
@@ -222,7 +232,7 @@ def resume(options: Namespace) -> Status:
     with _opened(options.project) as project:
         chosen = [project.run_info(options.run).id] if options.run else _stopped(project)
         for run_id in chosen:
-            watch(running.execute(project, run_id, choose_device(options.device)), "Resuming")
+            _execute(project, run_id, options, "Resuming")
         if options.json:
             runs = [printing.run_json(project.run_info(id), project.result(id)) for id in chosen]
             printing.print_json((runs[-1] if runs else {}) | {"runs": runs})

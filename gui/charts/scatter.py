@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 import pyqtgraph as pg
-from PySide6.QtCore import QPointF, Qt
+from PySide6.QtCore import QPointF, Qt, QTimer
 
 from fissure.engine.results import Scatter, matching
 from fissure.gui.charts.plot import Plot
@@ -13,23 +13,44 @@ from fissure.gui.theme import colours, faded
 
 _SYMBOLS = [("o", "●"), ("t1", "▲"), ("s", "■"), ("d", "◆"), ("t", "▼"), ("star", "★")]
 _LEAST_LOOP = 6  # pixels; a smaller movement is a click
+_MOST_DRAWN = 3000  # points in one layer; all of them can still be clicked and lassoed
+_FINEST_GRID = 256
+
+
+def thinned(points: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Of many points, one for each cell of a grid over the view, so that outliers stay."""
+    if len(points) <= _MOST_DRAWN:
+        return points
+    places = (points - low) / np.maximum(high - low, 1e-300)
+    seen = np.flatnonzero(((places >= 0) & (places < 1)).all(1))
+    side = _FINEST_GRID
+    while len(seen) > _MOST_DRAWN:
+        owners = np.full((side, side), -1)
+        owners[tuple((places[seen] * side).astype(int).T)] = seen
+        seen, side = owners[owners >= 0], side * 3 // 4
+    return points[seen]
 
 
 def inside(points: np.ndarray, polygon: np.ndarray) -> np.ndarray:
     """By the even-odd rule."""
-    x, y = points.T
-    result = np.zeros(len(points), bool)
+    near = ((points >= polygon.min(0)) & (points <= polygon.max(0))).all(1)
+    x, y = points[near].T
+    result = np.zeros(len(x), bool)
     for (x0, y0), (x1, y1) in zip(polygon, np.roll(polygon, 1, 0), strict=True):
         if y0 != y1:
             result ^= ((y0 > y) != (y1 > y)) & (x < x0 + (y - y0) * (x1 - x0) / (y1 - y0))
-    return result
+    near[near] = result
+    return near
 
 
 class ScatterPlot(Plot):
     def __init__(self, block: Scatter, selection: Selection) -> None:
         super().__init__(block.x_label, block.y_label)
         self._selection = selection
-        self._items: list[pg.ScatterPlotItem] = []
+        self._layers: list[tuple[pg.ScatterPlotItem, np.ndarray]] = []
+        self._settle = QTimer(self, singleShot=True, interval=80)
+        self._settle.timeout.connect(self._place_points)
+        self.box.sigRangeChanged.connect(lambda: self._settle.start())
         self._loop: list[tuple[float, float]] = []
         self._loop_line = pg.PlotCurveItem(pen=pg.mkPen(colours().text, style=Qt.PenStyle.DashLine))
         self._loop_line.setZValue(10)
@@ -48,9 +69,9 @@ class ScatterPlot(Plot):
 
     def _draw(self) -> None:
         block, view = self._block, self._selection.view
-        for item in self._items:
+        for item, _ in self._layers:
             self.box.removeItem(item)
-        self._items, self.points, self._rows = [], np.empty((0, 2)), np.empty(0, np.int64)
+        self._layers, self.points, self._rows = [], np.empty((0, 2)), np.empty(0, np.int64)
         self._groups: list[str] = []
         if view is None or not {block.x_column, block.y_column} <= set(view.columns):
             return
@@ -70,12 +91,10 @@ class ScatterPlot(Plot):
             )
             for depth, (part, fill) in enumerate(layers):
                 brush = pg.mkBrush(fill)  # one for all: a brush each is slow
-                item = pg.ScatterPlotItem(
-                    pos=places[part], symbol=symbol, size=6, pen=None, brush=brush
-                )
+                item = pg.ScatterPlotItem(symbol=symbol, size=6, pen=None, brush=brush)
                 item.setZValue(depth)
                 self.box.addItem(item)
-                self._items.append(item)
+                self._layers.append((item, places[part]))
             keys.append((sign, colour, group.name))
             self._rows = np.concatenate([self._rows, rows])
             self._groups += [group.name] * len(rows)
@@ -88,6 +107,13 @@ class ScatterPlot(Plot):
         self.show_legend(keys)
         self._mark_current()
         self.fit()
+        self._place_points()
+
+    def _place_points(self) -> None:
+        self._settle.stop()
+        low, high = np.array(self.box.viewRange()).T
+        for item, places in self._layers:
+            item.setData(pos=thinned(places, low, high))
 
     def _mark_current(self) -> None:
         row = self._selection.row_of(self._selection.current)

@@ -74,14 +74,14 @@ def register_joint(
         yield from job.per_image(
             attack.STAGE,
             job.seeds,
-            partial(attack_pool, attacks, job.model, settings),
+            partial(attack_pool, attacks, job.quick_model, settings),
             name=f"{settings.title}, {settings.budget}",
             shard_size=max(min(_POOLED_BATCHES * batch, _LARGEST_POOL), batch),
         )
 
     def estimate(job: Job, settings: attack.AttackParams) -> float:
         return trial_seconds(
-            job, partial(attack_pool, attacks, job.model, settings.settled(job.info))
+            job, partial(attack_pool, attacks, job.quick_model, settings.settled(job.info))
         )
 
     register(

@@ -1,0 +1,1 @@
+"""Fissure against its peers, in one run. See `python -m benchmarks.speed --help`."""

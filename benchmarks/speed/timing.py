@@ -1,0 +1,66 @@
+"""Times entrants in turn, so that a slow spell of the machine falls on all of them."""
+
+import sys
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+_HOPELESS = 3  # times the leader's time in the first round; such an entrant is not timed again
+
+
+@dataclass(frozen=True)
+class Row:
+    work: str
+    model: str
+    images: int
+    ours: float  # seconds
+    rival: str
+    theirs: float
+    goal: float
+    check: str  # how good the two results are
+    equal: bool
+
+    @property
+    def speed(self) -> float:
+        return self.theirs / self.ours
+
+    @property
+    def outcome(self) -> str:
+        return (
+            "unequal results" if not self.equal else "met" if self.speed >= self.goal else "missed"
+        )
+
+
+def timed(call: Callable[[], Any]) -> tuple[float, Any]:
+    torch.manual_seed(0)
+    began = time.perf_counter()
+    result = call()
+    if torch.accelerator.is_available():
+        torch.accelerator.synchronize()
+    return time.perf_counter() - began, result
+
+
+def best_batch_size(sizes: tuple[int, ...], trial: Callable[[int], Any]) -> int:
+    """`trial` does the same short work at any batch size."""
+    if len(sizes) > 1:
+        trial(sizes[0])  # imports and kernels
+    return min(sizes, key=lambda size: timed(lambda: trial(size))[0]) if sizes[1:] else sizes[0]
+
+
+def alternately(
+    entrants: Mapping[str, Callable[[], Any]], rounds: int, rivals: tuple[str, ...] = ()
+) -> tuple[dict[str, float], dict[str, Any]]:
+    """Each one's best time, and its result."""
+    seconds: dict[str, float] = {}
+    results = {}
+    for _ in range(rounds):
+        leader = min((seconds[name] for name in rivals if name in seconds), default=None)
+        for name, call in entrants.items():
+            if not (leader and name in rivals and seconds[name] > _HOPELESS * leader):
+                spent, results[name] = timed(call)
+                seconds[name] = min(spent, seconds.get(name, spent))
+    print(", ".join(f"{name} {spent:.2f} s" for name, spent in seconds.items()), file=sys.stderr)
+    return seconds, results

@@ -1,0 +1,160 @@
+"""Sends shards to a Dask scheduler, and stores what comes back in order."""
+
+import io
+import logging
+import uuid
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+
+import numpy as np
+import torch
+from distributed import Client, Future, KilledWorker, LocalCluster
+from torch import Tensor
+
+from fissure.engine.cluster.packing import CannotTravel, pack
+from fissure.engine.cluster.remote import Order, Parcel, compute
+from fissure.engine.columns import Columns
+from fissure.engine.devices import free_cores
+from fissure.engine.errors import UserError, first_line
+from fissure.engine.progress import Progress, Work
+from fissure.engine.shards import PerImage, Shard
+
+LOCAL = "local"
+_CONNECT_SECONDS, _POLL_SECONDS = 10, 0.2
+_AHEAD = 3  # shards in flight for each worker: they are stored in order, so some must wait
+_CORES_PER_WORKER = 4
+_RESUME = "What was done is kept. Resume the run, with or without the cluster."
+
+
+class DaskCluster:
+    def __init__(self, address: str) -> None:
+        self.address = address
+        self.devices: set[str] = set()  # of the workers that have answered
+        self._threads: int | None = None
+        self._sent: dict[str, str] = {}  # a tensor's digest -> the parcel that holds it
+        self._stack = ExitStack()
+        try:
+            target = self._start_workers() if address.lower() == LOCAL else address
+            client = Client(target, timeout=_CONNECT_SECONDS, set_as_default=False)
+            self._client = self._stack.enter_context(client)
+        except (OSError, ValueError, RuntimeError) as error:
+            self._stack.close()
+            raise UserError(
+                f"The cluster at {address} cannot be reached ({first_line(error)}).",
+                "Give the scheduler's address, such as tcp://node1:8786; or local.",
+            ) from error
+
+    def _start_workers(self) -> LocalCluster:
+        workers = torch.cuda.device_count() or max(free_cores() // _CORES_PER_WORKER, 1)
+        self._threads = max(free_cores() // workers, 1)
+        cluster = LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
+            memory_limit=None,  # a shard that lacks memory halves its own batches
+            silence_logs=logging.ERROR,
+        )
+        return self._stack.enter_context(cluster)
+
+    def close(self) -> None:
+        for name in set(self._sent.values()):
+            self._withdraw(name)
+        self._sent.clear()
+        self._stack.close()
+
+    def spread(
+        self,
+        work: PerImage,
+        device: torch.device,
+        shards: Iterator[Shard],
+        store: Callable[[Shard, Columns], float],
+    ) -> Work[bool]:
+        try:
+            packed, tensors = pack(work, device)
+        except CannotTravel:
+            return False
+        flying: deque[tuple[Shard, Future]] = deque()
+        order = None
+        try:
+            parcels = self._send_tensors(tensors)
+            order = Order(self._send(packed), parcels, threads=self._threads)
+            fraction = 0.0
+            while True:
+                workers = self._ask(self._client.nthreads)
+                for shard in islice(shards, max(_AHEAD * max(len(workers), 1) - len(flying), 0)):
+                    sent = partial(compute, order, _in_memory(shard))
+                    flying.append((shard, self._client.submit(sent, key=_unique("shard"))))
+                if not flying:
+                    return True
+                if findings := self._findings(flying[0][1]):
+                    fraction = store(flying.popleft()[0], findings)
+                yield Progress(fraction, "" if workers else "Waiting for a worker of the cluster")
+        finally:
+            flying.clear()  # Dask drops the tasks that nobody waits for
+            if order:
+                self._withdraw(order.work)
+
+    def _findings(self, future: Future) -> Columns | None:
+        """None while the shard is not done."""
+        try:
+            findings, device = future.result(_POLL_SECONDS)
+        except TimeoutError:
+            return None
+        except KilledWorker as error:
+            cause = "One shard has ended every worker that took it, perhaps for want of memory."
+            raise UserError(cause, _RESUME) from error
+        except CancelledError as error:
+            raise UserError(f"The cluster at {self.address} has gone.", _RESUME) from error
+        self.devices.add(device)
+        return findings
+
+    def _send_tensors(self, tensors: dict[str, Tensor]) -> tuple[str, ...]:
+        if new := {name: tensor for name, tensor in tensors.items() if name not in self._sent}:
+            torch.save(new, file := io.BytesIO())
+            self._sent |= dict.fromkeys(new, self._send(file.getvalue()))
+        return tuple({self._sent[name] for name in tensors})
+
+    def _send(self, content: bytes) -> str:
+        parcel = Parcel(_unique("parcel"), content)
+        try:
+            self._ask(partial(self._client.register_plugin, parcel))
+        except ImportError as error:
+            raise UserError(
+                f"The cluster cannot run Fissure ({first_line(error)}).",
+                "Install the same Fissure for its scheduler and for every worker.",
+            ) from error
+        return parcel.name
+
+    def _ask(self, question: Callable[[], dict]) -> dict:
+        try:
+            if self._client.status != "running":
+                raise OSError("the connection is closed")
+            return question()
+        except (OSError, CancelledError) as error:
+            raise UserError(f"The cluster at {self.address} has gone.", _RESUME) from error
+
+    def _withdraw(self, parcel: str) -> None:
+        with suppress(UserError, ValueError, KeyError):  # the cluster, or a worker, has gone
+            self._ask(partial(self._client.unregister_worker_plugin, parcel))
+
+
+def _unique(kind: str) -> str:
+    return f"fissure-{kind}-{uuid.uuid4().hex}"
+
+
+def _in_memory(shard: Shard) -> Shard:
+    """With its pixels, as the worker has no project to read them from."""
+    images = shard.images
+    pixels = dict(zip(images.positions.tolist(), images.bank.read(images.positions), strict=True))
+    bank = replace(images.bank, read=partial(_read, pixels))
+    return replace(shard, images=replace(images, bank=bank))
+
+
+def _read(pixels: dict[int, np.ndarray], positions: np.ndarray) -> np.ndarray:
+    return np.stack([pixels[position] for position in positions.tolist()])

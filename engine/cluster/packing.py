@@ -1,0 +1,84 @@
+"""A job's work as bytes. Tensors are set apart by their content, so that each travels only once."""
+
+import hashlib
+import io
+import pickle
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import cloudpickle
+import torch
+from torch import Tensor, nn
+
+from fissure.engine.job import Job
+from fissure.engine.models.opaque import Opaque
+from fissure.engine.shards import PerImage
+
+
+class CannotTravel(Exception):
+    pass
+
+
+class _Packer(cloudpickle.Pickler):
+    def __init__(self, file: io.BytesIO, device: torch.device) -> None:
+        super().__init__(file)
+        self._device = device
+        self.tensors: dict[str, Tensor] = {}
+        self._met: dict[int, tuple[Tensor, object]] = {}
+
+    def persistent_id(self, item: object) -> object:
+        # A job holds the project. A program may run only where its user has allowed that.
+        if isinstance(item, Job | Opaque | torch.Generator):
+            raise CannotTravel
+        if isinstance(item, torch.device) and _same(item, self._device):
+            return "device"
+        if not isinstance(item, Tensor):
+            return None
+        if id(item) not in self._met:
+            plain = item.detach().cpu()
+            self.tensors[name := _digest(plain)] = plain
+            placed, learns = _same(item.device, self._device), isinstance(item, nn.Parameter)
+            self._met[id(item)] = item, (len(self._met), name, placed, learns, item.requires_grad)
+        return self._met[id(item)][1]
+
+
+def _same(one: torch.device, other: torch.device) -> bool:
+    return one.type == other.type
+
+
+def _digest(tensor: Tensor) -> str:
+    digest = hashlib.sha256(repr((tensor.dtype, tensor.shape, tensor.stride())).encode())
+    digest.update(tensor.reshape(-1).contiguous().view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def pack(work: PerImage, device: torch.device) -> tuple[bytes, dict[str, Tensor]]:
+    """What lies on `device` here will lie on the worker's own device."""
+    packer = _Packer(file := io.BytesIO(), device)
+    try:
+        packer.dump(work)
+    except (TypeError, pickle.PicklingError) as error:  # it holds a lock or an open file
+        raise CannotTravel from error
+    return file.getvalue(), packer.tensors
+
+
+class _Unpacker(pickle.Unpickler):
+    def __init__(
+        self, packed: bytes, tensor: Callable[[str], Tensor], device: torch.device
+    ) -> None:
+        super().__init__(io.BytesIO(packed))
+        self._tensor, self._device = tensor, device
+        self._made: dict[int, Tensor] = {}
+
+    def persistent_load(self, token: Any) -> object:
+        if token == "device":
+            return self._device
+        number, name, placed, learns, tracked = token
+        if number not in self._made:
+            tensor = self._tensor(name).to(self._device if placed else "cpu", copy=True)
+            self._made[number] = nn.Parameter(tensor, tracked) if learns else tensor
+        return self._made[number]
+
+
+def unpack(packed: bytes, tensors: Mapping[str, Tensor], device: torch.device) -> PerImage:
+    return _Unpacker(packed, tensors.__getitem__, device).load()

@@ -1,0 +1,87 @@
+"""What runs on a cluster's workers. They never see the project."""
+
+import io
+import threading
+from contextlib import closing
+from dataclasses import dataclass, field
+
+import torch
+from distributed import Worker, WorkerPlugin, get_worker
+from torch import Tensor
+
+from fissure.engine.cluster.packing import unpack
+from fissure.engine.columns import Columns
+from fissure.engine.devices import choose_device, device_name, keep_freed_memory, set_threads
+from fissure.engine.errors import UserError
+from fissure.engine.shards import Computer, PerImage, Shard
+from fissure.engine.version import VERSION
+
+
+class Parcel(WorkerPlugin):
+    """Bytes that the scheduler hands once to every worker, also to one that joins later."""
+
+    def __init__(self, name: str, content: bytes) -> None:
+        self.name, self.content = name, content
+
+
+@dataclass(frozen=True)
+class Order:
+    """A stage's work, by the names of its parcels."""
+
+    work: str
+    tensors: tuple[str, ...]
+    version: str = VERSION
+    threads: int | None = None  # given only to workers that Fissure started
+
+
+@dataclass
+class _Bench:
+    """The stage that this process last worked on. Its model is shared, so one shard at a time."""
+
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    ready: tuple[str, PerImage, Computer, str] | None = None
+
+
+_bench = _Bench()
+
+
+def compute(order: Order, shard: Shard) -> tuple[Columns, str] | None:
+    """The findings, and the device's name. None if the client has stopped the run."""
+    if order.version != VERSION:
+        raise UserError(
+            f"A worker has Fissure {VERSION}, and this computer {order.version}.",
+            "Install the same version on both.",
+        )
+    worker = get_worker()
+    with _bench.lock:
+        if _bench.ready is None or _bench.ready[0] != order.work:
+            _bench.ready = None  # its memory is needed for the next
+            _bench.ready = _prepare(worker, order)
+        _, work, computer, device = _bench.ready
+        with closing(computer.compute(work, shard)) as steps:
+            while order.work in worker.plugins:
+                try:
+                    next(steps)
+                except StopIteration as end:
+                    return end.value, device
+    return None
+
+
+def _prepare(worker: Worker, order: Order) -> tuple[str, PerImage, Computer, str]:
+    def opened(name: str) -> bytes:
+        parcel = worker.plugins[name]
+        assert isinstance(parcel, Parcel)
+        return parcel.content
+
+    keep_freed_memory()
+    if order.threads:
+        set_threads(order.threads)
+    # Workers that share a computer are numbered, and take a GPU each.
+    gpus = torch.cuda.device_count()
+    numbered = gpus and isinstance(worker.name, int)
+    device = choose_device(f"cuda:{worker.name % gpus}" if numbered else None)
+    tensors: dict[str, Tensor] = {}
+    for name in order.tensors:
+        tensors |= torch.load(io.BytesIO(opened(name)), weights_only=True)
+    work = unpack(opened(order.work), tensors, device)
+    return order.work, work, Computer(device), device_name(device)

@@ -1,0 +1,139 @@
+"""On a real scheduler with two worker processes, bound to loopback, without a dashboard."""
+
+import logging
+import os
+import signal
+import socket
+from contextlib import closing
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import fissure
+from fissure import resources
+from fissure.engine import running
+from fissure.engine.cluster import connect
+from fissure.engine.progress import finish
+from tests.support import CPU, demo_project, plain
+
+distributed = pytest.importorskip("distributed")
+
+
+@pytest.fixture(scope="module")
+def dask():
+    with (
+        distributed.LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
+            memory_limit=None,
+            silence_logs=logging.CRITICAL,
+        ) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+def begin(digits_file, method, cluster=None, **settings):
+    project, inputs = demo_project(digits_file, limit=64)
+    project.cluster = cluster
+    run = running.start(project, method, settings, inputs, seed=3, largest_shard=8)
+    return project, run, running.execute(project, run, CPU)
+
+
+def assert_same(project, run, digits_file, method, **settings):
+    local, other, work = begin(digits_file, method, **settings)
+    finish(work)
+    here, there = (p.stage_images(p.sets_of(id)[0]) for p, id in ((local, other), (project, run)))
+    assert np.array_equal(here.images(), there.images())
+    np.testing.assert_equal(here.table(), there.table())
+    assert local.result(other).summary == project.result(run).summary
+
+
+def parcels(dask):
+    def sizes(dask_worker):
+        return [len(p.content) for p in dask_worker.plugins.values() if hasattr(p, "content")]
+
+    return list(dask.run(sizes).values())
+
+
+def test_results_equal_a_local_runs_and_the_model_travels_once(dask, digits_file):
+    with closing(connect(dask.scheduler.address)) as cluster:
+        for method, settings in (("pgd", {"steps": 5}), ("fgsm", {}), ("square", {"queries": 20})):
+            project, run, work = begin(digits_file, method, cluster, **settings)
+            finish(work)
+            assert project.run_info(run).device == "a cluster (CPU)"
+            assert_same(project, run, digits_file, method, **settings)
+        weights = 4 * 61_706
+        assert [[weights < size < 1.2 * weights for size in own] for own in parcels(dask)] == [
+            [True]
+        ] * 2
+    assert parcels(dask) == [[], []]
+
+
+def test_a_stopped_run_is_finished_without_the_cluster(dask, digits_file):
+    with closing(connect(dask.scheduler.address)) as cluster:
+        project, run, work = begin(digits_file, "uncertainty", cluster, passes=5, rate=0.3)
+        with closing(work):
+            next(step for step in work if step.fraction > 0.4)
+    assert (
+        not project.run_info(run).complete and len(project.records.under(f"runs/{run}/stages")) > 3
+    )
+    project.cluster = None
+    finish(running.execute(project, run, CPU))
+    assert_same(project, run, digits_file, "uncertainty", passes=5, rate=0.3)
+
+
+def test_an_audit_from_the_command_line(dask, command, digits_file, tmp_path):
+    subject = ("--model", resources.DEMO_MODEL, "--data", digits_file, "--limit", 12)
+    start = ("audit", *subject, "--set", "preset=quick", "--set", "epsilon=0.3", "--project")
+    there = command.json(*start, tmp_path / "a.h5", "--cluster", dask.scheduler.address, status=1)
+    assert there["summary"] == command.json(*start, tmp_path / "b.h5", status=1)["summary"]
+
+
+class Unusual(nn.Module):
+    def forward(self, x):
+        return x.flatten(1).cumsum(1)[:, -10:]
+
+
+def test_a_program_stays_on_this_computer(dask, digits_file):
+    run = fissure.run(
+        "fgsm", plain(Unusual()), digits_file, limit=4, cluster=dask.scheduler.address
+    )
+    assert run.complete and run._project.run_info(run.id).device == "CPU"
+
+
+def test_a_killed_workers_shards_are_redone(dask, digits_file):
+    settings = {"steps": 25, "retire": False}
+    with closing(connect(dask.scheduler.address)) as cluster:
+        project, run, work = begin(digits_file, "pgd", cluster, **settings)
+        next(step for step in work if step.fraction > 0.1)
+        busy = next(address for address, tasks in dask.processing().items() if tasks)
+        os.kill(
+            dask.run(os.getpid, workers=[busy])[busy], getattr(signal, "SIGKILL", signal.SIGTERM)
+        )
+        finish(work)
+    assert busy not in dask.nthreads()
+    assert_same(project, run, digits_file, "pgd", **settings)
+
+
+def test_an_address_where_nothing_listens_is_refused(command, tmp_path, monkeypatch):
+    monkeypatch.setattr("fissure.engine.cluster.client._CONNECT_SECONDS", 0.5)
+    with socket.socket() as deaf:  # bound, so that the port is nobody else's, but not listening
+        deaf.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
+        told = command.refused("run", "pgd", "--project", tmp_path / "p.h5", "--cluster", address)
+    assert "cannot be reached" in told and not list(tmp_path.iterdir())
+
+
+def test_what_lay_on_the_clients_device_lies_on_the_workers():
+    from fissure.engine.cluster.packing import pack, unpack
+
+    layer = nn.Conv2d(2, 2, 2).to(memory_format=torch.channels_last)
+    packed, tensors = pack((layer, layer.weight, CPU), CPU)
+    twin, weight, device = unpack(packed, tensors, torch.device("meta"))
+    assert twin.weight is weight and weight.is_meta and device.type == "meta"
+    assert weight.stride() == layer.weight.stride()
