@@ -1,0 +1,26 @@
+import pytest
+import torch
+
+import fissure
+from tests.engine.attacks.harness import grid_images
+from tests.engine.fuzzers.rig import Rig, small_network
+from tests.support import demo_project, plain
+
+
+@pytest.fixture(scope="package")
+def lenet(digits_file):
+    return Rig(*demo_project(digits_file, limit=12))
+
+
+def rig_of(network, images):
+    with torch.no_grad():
+        data = fissure.load_data(images, network(images).argmax(1))
+    project = fissure.run("accuracy", plain(network), data, device="cpu")._project
+    return Rig(project, project.run_info("1").inputs)
+
+
+@pytest.fixture(scope="package")
+def small():
+    """Two classes, and colour images that are not square."""
+    images = grid_images(20, (3, 6, 9))
+    return rig_of(small_network(images, classes=2), images)
