@@ -161,8 +161,7 @@ register(
         name="robot",
         title="RobOT",
         step=Step.HARDEN,
-        about="Makes cases that fool the model, retrains it with the most valuable of them, and "
-        "repeats until it is robust enough.",
+        about="Makes cases that fool the model, retrains it with the best of them, and repeats.",
         params=RobotParams,
         work=work,
         describe=describe,

@@ -20,7 +20,7 @@ from fissure.engine.training.three_numbers import CLEAN, FRESH, rate_cell
 Part = Literal["fresh", "transfer", "clean"]
 _PARTS: dict[Part, tuple[str, Shade]] = {
     "fresh": (FRESH, "adversarial"),
-    "transfer": ("Transfer", "other"),
+    "transfer": ("Transfer", "retrained"),
     "clean": (CLEAN, "clean"),
 }
 
@@ -61,6 +61,7 @@ def by_round(models: Sequence[Measured], params: RobotParams) -> Curves:
         tuple(_series(name, shade, part, points) for part, (name, shade) in _PARTS.items()),
         (0, 100),
         (Guide("y", 100 * params.requirement, "required"),),
+        (0, max(len(models) - 1, 1)),
     )
 
 

@@ -52,7 +52,7 @@ class _Plan(Params):
     requirement: Annotated[
         float, About("Required", "Stop once robustness reaches this, given as 80% or 0.8.", 0, 1)
     ] = 0.8
-    rounds: Annotated[int, About("Rounds", "Stop after so many rounds.", 1, 100)] = 5
+    rounds: Annotated[int, About("Rounds", "Stop after so many rounds.", 1, 100, True)] = 5
 
 
 @dataclass(frozen=True, kw_only=True)

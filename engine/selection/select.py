@@ -1,7 +1,7 @@
 """The `select` method: chooses the test cases that are worth retraining with."""
 
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from fissure.engine.data.imageset import ImageSet
 from fissure.engine.errors import UserError
 from fissure.engine.job import Job
 from fissure.engine.jobs import Method, Step, Takes, register
+from fissure.engine.models.info import ModelInfo
 from fissure.engine.params import About, Params
 from fissure.engine.progress import Progress, Work, within
 from fissure.engine.results import Block, Condition, Headline, Note, Result, ShownSet, Where, where
@@ -44,7 +45,7 @@ class SelectParams(Params):
         About("Share", "The part of the pool to choose, as 10% or 0.1. Auto is 10%.", 0, 1),
     ] = None
     count: Annotated[
-        int | None, About("Cases", "How many to choose, in place of a share.", low=1)
+        int | None, About("Or a number", "How many cases to choose, in place of a share.", low=1)
     ] = None
     among: Annotated[
         Literal["errors", "all"] | None,
@@ -62,6 +63,9 @@ class SelectParams(Params):
             raise UserError("Both a share and a number of cases are given.", "Leave one out.")
         if self.share == 0:
             raise UserError("A share of 0 chooses nothing.", "Give more, such as 10%.")
+
+    def settled(self, model: ModelInfo) -> Self:
+        return self if self.count or self.share else replace(self, share=_USUAL_SHARE)
 
     def wanted(self, pool: int) -> int:
         return min(self.count or max(round(pool * (self.share or _USUAL_SHARE)), 1), pool)
@@ -123,10 +127,10 @@ def shared_columns(sets: list[ImageSet]) -> Columns:
 def work(job: Job, params: SelectParams) -> Work[None]:
     given = _given(job)
     if not _measured_elsewhere(job):
-        ends = np.cumsum([0, *map(len, given)]) * _MEASURING / sum(map(len, given))
+        ends = (np.cumsum([0, *map(len, given)]) * _MEASURING / sum(map(len, given))).tolist()
         for number, images in enumerate(given):
             measuring = measure_pool(job, f"pool-{number}", images)
-            yield from within(measuring, *ends[number : number + 2].tolist(), "Measuring FOL")
+            yield from within(measuring, ends[number], ends[number + 1], "Measuring FOL")
     sets, _ = pool_of(job)
     pool, starts = shared_columns(sets), np.cumsum([0, *map(len, sets)])
     random = np.random.default_rng([job.run.seed, job.random("choice").initial_seed()])

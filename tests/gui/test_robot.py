@@ -1,0 +1,40 @@
+"""Selecting cases, and RobOT's loop, from the window."""
+
+import numpy as np
+
+from fissure import resources
+from fissure.gui.charts.cards import HeadlineCard
+
+
+def test_cases_are_selected_and_then_retrained_with(user, digits, tmp_path):
+    for name, rows in (("first", slice(100)), ("second", slice(100, 180))):
+        np.savez(tmp_path / f"{name}.npz", images=digits[0][rows], labels=digits[1][rows])
+    user.set_up(tmp_path / "first.npz")
+    user.drop(tmp_path / "second.npz", on=user.space.setup.training)
+    user.settle()
+    user.set_up(resources.DEMO_MODEL)
+
+    def run(step, title, images, **settings):
+        user.go_to(step)
+        user.choose(user.panel.methods, title)
+        picker = user.panel.picker
+        picker.choose([next(key for key, name in picker.offered.items() if images in name)])
+        user.run(step, title, **settings)
+
+    def show(headline):
+        user.click(next(c for c in user.cards(HeadlineCard) if headline in c.accessibleName()))
+        user.settle()
+
+    run("Attack", "FGSM", "Training", epsilon=0.5)
+    run("Prioritise", "Select cases", "FGSM", strategy="KM-ST", count=12)
+    assert user.chart("FOL")
+    show("Chosen")
+    assert user.gallery.count() == 12 and (user.shown("prediction") != user.shown("label")).all()
+
+    settings = {"share": "50%", "rounds": 1, "attacked": 3, "epsilon": 0.5}
+    run("Harden", "RobOT", "KM-ST", **settings)
+    assert [trial["cases"] for trial in user.view.result.summary["trials"]] == [6]
+    assert user.view.entry.model_made in user.bench.overview.models
+    assert user.chart("Round by round") and user.chart("Training loss")
+    show("Clean accuracy")
+    assert user.gallery.count() == 90
