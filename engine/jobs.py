@@ -66,6 +66,7 @@ class Method:
     work: Callable[[Job, Any], Work[None]]
     describe: Callable[[Job, Any], Result]
     estimate: Callable[[Job, Any], float] | None = None  # seconds, from a trial that stores nothing
+    check: Callable[[Job, Any], object] | None = None  # refuses, before a run is recorded
     takes: tuple[Takes, ...] = (Takes.MODEL, Takes.SEEDS)
     needs: tuple[Capability, ...] = ()
     paper: str = ""

@@ -35,9 +35,10 @@ def start(
     largest_shard: int | None = None,
 ) -> str:
     """Check and record a new run. `link` is a parent run, and its name for this child."""
-    params, inputs = _checked(workspace, method_named(name), settings, inputs)
+    method = method_named(name)
+    params, inputs = _checked(workspace, method, settings, inputs)
     run = RunInfo(
-        id=workspace.new_id("runs"),
+        id="unrecorded",
         method=name,
         params=dataclasses.asdict(params),
         seed=seed,
@@ -52,6 +53,9 @@ def start(
             "numpy": np.__version__,
         },
     )
+    if method.check:
+        method.check(Job(workspace, run, torch.device("cpu")), params)
+    run = replace(run, id=workspace.new_id("runs"))
     records = {run_key(run.id, "info"): Record(run)}
     if link:
         records[run_key(link[0], "kept", f"child-{link[1]}")] = Record(run.id)

@@ -44,6 +44,13 @@ class RunInfo(Struct, frozen=True, kw_only=True):
         return self.state == "complete"
 
 
+class Label(Struct, frozen=True):
+    """The user's own words on a run or a model."""
+
+    name: str = ""  # in place of the usual one
+    note: str = ""
+
+
 class StageHeader(Struct, frozen=True):
     """A stage is one pass of a run over an image set. Its shards are stored beside this."""
 

@@ -12,7 +12,7 @@ from fissure.engine.jobs import Step, Takes
 from fissure.engine.models.info import ModelInfo
 from fissure.engine.params import Field
 from fissure.engine.results import Block, Result
-from fissure.engine.runs import Inputs, RunInfo, SetRef
+from fissure.engine.runs import Inputs, Label, RunInfo, SetRef
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,7 @@ class RunEntry:
     subject: str  # its model and images, by name
     sets: dict[str, SetRef]  # by name: those that other methods can take
     model_made: str | None
+    label: Label
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Overview:
     path: Path | None = None
     chosen: Inputs = Inputs()
     models: dict[str, ModelInfo] = field(default_factory=dict)
+    model_labels: dict[str, Label] = field(default_factory=dict)
     data: dict[str, DataInfo] = field(default_factory=dict)
     runs: tuple[RunEntry, ...] = ()
     facts: tuple[tuple[str, str], ...] = ()
@@ -78,6 +80,9 @@ class Overview:
     def can_split(self) -> bool:
         data = self.data.get(self.chosen.data or "")
         return bool(data and data.labelled and not self.chosen.train_data)
+
+    def model_name(self, id: str) -> str:
+        return self.model_labels[id].name or self.models[id].name
 
     def run(self, id: str | None) -> RunEntry | None:
         return next((run for run in self.runs if run.info.id == id), None)

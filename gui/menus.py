@@ -5,9 +5,11 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING
 
+from PySide6.QtCore import QPoint, Qt
 from PySide6.QtGui import QAction, QActionGroup, QKeySequence
 from PySide6.QtWidgets import QMenu, QMessageBox
 
+from fissure.engine.jobs import Step
 from fissure.engine.version import VERSION
 from fissure.gui import dialogs
 from fissure.gui.widgets import literal
@@ -20,6 +22,7 @@ Keys = QKeySequence.StandardKey
 
 def add_menus(window: MainWindow) -> None:
     _file_menu(window, window.menuBar().addMenu("&File"))
+    _edit_menu(window, window.menuBar().addMenu("&Edit"))
     _view_menu(window, window.menuBar().addMenu("&View"))
     help = window.menuBar().addMenu("&Help")
     help.addAction("Try the &demo", window.bench.try_demo)
@@ -79,7 +82,40 @@ def _file_menu(window: MainWindow, menu: QMenu) -> None:
     enable()
 
 
+def _edit_menu(window: MainWindow, menu: QMenu) -> None:
+    bench, editor, sidebar = window.bench, window.editor, window.workspace.sidebar
+
+    def for_entry(position: QPoint) -> None:
+        context = QMenu(sidebar)
+        context.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        match sidebar.entry_at(position):
+            case ("run", id):
+                bench.show_run(id)
+                context.addActions(editor.run_actions)
+            case ("model", id):
+                ask = partial(editor.ask_for_label, f"models/{id}", bench.overview.model_labels[id])
+                context.addAction("Rename…", partial(ask, "name"))
+                context.addAction("Write a note…", partial(ask, "note"))
+                context.addAction("Export…", partial(window.exporter.model, id))
+            case _:
+                return context.deleteLater()
+        context.popup(sidebar.tree.viewport().mapToGlobal(position))
+
+    menu.setToolTipsVisible(True)
+    menu.addAction(editor.undo)
+    menu.addSeparator()
+    menu.addActions(editor.run_actions)
+    menu.addSeparator()
+    menu.addAction("&Stop", QKeySequence("Ctrl+."), bench.activities.stop_current)
+    menu.addAction("Compute on a &cluster…", window.status.ask_for_cluster)
+    sidebar.tree.addAction(editor.delete)
+    sidebar.tree.customContextMenuRequested.connect(for_entry)
+
+
 def _view_menu(window: MainWindow, menu: QMenu) -> None:
+    for number, step in enumerate(Step, 1):
+        menu.addAction(step, QKeySequence(f"Ctrl+{number}"), partial(window.bench.go_to, step))
+    menu.addSeparator()
     group = QActionGroup(menu)
     for choice, text in (("system", "&Follow the system"), ("light", "&Light"), ("dark", "&Dark")):
         action = group.addAction(menu.addAction(text, partial(window.set_theme, choice)))

@@ -53,7 +53,9 @@ class MethodForm(Form):
             self.images.offer({**self._imported(bench), **_made_sets(bench)})
         if self.models:
             first = overview.chosen.model
-            self.models.offer({id: m.name for id, m in overview.models.items() if id != first})
+            self.models.offer(
+                {id: overview.model_name(id) for id in overview.models if id != first}
+            )
             stale = first != self._first_model or not self.models.chosen
             if stale and overview.counterpart and Takes.SECOND_MODEL in self._method.takes:
                 self.models.choose([overview.counterpart])
@@ -92,10 +94,15 @@ class MethodForm(Form):
 def _made_sets(bench: Workbench) -> dict[SetRef, str]:
     """Of runs that change or choose images, each under the run that made it."""
     unchanged = (Step.SET_UP, Step.UNCERTAINTY, Step.DETECT)
+    # The parts of other runs are too many to list, and serve their own run.
+    wholes = {
+        r.info.id for r in bench.overview.runs if bench.step_of(r) in (Step.AUDIT, Step.GENERATE)
+    }
     return {
         ref: f"Run {run.info.id}: {name}"
         for run in bench.overview.runs
         if run.info.complete and bench.step_of(run) not in unchanged
+        if run.info.parent in (None, *wholes)
         for name, ref in run.sets.items()
         if ref.key.startswith(run_key(run.info.id, ""))
     }

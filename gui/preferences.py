@@ -30,6 +30,19 @@ class Preferences:
     def geometry(self, value: QByteArray) -> None:
         self._store.setValue("geometry", value)
 
+    @property
+    def layout(self) -> list[QByteArray]:
+        stored = self._store.value("layout")
+        return (
+            [part for part in stored if isinstance(part, QByteArray)]
+            if isinstance(stored, list)
+            else []
+        )
+
+    @layout.setter
+    def layout(self, parts: list[QByteArray]) -> None:
+        self._store.setValue("layout", parts)
+
     def recent(self) -> list[Path]:
         paths = map(Path, str(self._store.value("recent", "")).splitlines())
         return [path for path in paths if path.is_file()]

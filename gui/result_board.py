@@ -29,12 +29,12 @@ def _lines(blocks: tuple[Block, ...], width: int) -> list[list[int]]:
     return [
         *of(lambda b: isinstance(b, Verdict)),
         *of(lambda b: isinstance(b, Headline), max(width // _HEADLINE_WIDTH, 1)),
-        *of(lambda b: isinstance(b, Note) and b.tone in ("warning", "bad")),
+        *of(lambda b: isinstance(b, Note) and b.tone != "plain"),
         *plots[:1],
         *of(lambda b: isinstance(b, Finding), pair),
         *of(lambda b: isinstance(b, Table)),
         *plots[1:],
-        *of(lambda b: isinstance(b, Note) and b.tone not in ("warning", "bad")),
+        *of(lambda b: isinstance(b, Note) and b.tone == "plain"),
     ]
 
 

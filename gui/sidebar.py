@@ -1,10 +1,12 @@
 """The steps in working order, and below them what the project holds."""
 
-from PySide6.QtCore import QSize, Qt
+from PySide6.QtCore import QPoint, QSize, Qt
 from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QFrame, QListWidget, QListWidgetItem, QTreeWidget, QTreeWidgetItem
 
 from fissure.engine.jobs import Step
+from fissure.engine.models.info import ModelInfo
+from fissure.engine.views import Overview
 from fissure.gui import theme
 from fissure.gui.theme import GAP
 from fissure.gui.widgets import column, named, scaled_font, tip
@@ -33,6 +35,13 @@ _STATE_ICONS = {
 Line = tuple[str, str, tuple[str, str], str | None]
 
 
+def _as_offspring(line: Line, model: ModelInfo, overview: Overview) -> Line:
+    """In the little room there is, what tells it from its parent."""
+    parent = overview.models.get(model.parent or "")
+    own = line[0].removeprefix(f"{parent.name}, ") if parent else line[0]
+    return (f"↳ {own}" if own != line[0] else own, *line[1:])
+
+
 class Sidebar(QFrame):
     def __init__(self, bench: Workbench) -> None:
         super().__init__()
@@ -47,7 +56,9 @@ class Sidebar(QFrame):
         self.steps.itemClicked.connect(self._step_chosen)
         self.tree = named(QTreeWidget(), "Project")
         self.tree.setHeaderHidden(True)
-        self.tree.setIndentation(10)
+        self.tree.setIndentation(12)
+        self.tree.setExpandsOnDoubleClick(False)
+        self.tree.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
         self.tree.setRootIsDecorated(False)
         self.tree.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.tree.setSelectionMode(QTreeWidget.SelectionMode.ExtendedSelection)
@@ -66,6 +77,11 @@ class Sidebar(QFrame):
         return [
             id for (kind, id), item in self._items.items() if kind == "run" and item.isSelected()
         ]
+
+    def entry_at(self, position: QPoint) -> tuple[str, str] | None:
+        """Its kind and its id."""
+        item = self.tree.itemAt(position)
+        return next((key for key, own in self._items.items() if own is item), None)
 
     def restyle(self) -> None:
         self._shown = None
@@ -121,10 +137,13 @@ class Sidebar(QFrame):
             )
 
         sections: dict[str, dict[tuple[str, str], Line]] = {"Models": {}, "Images": {}, "Runs": {}}
+        # A run that tries many models lists only the one that it settles on.
+        listed = {chosen.model, *(run.model_made for run in overview.runs if not run.info.parent)}
         for id, model in overview.models.items():
-            sections["Models"]["model", id] = choice(
-                model.name, model.architecture, id == chosen.model
-            )
+            if id in listed or not model.parent or model.replaces:
+                detail = f"{model.architecture}\n{overview.model_labels[id].note}".strip()
+                line = choice(overview.model_name(id), detail, id == chosen.model)
+                sections["Models"]["model", id] = _as_offspring(line, model, overview)
         for id, data in overview.data.items():
             kind = "data" if data.purpose == "evaluation" else "train_data"
             detail = f"{data.count:,} images, for {data.purpose}"
@@ -137,12 +156,14 @@ class Sidebar(QFrame):
 
     def _fill_tree(self, sections: dict[str, dict[tuple[str, str], Line]]) -> None:
         scroll = self.tree.verticalScrollBar().value()
+        opened = {key for key, item in self._items.items() if item.isExpanded()}
         self.tree.clear()
         self._items = {}
         for title, lines in sections.items():
             if not lines:
                 continue
             heading = QTreeWidgetItem(self.tree, [title.upper()])
+            heading.setExpanded(True)
             heading.setFlags(Qt.ItemFlag.ItemIsEnabled)
             heading.setFont(0, scaled_font(self, 0.8, bold=True))
             heading.setForeground(0, QColor(theme.colours().muted))
@@ -154,8 +175,8 @@ class Sidebar(QFrame):
                 item.setToolTip(0, tip(help))
                 item.setIcon(0, theme.icon(*icon))
                 self._items[key] = item
-        self.tree.expandAll()
-        self.tree.setItemsExpandable(False)
+        for key in opened & self._items.keys():
+            self._items[key].setExpanded(True)
         self.tree.verticalScrollBar().setValue(scroll)
 
     def _step_chosen(self, item: QListWidgetItem | None) -> None:

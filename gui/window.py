@@ -21,6 +21,7 @@ from fissure.engine.worker import Task
 from fissure.gui import dialogs, theme
 from fissure.gui.adding import Adder
 from fissure.gui.banner import Banner
+from fissure.gui.editing import Editor
 from fissure.gui.exporting import Exporter
 from fissure.gui.menus import add_menus
 from fissure.gui.preferences import Preferences
@@ -43,6 +44,8 @@ class MainWindow(QMainWindow):
         self.status = StatusBar(bench)
         self.start_page = StartPage(bench, self.adder, self.preferences)
         self.workspace = Workspace(bench, self.adder, self.exporter)
+        self.editor = Editor(bench, self.workspace.sidebar.selected_runs, self)
+        self.workspace.restore_layout(self.preferences.layout)
         self._pages = QStackedWidget()
         self._pages.addWidget(self.start_page)
         self._pages.addWidget(self.workspace)
@@ -115,6 +118,7 @@ class MainWindow(QMainWindow):
         """Stop what runs, save with progress on show, and only then really close."""
         if self._closed or self._save_failed or not (self._path or self.bench.activities.all):
             self.preferences.geometry = self.saveGeometry()
+            self.preferences.layout = self.workspace.saved_layout()
             self.bench.engine.shut_down()
             return event.accept()
         event.ignore()
@@ -141,7 +145,7 @@ class MainWindow(QMainWindow):
 
         # Stop skips the saving, which is safe; so the window closes however the task ends.
         task = Task(
-            lambda s: s.session.save(),
+            lambda s: s.session.save_for_good(),
             failed=failed,
             ended=lambda: QTimer.singleShot(0, self, close),
         )

@@ -110,6 +110,9 @@ class Workbench(QObject):
         if run := self.overview.run(id):
             self._show(self.step_of(run), id)
 
+    def show_nothing(self) -> None:
+        self._show(self.step, None)
+
     def _show(self, step: Step, run: str | None) -> None:
         if run != self.shown_run:
             self.shown_run = run

@@ -1,6 +1,6 @@
 """The three columns of an open project: steps, the selected run, and the inspector."""
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import QByteArray, Qt
 from PySide6.QtWidgets import QSplitter, QStackedWidget
 
 from fissure.engine.jobs import Step, Takes
@@ -63,9 +63,17 @@ class Workspace(QSplitter):
             self.addWidget(panel)
             self.setStretchFactor(place, (0, 4, 1)[place])
         self.setSizes([184, 880, 300])
+        self._splitters = (self, centre)
         bench.changed.connect(self._update)
         self.method_panel.methods.activated.connect(self._update)
         bench.selection.view_changed.connect(self._update)
+
+    def saved_layout(self) -> list[QByteArray]:
+        return [splitter.saveState() for splitter in self._splitters]
+
+    def restore_layout(self, parts: list[QByteArray]) -> None:
+        for splitter, part in zip(self._splitters, parts, strict=False):
+            splitter.restoreState(part)
 
     def restyle(self) -> None:
         self.sidebar.restyle()

@@ -44,7 +44,7 @@ def _before_and_after(job: Job) -> tuple[str, str]:
     return (second, first) if second_is_older else (first, second)
 
 
-def _require_comparable(job: Job) -> None:
+def _require_comparable(job: Job, _: CompareParams) -> None:
     first, second = job.info, job.workspace.model_info(job.inputs.others[0])
     if job.inputs.others[0] == job.inputs.model:
         raise UserError(f"{first.name} would be compared with itself.", "Choose another model.")
@@ -64,7 +64,6 @@ def _require_comparable(job: Job) -> None:
 
 
 def work(job: Job, params: CompareParams) -> Work[None]:
-    _require_comparable(job)
     before, after = _before_and_after(job)
     proof = Proof(job.on_model(before), params)
     yield from proof.measure(after)
@@ -119,6 +118,7 @@ register(
         params=CompareParams,
         work=work,
         describe=describe,
+        check=_require_comparable,
         takes=(Takes.MODEL, Takes.SECOND_MODEL, Takes.EVALUATION),
         rank=90,
     )

@@ -25,6 +25,8 @@ from fissure.engine.results import Result
 from fissure.engine.runs import RunInfo, SetRef, StageHeader, run_key
 from fissure.engine.shards import Cluster
 
+DELETED = "deleted"  # a record of that name hides its run or model
+
 
 class _StoredModel(Struct):
     info: ModelInfo
@@ -59,8 +61,9 @@ class Project:
 
     def ids(self, branch: str) -> list[str]:
         """Of the "models", "data" or "runs", oldest first."""
-        parts = (key.split("/") for key in self.records.under(branch))
-        return sorted((p[1] for p in parts if p[2:] == ["info"]), key=lambda id: (len(id), id))
+        parts = [key.split("/") for key in self.records.under(branch)]
+        known, gone = ({p[1] for p in parts if p[2:] == [name]} for name in ("info", DELETED))
+        return sorted(known - gone, key=lambda id: (len(id), id))
 
     def new_id(self, branch: str) -> str:
         with self._id_lock:

@@ -14,12 +14,13 @@ from fissure.engine.progress import Progress, Work, within
 from fissure.engine.project import facts
 from fissure.engine.project.examples import ShownImages
 from fissure.engine.project.export import check_target
+from fissure.engine.project.housekeeping import label_of
 from fissure.engine.project.origins import data_of, set_warnings
 from fissure.engine.project.project import Project
 from fissure.engine.project.repeat import CONTINUATION, repeat_command
 from fissure.engine.report.document import Facts, Illustrated, Plot, Report, Section
 from fissure.engine.results import Finding, Headline, Note, Table, Verdict
-from fissure.engine.runs import RunInfo
+from fissure.engine.runs import RunInfo, run_key
 from fissure.engine.version import VERSION
 
 _SUFFIXES = (".html", ".htm", ".pdf")
@@ -77,7 +78,7 @@ def _byline(project: Project) -> str:
 
 
 def _section(project: Project, run: RunInfo) -> Section:
-    method = method_named(run.method)
+    method, label = method_named(run.method), label_of(project, run_key(run.id))
     result = running.as_it_stands(project, run.id)  # with any marks made since it ran
     shown = ShownImages(project, result.sets)
 
@@ -94,8 +95,8 @@ def _section(project: Project, run: RunInfo) -> Section:
     findings = [Illustrated(one.text, shown.cases_of(one)) for one in blocks(Finding)]
     command, command_note = repeat_command(project, run.id)
     return Section(
-        title=f"{method.title} (run {run.id})",
-        about=method.about,
+        title=f"{label.name or method.title} (run {run.id})",
+        about=f"{method.about} Note: {label.note}" if label.note else method.about,
         verdict=next(iter(blocks(Verdict)), None),
         headlines=blocks(Headline),
         findings=findings,

@@ -21,12 +21,13 @@ from fissure.engine.models.info import Fit, ModelInfo
 from fissure.engine.progress import Work
 from fissure.engine.project import export, facts, report
 from fissure.engine.project.export_model import export_model
+from fissure.engine.project.housekeeping import label_of
 from fissure.engine.project.lineage import counterpart, with_counterpart
 from fissure.engine.project.origins import set_warnings
 from fissure.engine.project.project import Project
 from fissure.engine.project.setup import chosen_inputs
 from fissure.engine.results import Chart, Note
-from fissure.engine.runs import Inputs, RunInfo, SetRef
+from fissure.engine.runs import Inputs, RunInfo, SetRef, run_key
 from fissure.engine.services.importing import Importer
 from fissure.engine.services.session import Session
 from fissure.engine.views import Catalogue, MethodView, Overview, RunEntry, RunView, image_ids
@@ -110,6 +111,7 @@ class Browser:
             path=project.file.path if project.file else None,
             chosen=chosen,
             models={id: info for id, info in models.items() if id not in outdated},
+            model_labels={id: label_of(project, f"models/{id}") for id in models},
             data={id: project.data_info(id) for id in project.ids("data")},
             runs=tuple(map(self._entry, runs)),
             facts=tuple(facts.model_facts(model)) if model else (),
@@ -143,16 +145,18 @@ class Browser:
     def _entry(self, run: RunInfo) -> RunEntry:
         known = {method.name: method.title for method in catalogue.registered()}
         sets = {s.name: SetRef(s.key) for s in self._project.result(run.id).sets if not s.reference}
-        title = known.get(run.method, run.method)
+        label = label_of(self._project, run_key(run.id))
+        title = label.name or known.get(run.method, run.method)
         project, data = self._project, run.inputs.data or run.inputs.train_data
         names = [project.model_info(run.inputs.model).name] if run.inputs.model else []
         names += [project.data_info(data).name] if data else []
-        return RunEntry(run, title, " on ".join(names), sets, self._project.model_made_by(run.id))
+        return RunEntry(run, title, " on ".join(names), sets, project.model_made_by(run.id), label)
 
     def run_view(self, run: str) -> RunView:
         project = self._project
         entry, result = self._entry(project.run_info(run)), project.result(run)
-        result = replace(result, blocks=(*result.blocks, *self._cautions(entry.info)))
+        own = [Note(f"Your note: {entry.label.note}", "good")] * bool(entry.label.note)
+        result = replace(result, blocks=(*own, *result.blocks, *self._cautions(entry.info)))
         tables, ids = [], [np.empty(0, np.int64)]
         names: tuple[str, ...] = ()
         for shown in result.sets:

@@ -15,6 +15,7 @@ from fissure.engine.data.imageset import ImageSet
 from fissure.engine.errors import ConsentNeeded
 from fissure.engine.jobs import Takes
 from fissure.engine.marks import marks_of
+from fissure.engine.models.attention import grad_cam
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.progress import Work
 from fissure.engine.project.project import Project
@@ -94,6 +95,12 @@ class Probe:
             if len(made := self._project.stage_images(ref)):
                 return SetRef(ref.key, (int(np.argmax(made.columns.get("success", [0]))),))
         return None
+
+    def attention(self, focus: Focus) -> np.ndarray:
+        """A heat map of the original, and one of the image shown."""
+        model = self._model(str(focus.inputs.model))
+        pixels = np.concatenate([self._original(focus).images(), self._shown(focus).images()])
+        return grad_cam(model, torch.from_numpy(pixels).to(model.device)).cpu().numpy()
 
     def _shown(self, focus: Focus) -> ImageSet:
         assert focus.inputs.model

@@ -15,6 +15,7 @@ from fissure.engine.errors import UserError
 from fissure.engine.files import require_content, safe_name, unused_path
 from fissure.engine.places import projects_folder
 from fissure.engine.progress import Work
+from fissure.engine.project.housekeeping import purge
 from fissure.engine.project.project import Project
 from fissure.engine.project.setup import chosen_inputs
 from fissure.engine.results import Result
@@ -79,8 +80,14 @@ class Session:
             if sum(part.stat().st_size for part in parts) < _QUICK_TO_SAVE:
                 yield from file.fold()
 
-    def close(self) -> Work[None]:
+    def save_for_good(self) -> Work[None]:
+        """After this, no deletion can be undone."""
+        if self.project.file:
+            purge(self.project)
         yield from self.save()
+
+    def close(self) -> Work[None]:
+        yield from self.save_for_good()
         self.release()
 
     def release(self) -> None:

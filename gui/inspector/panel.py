@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QComboBox, QFrame, QGridLayout, QPushButton, QSlider, QStackedLayout
+from PySide6.QtWidgets import (
+    QCheckBox,
+    QComboBox,
+    QFrame,
+    QGridLayout,
+    QPushButton,
+    QSlider,
+    QStackedLayout,
+)
 from superqt import QFlowLayout
 
 from fissure.engine.jobs import Step
@@ -64,6 +72,11 @@ class Inspector(QFrame):
         self.slider.setToolTip(tip("ε is how far each pixel may change, in 255ths of its range."))
         self.slider.valueChanged.connect(self._slide)
         self._epsilon, self._busy = Text(), Text("", "muted", scale=0.88)
+        self.heat = QCheckBox("Show where the model looks")
+        self.heat.setToolTip(
+            tip("Yellow marks what speaks most for the model's answer (Grad-CAM).")
+        )
+        self.heat.toggled.connect(lambda: self._show_pictures(keep_zoom=True))
         self.closeup = Closeup(bench.thumbnails)
         self._buttons = QFlowLayout()
         self._buttons.setContentsMargins(0, 0, 0, 0)
@@ -86,7 +99,15 @@ class Inspector(QFrame):
             self._busy,
             gap=GAP // 2,
         )
-        parts = (self.pictures, trying, self.answer, self.closeup, self.probabilities, self.votes)
+        parts = (
+            self.pictures,
+            self.heat,
+            trying,
+            self.answer,
+            self.closeup,
+            self.probabilities,
+            self.votes,
+        )
         heading = row(column(self.title, self._origin, gap=0), self.back)
         heading.setStretch(0, 1)
         content = column(
@@ -159,7 +180,7 @@ class Inspector(QFrame):
         self.title.setToolTip(tip(shown.title))
         self._origin.setText(shown.origin)
         self.back.setVisible(not fresh and self._bench.selection.current is not None)
-        self.pictures.show_images(shown.original, shown.result, keep_zoom=not fresh)
+        self._show_pictures(keep_zoom=not fresh)
         self._show_answer(shown)
         self.closeup.show_blocks(shown.closeup)
         self.votes.setVisible(shown.votes is not None)
@@ -182,6 +203,25 @@ class Inspector(QFrame):
             self.slider.setValue(0)
             self.slider.blockSignals(False)
             self._epsilon.setText("drag to set ε")
+
+    def _show_pictures(self, *, keep_zoom: bool) -> None:
+        shown = self.shown
+        if shown is None:
+            return
+
+        def arrived(heat: np.ndarray) -> None:
+            if self.shown is shown and self.heat.isChecked():
+                self.pictures.show_heat(shown.original, shown.result, heat)
+
+        def refused(error: Exception) -> None:
+            if self.shown is shown:
+                self.heat.setChecked(False)
+                self._bench.failed.emit(error)
+
+        self.pictures.show_images(shown.original, shown.result, keep_zoom=keep_zoom)
+        if self.heat.isChecked():
+            task = Task(lambda s: s.probe.attention(shown.focus), arrived, refused)
+            self._bench.engine.probe.submit(task, supersedes="attention")
 
     def _show_answer(self, shown: Inspection) -> None:
         names, known = shown.class_names, len(shown.after) > 0

@@ -1,6 +1,7 @@
 """The original, the amplified difference and the result, with one zoom for all three."""
 
 import numpy as np
+import pyqtgraph as pg
 from PySide6.QtCore import QPointF, QRectF, QSize, Qt
 from PySide6.QtGui import QImage, QMouseEvent, QPainter, QPaintEvent, QResizeEvent, QWheelEvent
 from PySide6.QtWidgets import QSizePolicy, QWidget
@@ -14,6 +15,12 @@ _MOST_ZOOM = 32
 
 def _bytes(pixels: np.ndarray) -> np.ndarray:
     return np.rint(pixels.clip(0, 1) * 255).astype(np.uint8)
+
+
+def _under_heat(pixels: np.ndarray, heat: np.ndarray) -> QImage:
+    shades = pg.colormap.get("viridis").map(heat.ravel(), mode="float")[:, :3]
+    grey = pixels.mean(2, keepdims=True)
+    return to_image(_bytes(0.4 * grey + 0.6 * shades.reshape(*heat.shape, 3)))
 
 
 class Pictures(QWidget):
@@ -42,6 +49,11 @@ class Pictures(QWidget):
         ]
         if not keep_zoom:
             self.part = QRectF(0, 0, 1, 1)
+        self.update()
+
+    def show_heat(self, original: np.ndarray, result: np.ndarray, heat: np.ndarray) -> None:
+        self.panes[0] = "Before", _under_heat(original, heat[0])
+        self.panes[2] = "After", _under_heat(result, heat[1])
         self.update()
 
     @property

@@ -1,0 +1,71 @@
+"""The user's own names and notes, and deleting runs in a way that can be undone."""
+
+from fissure.engine.errors import UserError
+from fissure.engine.project.project import DELETED, Project
+from fissure.engine.project.setup import chosen_inputs
+from fissure.engine.records import Record, read_meta
+from fissure.engine.runs import Label, run_key
+
+
+def label_of(project: Project, entry: str) -> Label:
+    """`entry` is such as "runs/3" or "models/1"."""
+    key = f"{entry}/label"
+    return read_meta(project.records, key, Label) if key in project.records else Label()
+
+
+def set_label(project: Project, entry: str, label: Label) -> None:
+    project.records.commit({f"{entry}/label": Record(label)})
+
+
+def delete_runs(project: Project, ids: list[str]) -> list[str]:
+    """Hides them with their parts, and the models that they made and nothing else needs.
+
+    Gives the entries, for `restore`. Their content stays until `purge`.
+    """
+    gone, kept = set(ids), []
+    for run in project.runs():
+        if run.id in ids and run.parent and run.parent not in gone:
+            raise UserError(
+                f"Run {run.id} is a part of run {run.parent}.", "Delete that one, with its parts."
+            )
+        if run.id in gone or run.parent in gone:
+            gone.add(run.id)
+        else:
+            kept.append(run)
+    for run in kept:
+        for key in (ref.key for ref in (*run.inputs.sets, *project.result(run.id).sets)):
+            if (maker := key.split("/")[1]) in gone:
+                raise UserError(
+                    f"Run {run.id} works on the images of run {maker}.",
+                    f"Delete run {run.parent or run.id} too, or keep both.",
+                )
+    made = {model for run in gone for model in _models_made(project, run)}
+    needed = {chosen_inputs(project).model}
+    needed |= {model for run in kept for model in (run.inputs.model, *run.inputs.others)}
+    needed |= {model for run in kept for model in _models_made(project, run.id)}
+    for model in reversed(project.ids("models")):
+        if model in needed or model not in made:
+            info = project.model_info(model)
+            needed |= {info.parent, info.replaces}
+    entries = [*(run_key(run) for run in gone), *(f"models/{model}" for model in made - needed)]
+    project.records.commit({f"{entry}/{DELETED}": Record() for entry in entries})
+    return entries
+
+
+def _models_made(project: Project, run: str) -> list[str]:
+    kept = project.records.under(run_key(run, "kept"))
+    keys = (key for key in kept if key.rpartition("/")[2].partition("-")[0] == "model")
+    return [read_meta(project.records, key, str) for key in keys]
+
+
+def restore(project: Project, entries: list[str]) -> None:
+    project.records.commit({}, delete=[f"{entry}/{DELETED}" for entry in entries])
+
+
+def purge(project: Project) -> None:
+    """Frees what was deleted. The marks stay, so that no number is ever given out twice."""
+    keys = {*project.records.under("runs"), *project.records.under("models")}
+    marks = [key for key in keys if key.split("/")[2:] == [DELETED]]
+    entries = [mark.rpartition("/")[0] for mark in marks]
+    if full := [entry for entry in entries if f"{entry}/info" in keys]:
+        project.records.commit({f"{entry}/{DELETED}": Record() for entry in full}, delete=full)
