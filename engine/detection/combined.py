@@ -25,6 +25,7 @@ from fissure.engine.params import About
 from fissure.engine.progress import Progress, Work, within
 from fissure.engine.records import Record
 from fissure.engine.results import Note, Result
+from fissure.engine.stats import auroc
 from fissure.engine.uncertainty.sampling import Sampler, choose_dropouts
 
 _BENIGN_IMAGES, _BENIGN_BATCHES = 1000, 16  # fewer images where each one is costly
@@ -75,7 +76,7 @@ def _fit(job: Job, params: CombinedParams) -> Work[tuple[CombinedDetector, _Fitt
     squeezing = without_threshold(job.model, SqueezingParams().settled(job.info))
     sampler = Sampler(job.model, dropouts)
     instruments = Instruments(mutation, sampler, params.passes, squeezing, Neurons(job.model))
-    question = ["combined-detect", mutation.pool.recipe, dropouts, params.passes, job.run.seed]
+    question = ["benign signals", mutation.pool.recipe, dropouts, params.passes, job.run.seed]
     parts = []
     for start in range(0, len(images), size):  # each is stored, so that a stop loses little
         batch = images.take(slice(start, start + size))
@@ -117,10 +118,11 @@ def describe(job: Job, params: CombinedParams) -> Result:
     if trial.unchanged is None or not trial.benign or not trial.to_catch:
         return extended(result, {}, Note(text))
     alone = {}
-    for name in SIGNALS:
-        areas = {part.name: charts.area([part], trial.benign, name)[0] for part in trial.attacks}
+    for name, sign in SIGNALS.items():
+        benign = sign * trial.benign.images[name]
+        areas = {part.name: auroc(sign * part.images[name], benign) for part in trial.attacks}
         alone[name] = {"auroc": areas, "worst_auroc": min(areas.values(), default=None)}
-    signs = dict.fromkeys(("score", *SIGNALS), 1)
+    signs = {"score": 1, **SIGNALS}
     table = charts.comparison_table(trial, signs, "Together, and each signal alone")
     return extended(result, {"alone": alone}, Note(text), *_outdone(result, alone), table)
 
@@ -142,8 +144,8 @@ register_detector(
         name="combined-detect",
         title="Combined detection",
         step=Step.DETECT,
-        about="Joins mutants, dropout, squeezing and the neurons' values. It flags an image that "
-        "is shakier than benign ones, and also one that is too good to be true.",
+        about="Joins mutants, uncertainty, squeezing and the neurons' values. It flags an image "
+        "that is shakier than benign ones, and also one that is too good to be true.",
         params=CombinedParams,
         work=work,
         describe=describe,

@@ -111,7 +111,7 @@ _FITS: dict[str, Fit] = {}
 
 
 def register_detector(method: Method, fit: Fit) -> None:
-    register(method)
+    register(replace(method, without_sets="FGSM and confident PGD, made now"))
     _FITS[method.name] = fit
 
 

@@ -3,58 +3,50 @@
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from fissure.engine.coverage.neurons import Neurons
 
-_MOST_NEURONS = 256  # a thousand images cannot tell how more than these vary together
-_FOLDS = 5
+_MOST_NEURONS = 512
+_NEIGHBOURS = 5
 _LEAST_SPREAD = 0.05  # of the mean spread, for neurons that hardly ever fire
-_RIDGE = 3e-4  # small: attacks show most in the directions in which benign images do not vary
+_FURTHEST = 2.0  # between two vectors of length 1
 
 
 def features_of(neurons: Neurons, images: Tensor) -> tuple[Tensor, Tensor]:
-    """The values of neurons from all over the network, and the model's answers."""
+    """The values of neurons from all over the network, and the logits."""
     reading = neurons.read(images)
     picked = np.linspace(0, neurons.count - 1, min(neurons.count, _MOST_NEURONS)).round()
     values = reading.values[:, torch.from_numpy(picked).long().to(images.device)]
-    return values.nan_to_num(0, 0, 0), reading.logits.argmax(1)
+    return values.nan_to_num(0, 0, 0), reading.logits
 
 
 class FeatureDistance:
-    """The Mahalanobis distance from the mean of the class, with one covariance for all classes.
+    """The mean distance to the nearest benign images that got the same answer.
 
-    An image lies much nearer to a fit that it took part in. So there are several fits, each
-    without a fifth of the images, and `held_out` has each image's distance under the fit that
-    left it out: that is how far fresh benign images will lie.
+    Each neuron is standardised, and each image's vector brought to length 1: its length says
+    more about how boldly the picture was drawn than about an attack.
     """
 
-    def __init__(
-        self, values: np.ndarray, answers: np.ndarray, classes: int, device: torch.device
-    ) -> None:
-        values, folds = values.astype(np.float64), np.arange(len(values)) % _FOLDS
-        self.held_out = np.empty(len(values))
-        self._fits = []
-        for fold in np.unique(folds):
-            out = folds == fold
-            kept = out if out.all() else ~out
-            means, whitening = _fit(values[kept], answers[kept], classes)
-            offsets = (values[out] - means[answers[out]]) @ whitening
-            self.held_out[out] = np.linalg.norm(offsets, axis=1)
-            self._fits.append([torch.from_numpy(a).float().to(device) for a in (means, whitening)])
+    def __init__(self, values: Tensor, answers: Tensor) -> None:
+        spread = values.std(0, correction=0)
+        self._mean, self._spread = values.mean(0), spread + _LEAST_SPREAD * spread.mean() + 1e-12
+        self._benign, self._answers = self._directions(values), answers
 
     def __call__(self, values: Tensor, answers: Tensor) -> Tensor:
-        offsets = [(values - means[answers]) @ whitening for means, whitening in self._fits]
-        return torch.stack(offsets).norm(dim=2).mean(0)
+        return self._nearest(self._directions(values), answers, 0)
 
+    def held_out(self) -> Tensor:
+        """Of each benign image from the others, which is how far fresh ones will lie."""
+        return self._nearest(self._benign, self._answers, int(len(self._benign) > 1))
 
-def _fit(values: np.ndarray, answers: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
-    # Each class is given one average image more, so that a class without any has a mean too.
-    totals = np.tile(values.mean(0), (classes, 1))
-    np.add.at(totals, answers, values)
-    means = totals / (np.bincount(answers, minlength=classes) + 1)[:, None]
-    spread = values.std(0)
-    spread += _LEAST_SPREAD * spread.mean() or 1.0
-    residuals = (values - means[answers]) / spread
-    covariance = residuals.T @ residuals / len(values)
-    covariance += (_RIDGE * covariance.diagonal().mean() or 1.0) * np.eye(len(covariance))
-    return means, np.linalg.inv(np.linalg.cholesky(covariance)).T / spread[:, None]
+    def _directions(self, values: Tensor) -> Tensor:
+        return F.normalize((values - self._mean) / self._spread, dim=1)
+
+    def _nearest(self, directions: Tensor, answers: Tensor, skipped: int) -> Tensor:
+        distances = (2 - 2 * directions @ self._benign.T).clamp_min(1e-12).sqrt()
+        same, wanted = answers[:, None] == self._answers, _NEIGHBOURS + skipped
+        rare = same.sum(1, keepdim=True) < wanted  # such a class is compared with all images
+        distances = torch.where(same | rare, distances, _FURTHEST)
+        nearest = distances.topk(min(wanted, len(self._benign)), largest=False).values
+        return nearest[:, skipped:].mean(1)

@@ -39,17 +39,17 @@ def knowing_attack(
 def evade(judge: Judge, detector: Detector, steps: int, random: torch.Generator) -> Steps[None]:
     """Leaves with the judge, for each seed, the success that the detector scores lowest."""
     rows = judge.seeds
-    lowest = judge.clean.new_full((len(rows),), torch.inf)
+    lowest = torch.full((len(rows),), torch.inf, dtype=torch.float64, device="cpu")
     for number, push in enumerate(_PUSHES):
         fraction = number / len(_PUSHES)
         search = _round(judge, detector, push, math.ceil(steps / len(_PUSHES)), random)
         images = yield from holding_at(fraction, search)
         found = yield from holding_at(fraction, detector.examine(images, random))
-        score = torch.from_numpy(found["score"].astype("float32")).to(images.device)
-        better = (score < lowest) | lowest.isinf()
+        score = torch.from_numpy(found["score"]).double()
+        better = ((score < lowest) | lowest.isinf()).to(rows.device)
         won = torch.zeros_like(better)
         won[better] = judge.submit(rows[better], images[better], last_word=True)
-        lowest = torch.where(won, score, lowest)
+        lowest = torch.where(won.cpu(), score, lowest)
 
 
 def _round(
@@ -58,14 +58,16 @@ def _round(
     """The least suspicious of the iterates that fooled the model; the last if none did."""
     rows, budget = judge.seeds, judge.budget
     clean = judge.clean[rows]
-    images = best = budget.admit(clean + budget.epsilon * budget.noise(clean, random), clean)
+    # It moves off the 8-bit grid, where short steps add up, and is always measured on it.
+    point = best = budget.project(clean + budget.epsilon * budget.noise(clean, random), clean)
     lowest = clean.new_full((len(rows),), torch.inf)
     heading = torch.zeros_like(clean)
     for step in range(steps + 1):
+        images = budget.admit(point, clean)
         leaf, logits = tracked(judge, images)
         suspicion = detector.suspicion(leaf, random)
         wrong = judge.goal_met(logits, rows)
-        kept = torch.where(wrong, suspicion.detach() <= lowest, lowest.isinf())
+        kept = torch.where(wrong, ~(suspicion > lowest), lowest.isinf())
         best = torch.where(kept.view(-1, 1, 1, 1), images, best)
         lowest = torch.where(kept & wrong, suspicion.detach(), lowest)
         fooling = _unit(gradient_of(judge, rows, log_odds(judge, rows, logits), leaf))
@@ -74,7 +76,7 @@ def _round(
         heading = _MOMENTUM * heading + _unit(direction)
         ease = (1 + math.cos(math.pi * step / steps)) / 2
         stride = budget.epsilon * (_LAST_STRIDE + (_FIRST_STRIDE - _LAST_STRIDE) * ease)
-        images = budget.admit(images + stride * budget.steepest(heading), clean)
+        point = budget.project(point + stride * budget.steepest(heading), clean)
         yield None
     return best
 

@@ -1,5 +1,7 @@
 """Joins several signals into one score, knowing only what they are like for benign images."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import special
 
@@ -8,20 +10,20 @@ _RIDGE = 0.05  # so that two signals which always agreed may differ a little
 
 class Oddity:
     """Each signal becomes a normal score z by its rank among the benign images, so that both of
-    its tails count. With R as their correlation, the score is zᵀz + zᵀR⁻¹z.
+    its tails count. With R as their correlation, the score is Σ weight · z² + zᵀR⁻¹z.
 
     The first term is high when the signals are extreme together, as just past the decision
     boundary. The second is high when they disagree, as for an image that no mutant doubts and
     that squeezing overturns.
     """
 
-    def __init__(self, benign: np.ndarray) -> None:
+    def __init__(self, benign: np.ndarray, weights: Sequence[float]) -> None:
         """`benign` is shaped (images, signals), as is every array here."""
         self._ordered = np.sort(benign, axis=0).T
         z, identity = self.normal_scores(benign), np.eye(benign.shape[1])
         z = (z - z.mean(0)) / z.std(0).clip(1e-9)
         correlation = np.where(identity, 1, (1 - _RIDGE) * z.T @ z / len(z))
-        self.form = identity + np.linalg.inv(correlation)
+        self.form = np.diag(weights) + np.linalg.inv(correlation)
 
     def normal_scores(self, signals: np.ndarray) -> np.ndarray:
         """By mid-ranks, since most benign images share an LCR or a VRO with many others."""

@@ -1,4 +1,4 @@
-"""The four signals of the combined detector, and the detector that joins them."""
+"""The signals of the combined detector, and the detector that joins them."""
 
 from dataclasses import dataclass
 
@@ -14,9 +14,13 @@ from fissure.engine.detection.detector import Detector, odds_against
 from fissure.engine.detection.features import FeatureDistance, features_of
 from fissure.engine.detection.oddity import Oddity
 from fissure.engine.progress import Steps, holding_at
+from fissure.engine.uncertainty.metrics import pcs
 from fissure.engine.uncertainty.sampling import Sampler
 
-SIGNALS = ("lcr", "vro", "squeezing", "feature_distance")
+# Each with the sign that makes it high for a shaky image.
+SIGNALS = {"lcr": 1, "vro": 1, "pcs": -1, "squeezing": 1, "feature_distance": 1}
+# The first three all sense nearness to the boundary, and together weigh as much as squeezing.
+_WEIGHTS = (1, 1, 1, 3, 2)
 
 _PASSES_ATTACKED = 4
 _TINY = 1e-7  # about the least cross-entropy that single precision can tell from none
@@ -38,29 +42,32 @@ class Instruments:
     neurons: Neurons
 
     def read(self, images: Tensor, random: torch.Generator) -> Steps[Columns]:
-        """The first three signals, and what the fourth is worked out from."""
+        """All signals but the last, and what that one is worked out from."""
         mutation = yield from holding_at(0, self.mutation.examine(images, random))
         dissent = yield from holding_at(0.6, self.sampler.dissent(images, self.passes, random))
         squeezing = yield from holding_at(0.9, self.squeezing.examine(images, random))
         with torch.no_grad():
-            features, answers = features_of(self.neurons, images)
+            features, logits = features_of(self.neurons, images)
         return {
             "lcr": mutation["score"],
             "vro": dissent.cpu().numpy() / self.passes,
+            "pcs": np.nan_to_num(pcs(logits)),
             "squeezing": squeezing["score"],
             "features": features.cpu().numpy(),
-            "answers": answers.cpu().numpy(),
+            "answers": logits.argmax(1).cpu().numpy(),
         }
 
     def smooth(self, images: Tensor, random: torch.Generator) -> Tensor:
-        """Stand-ins for the first three that have gradients, and roughly normal spreads."""
+        """Stand-ins for all signals but the last, with gradients and roughly normal spreads."""
         prefix = self.sampler.prefix(images)
-        answers = self.sampler.plain(prefix.detach()).argmax(1).repeat(_PASSES_ATTACKED)
+        logits = self.sampler.plain(prefix)
+        answers = logits.argmax(1)
         sampled = self.sampler.sampled(prefix, _PASSES_ATTACKED, random).flatten(0, 1)
-        dissent = F.logsigmoid(odds_against(sampled, answers)).view(_PASSES_ATTACKED, -1)
+        doubts = odds_against(sampled, answers.repeat(_PASSES_ATTACKED))
+        dissent = F.logsigmoid(doubts).view(_PASSES_ATTACKED, -1).logsumexp(0)
         mutation = (self.mutation.suspicion(images, random) + _TINY).log()
         squeezing = self.squeezing.suspicion(images, random)
-        return torch.stack([mutation, dissent.logsumexp(0), squeezing], 1)
+        return torch.stack([mutation, dissent, odds_against(logits, answers), squeezing], 1)
 
 
 class CombinedDetector:
@@ -68,13 +75,12 @@ class CombinedDetector:
         """`benign` is what the instruments read for benign images, with `smooth` as a column."""
         model = instruments.neurons.model
         self.instruments = instruments
-        self._distance = FeatureDistance(
-            benign["features"], benign["answers"], model.info.classes, model.device
-        )
-        signals = _stacked(benign | {"feature_distance": self._distance.held_out})
-        self.oddity = Oddity(signals)
+        self._distance = FeatureDistance(*_features(benign, model.device))
+        distances = self._distance.held_out().cpu().numpy()
+        signals = _stacked(benign | {"feature_distance": distances})
+        self.oddity = Oddity(signals, _WEIGHTS)
         self.threshold = threshold_for(self.oddity(signals), false_alarms)
-        usual = [*benign["smooth"].T, np.log1p(self._distance.held_out)]
+        usual = [*benign["smooth"].T, distances]
         self._middle, self._spread, self._form = (
             torch.tensor(values, dtype=torch.float32, device=model.device)
             for values in (
@@ -86,18 +92,22 @@ class CombinedDetector:
 
     def examine(self, images: Tensor, random: torch.Generator) -> Steps[Columns]:
         found = yield from self.instruments.read(images, random)
-        given = (torch.from_numpy(found.pop(n)).to(images.device) for n in ("features", "answers"))
-        found["feature_distance"] = self._distance(*given).cpu().numpy()
+        found["feature_distance"] = self._distance(*_features(found, images.device)).cpu().numpy()
         score = self.oddity(_stacked(found))
-        return {"score": score, "flagged": score > self.threshold, **found}
+        return {"score": score, "flagged": score > self.threshold} | {n: found[n] for n in SIGNALS}
 
     def suspicion(self, images: Tensor, random: torch.Generator) -> Tensor:
         """The score's own formula, on the stand-ins."""
-        distance = self._distance(*features_of(self.instruments.neurons, images))
-        smooth = torch.cat([self.instruments.smooth(images, random), distance.log1p()[:, None]], 1)
+        features, logits = features_of(self.instruments.neurons, images)
+        distance = self._distance(features, logits.argmax(1))
+        smooth = torch.cat([self.instruments.smooth(images, random), distance[:, None]], 1)
         z = (smooth - self._middle) / self._spread
         return (z @ self._form * z).sum(1)
 
 
+def _features(columns: Columns, device: torch.device) -> list[Tensor]:
+    return [torch.from_numpy(columns[name]).to(device) for name in ("features", "answers")]
+
+
 def _stacked(columns: Columns) -> np.ndarray:
-    return np.stack([columns[name] for name in SIGNALS], 1).astype(np.float64)
+    return np.stack([sign * columns[name] for name, sign in SIGNALS.items()], 1).astype(np.float64)

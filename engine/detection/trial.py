@@ -46,6 +46,8 @@ def examine_set(
     """Stores `prediction`, `correct` and `case`, with the columns of any detector."""
     assert job.inputs.model
     originals = job.workspace.data_images(images.data, job.inputs.model, None)
+    # A photo without a label must not be called benign beside a verdict that says otherwise.
+    truth_known = job.workspace.data_info(images.data).labelled or not on_one_image(job)
 
     def examine(batch: Batch) -> Steps[Findings]:
         found = (yield from detector.examine(batch.images, batch.random)) if detector else {}
@@ -59,13 +61,9 @@ def examine_set(
             answers = job.model.logits(before[doubtful]).argmax(1)
             attacked[doubtful] = answers == batch.labels[doubtful]
         cases = [correct.cpu().numpy(), attacked.cpu().numpy()]
-        return {
-            **found,
-            "prediction": prediction,
-            "confidence": confidence,
-            "correct": correct,
-            "case": np.select(cases, [BENIGN, ADVERSARIAL], WRONGLY_LABELLED),
-        }
+        case = np.select(cases, [BENIGN, ADVERSARIAL], WRONGLY_LABELLED)
+        truth = {"correct": correct, "case": case} if truth_known else {}
+        return {**found, "prediction": prediction, "confidence": confidence, **truth}
 
     images = replace(images, columns=images.columns | {"source": images.source})
     return (yield from job.per_image(stage, images, examine))
