@@ -101,7 +101,8 @@ def work(job: Job, params: CoverageParams) -> Work[None]:
         job.keep("setting", Record(setting))
     gauges, given = _Gauges(neurons, criteria, Surprise(*vectors)), job.sets
     count = max(map(len, given)) if given else job.inputs.limit
-    sets = [replace(job.imported("evaluation").head(count), name="Unchanged")]
+    unchanged = job.imported("evaluation").head(count)
+    sets = [replace(unchanged, name="Unchanged") if given else unchanged]
     for number, images in enumerate(given, 1):
         taken = images.name in (other.name for other in sets)
         sets.append(replace(images, name=images.name + f" ({number})" * taken))

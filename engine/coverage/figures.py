@@ -153,7 +153,11 @@ def _growth(measured: Measured, setting: Setting) -> Curves:
     for name in CRITERIA:
         shares = 100 * setting.new(name, measured.images).cumsum()[places - 1] / setting.total(name)
         x, y = (0, *places.tolist()), (0, *shares.tolist())
-        series.append(Series(name.upper(), x, y, images=images))
+        series.append(
+            Series(
+                name.upper(), x, y, images=images, style="dashed" if name in _SURPRISES else "line"
+            )
+        )
     return Curves(
         f"Growth: {measured.images.name}",
         "Where a line goes flat, more images of this kind bring out nothing new.",
@@ -205,6 +209,12 @@ def _notes(sets: list[Measured], setting: Setting) -> list[Note]:
             f"levels run from 0 to 2 for DSA and from {low:.4g} to {high:.4g} for LSA."
         ),
     ]
+    if not any(measured.images["nc_new"].any() for measured in sets):
+        text = (
+            "No neuron reaches NC's threshold, as is usual in a network without hidden dense "
+            "layers. Set “NC scaling” to means, or lower the threshold."
+        )
+        notes.append(Note(text, "warning"))
     if unseen := sum(int(measured.images["unseen_class"].sum()) for measured in sets):
         text = (
             f"No reference image has the same answer as {unseen:,} of the images. Their surprise "

@@ -5,10 +5,20 @@ from typing import Annotated
 
 from fissure.engine.coverage import criteria
 from fissure.engine.coverage.criteria import Criterion, Name
-from fissure.engine.coverage.neurons import Neurons
+from fissure.engine.coverage.neurons import Neurons, Scaling
 from fissure.engine.coverage.profile import Profile
 from fissure.engine.coverage.sites import Scope
 from fissure.engine.params import About, Params
+
+ScalingKey = Annotated[
+    Scaling,
+    About(
+        "NC scaling",
+        "map scales a layer's whole feature map, as DeepHunter does. means scales the channels' "
+        "means, as ADAPT does, which switches on far more neurons of a convolution.",
+        advanced=True,
+    ),
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +33,7 @@ class NeuronKeys(Params):
             True,
         ),
     ] = 0.75
+    scaling: ScalingKey = "map"
     sections: Annotated[
         int, About("KMNC sections", "Equal parts of each neuron's usual range.", 1, 10_000, True)
     ] = 1000
@@ -58,7 +69,7 @@ class NeuronKeys(Params):
 
     def criterion_named(self, name: Name, neurons: Neurons, profile: Profile | None) -> Criterion:
         if name == "nc":
-            return criteria.nc(neurons, self.threshold)
+            return criteria.nc(neurons, self.threshold, self.scaling)
         if name == "tknc":
             return criteria.tknc(neurons, self.top)
         assert profile, f"{name} needs a profile"

@@ -1,4 +1,4 @@
-"""The `prioritise-evaluation` method: which order comes soonest to the fragile images?"""
+"""The `prioritise-evaluation` method: which order comes soonest to the vulnerable images?"""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal, Self
@@ -96,15 +96,18 @@ def work(job: Job, params: EvaluationParams) -> Work[None]:
             continue
         ranks[by] = ranking.ranks
         columns |= ranking.columns | {f"rank_{by}": ranks[by]}
-        notes += [note for note in ranking.notes if note not in notes]
+        if ranking.notes:
+            text = " ".join(note.text for note in ranking.notes)
+            warns = any(note.tone == "warning" for note in ranking.notes)
+            notes.append(Note(f"{params.title(by)}: {text}", "warning" if warns else "plain"))
     protocol = Protocol(
         params.trials, params.candidates, params.repeats, job.random("lists").initial_seed()
     )
     assessing = assess(images, columns, ranks, labelled, protocol)
     job.keep("assessment", Record((yield from within(assessing, _SCORING, 0.99, "Comparing"))))
     job.keep("notes", Record(notes))
-    order = np.arange(len(images))
-    yield from within(store(job, _EVALUATED, seeds.name, images, columns, order), 0.99, 1)
+    order, name = np.argsort(-hits, kind="stable"), f"{seeds.name}, most vulnerable first"
+    yield from within(store(job, _EVALUATED, name, images, columns, order), 0.99, 1)
 
 
 def describe(job: Job, params: EvaluationParams) -> Result:
@@ -129,8 +132,8 @@ register(
         name="prioritise-evaluation",
         title="Compare rankings",
         step=Step.PRIORITISE,
-        about="Paints tiny random patches on every image to find the fragile ones, and shows "
-        "which way of ranking would have come to them, and to the model's mistakes, soonest.",
+        about="Paints tiny random patches on every image to find the vulnerable ones, and "
+        "shows which way of ranking comes soonest to them, and to the model's mistakes.",
         params=EvaluationParams,
         work=work,
         describe=describe,

@@ -21,10 +21,10 @@ from fissure.engine.selection.faults import found_curves
 from fissure.engine.selection.orderings import ORDERINGS
 from fissure.engine.stats import Rate, percent
 
-_FRAGILE = (Condition("eff", ">", 0),)
+_VULNERABLE = (Condition("eff", ">", 0),)
 _KINDS: dict[str, tuple[str, Where]] = {
-    "vulnerable": ("Fragile images", _FRAGILE),
-    "broken": ("Fragile, of the right ones", (*_FRAGILE, *where(correct=True))),
+    "vulnerable": ("Vulnerable images", _VULNERABLE),
+    "broken": ("Vulnerable, of the right ones", (*_VULNERABLE, *where(correct=True))),
     "mistakes": ("Mistakes", where(correct=False)),
 }
 _MOST_DOTS = 1000
@@ -33,18 +33,18 @@ _MOST_DOTS = 1000
 def figures(
     images: ImageSet, assessment: Assessment, titles: dict[str, str], patch: str
 ) -> list[Block]:
-    fragile = Rate.of(images["eff"] > 0, images.source)
+    vulnerable = Rate.of(images["eff"] > 0, images.source)
     help = (
         f"The images whose answer changed under at least one of {assessment.trials:,} random "
         f"{patch} patches."
     )
-    blocks: list[Block] = [fragile.headline("Fragile images", help, _FRAGILE)]
+    blocks: list[Block] = [vulnerable.headline("Vulnerable images", help, _VULNERABLE)]
     orders = {title: (f"rank_{by}", images[f"rank_{by}"]) for by, title in titles.items()}
     lead = next(iter(titles))  # not the winner, which would be chosen on the images it is scored on
     if assessment.lists:
         blocks += _headlines(assessment, lead, titles[lead])
-    if fragile.hits:
-        blocks.append(found_curves("Fragile images", images["eff"] > 0, _FRAGILE, orders))
+    if vulnerable.hits:
+        blocks.append(found_curves("Vulnerable images", images["eff"] > 0, _VULNERABLE, orders))
     else:
         text = f"No patch changed an answer: none in {len(images):,} images. Try a larger patch."
         blocks.append(Note(text, "warning"))
@@ -72,8 +72,8 @@ def _headlines(assessment: Assessment, by: str, title: str) -> list[Block]:
             f"How early {title} finds them (APFD)",
             f"{area:.3f}",
             f"random order 0.5 · best possible {best:.3f}",
-            "The area under this order's curve of fragile images found.",
-            _FRAGILE,
+            "The area under this order's curve of vulnerable images found.",
+            _VULNERABLE,
         ),
         Headline(
             f"Patches that {title} saves (Inc)",
@@ -81,7 +81,7 @@ def _headlines(assessment: Assessment, by: str, title: str) -> list[Block]:
             f"{_number(own.f_measure['patches'])} to the first success · "
             f"{_number(random.f_measure['patches'])} in random order",
             "The share of patches that need not be tried before the first one changes an answer.",
-            _FRAGILE,
+            _VULNERABLE,
         ),
     ]
 
@@ -94,7 +94,8 @@ def _apfd_table(assessment: Assessment, titles: dict[str, str]) -> Table:
     kinds = [kind for kind, count in assessment.faults.items() if count]
     rows = []
     for by, title in titles.items():
-        standing, cells = assessment.orderings[by], [_name(by, title)]
+        standing = assessment.orderings[by]
+        cells = [_name(by, title + " (one shuffle)" * (by == "random"))]
         for kind in kinds:
             text = f"{standing.apfd[kind]:.3f}"
             if interval := standing.apfd_interval[kind]:
@@ -127,7 +128,7 @@ def _effort_table(images: ImageSet, assessment: Assessment, titles: dict[str, st
         for unit in UNITS:
             texts = _number(standing.f_measure[unit]), _saving(standing, unit)
             if by == "random":
-                texts, tried = (texts[0], "–"), _FRAGILE
+                texts, tried = (texts[0], "–"), _VULNERABLE
             cells += [Cell(text, tried) for text in texts]
         rows.append(tuple(cells))
     lists = f"the mean of {assessment.lists} random lists" if assessment.lists > 1 else "one list"
@@ -158,11 +159,11 @@ def _decay(images: ImageSet, fit: Fit) -> Curves:
     found = {"by image": fit.pearson, "by bin": fit.pearson_binned, "by rank": fit.spearman}
     known = ", ".join(f"{value:.2f} {how}" for how, value in found.items() if value is not None)
     return Curves(
-        "Fragility against PD",
-        "A falling line means that PD foretells fragility."
+        "Vulnerability against PD",
+        "Eff is the share of patches that worked. A falling line means that PD foretells it."
         + f" Correlation: {known}." * bool(known),
         "PD",
-        "Patches that worked (Eff, %)",
+        "Eff (%)",
         (
             Series(name, *points(pd[drawn], eff[drawn]), "clean", images=each, style="dots"),
             Series("Mean by bin", *means, "adversarial", images=bins, style="dots"),

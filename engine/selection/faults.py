@@ -7,6 +7,7 @@ from fissure.engine.results import Condition, Curves, Series, Where
 from fissure.engine.stats import auroc_interval
 
 Interval = tuple[float, float]
+_COLOURS = 6  # that a plot has; further lines are told apart by dashes
 
 
 def apfd(faulty: np.ndarray) -> float | None:
@@ -64,7 +65,10 @@ def found_curves(
     for name, (column, ranks) in orders.items():
         found = 100 * np.searchsorted(np.sort(ranks[faulty]), places, "right") / faults
         images = tuple((*condition, Condition(column, "≤", place)) for place in places.tolist())
-        series.append(Series(name, tuple(places.tolist()), tuple(found.tolist()), images=images))
+        x, y = tuple(places.tolist()), tuple(found.tolist())
+        series.append(
+            Series(name, x, y, images=images, style="line" if len(series) < _COLOURS else "dashed")
+        )
     if len(orders) == 1:
         series.append(Series("Random order", (0, count), (0, 100), style="dashed"))
     series.append(Series("Best possible", (0, faults, count), (0, 100, 100), style="dashed"))

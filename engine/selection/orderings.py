@@ -9,7 +9,7 @@ import numpy as np
 from fissure.engine.attacks.passes import consensus, is_random
 from fissure.engine.columns import Columns
 from fissure.engine.coverage.criteria import NOTHING, PROFILED, Name
-from fissure.engine.coverage.keys import NeuronKeys
+from fissure.engine.coverage.keys import NeuronKeys, ScalingKey
 from fissure.engine.coverage.neurons import Neurons
 from fissure.engine.coverage.profile import profile
 from fissure.engine.coverage.surprise import Surprise
@@ -23,7 +23,7 @@ from fissure.engine.progress import Steps, Work, within
 from fissure.engine.results import Note, Result
 from fissure.engine.selection.additional import additional_order
 from fissure.engine.selection.scores import logit_scores
-from fissure.engine.selection.select_pool import KINDS, measure_pool
+from fissure.engine.selection.select_pool import measure_pool
 from fissure.engine.uncertainty.sampling import Sampler, choose_dropouts
 from fissure.engine.uncertainty.uncertainty import UncertaintyParams
 
@@ -33,12 +33,14 @@ PAPER = (
     'Perturbation-Based Adversary Generation for DNN Classification Testing"'
 )
 _ANSWERS = "answers"
+_SLOPES = {"linf": "within the L∞ budget", "l2": "as the gradient's length"}
 _STORED_ROWS = 8192
 _MOST_ITEMS = 2**24  # images times neurons, which the greedy order holds at once
 
 
 @dataclass(frozen=True, kw_only=True)
 class OrderingKeys(NeuronKeys):
+    scaling: ScalingKey = "means"  # under "map", a residual network's images all cover nothing
     surprise: Annotated[
         Literal["dsa", "lsa"],
         About("Kind of surprise", "dsa goes by distance, and lsa by likelihood.", advanced=True),
@@ -178,7 +180,7 @@ def _by_fol(job: Job, keys: OrderingKeys, images: ImageSet) -> Work[Ranking]:
     for name in (kinds := np.unique(kind)):  # the two kinds have different units
         own = np.flatnonzero(kind == name)
         standing[own[_highest_first(fol[own])]] = np.arange(len(own)) / len(own)
-    text = "Kind of FOL: " + "; ".join(KINDS[name] for name in kinds) + "."
+    text = f"The slope of the loss is measured {' and '.join(_SLOPES[name] for name in kinds)}."
     text += " Each kind is ranked alone, and the two lists are woven together." * (len(kinds) > 1)
     return Ranking(_highest_first(-standing), fol, {"fol": fol, "fol_kind": kind}, (Note(text),))
 
@@ -214,7 +216,9 @@ def _by_coverage(job: Job, keys: OrderingKeys, images: ImageSet) -> Work[Ranking
 
     measured = yield from within(job.per_image("coverage", images, measure), 0.5 * bool(usual), 0.9)
     order, score = _highest_first(measured["covered"]), measured["covered"]
-    if greedy:
+    if not score.any():
+        notes.append(Note("No image covers anything, so the order is unchanged.", "warning"))
+    elif greedy:
         order, score = yield from within(additional_order(measured["items"], score), 0.9, 1)
         text = f"The first {np.count_nonzero(score):,} images cover all that the set covers"
         text += f", judged by one neuron in {stride} to save memory" * (stride > 1)

@@ -20,6 +20,7 @@ from fissure.engine.results import (
     Condition,
     Curves,
     Finding,
+    Guide,
     Headline,
     Note,
     Result,
@@ -40,6 +41,7 @@ from fissure.engine.selection.orderings import (
 from fissure.engine.stats import Rate
 
 _RANKED = "ranked"
+_SHORT_LISTS_DRAWN = 10
 
 declare_column("rank", "Rank", "1 is the image to look at first.")
 declare_column("score", "Score", "What the run ranks by. A detector's is higher for a suspect.")
@@ -93,7 +95,7 @@ def describe(job: Job, params: PrioritiseParams) -> Result:
     blocks: list[Block] = [
         Headline("Short list", f"{first:,} of {len(images):,}", detail, help, short_list),
         Finding("Start with these.", short_list, "rank"),
-        _score_curve(images, title),
+        _score_curve(images, first, title),
     ]
     if has_labels(job, images):
         figures, more = _mistakes(images, first, title)
@@ -136,16 +138,17 @@ def _mistakes(images: ImageSet, first: int, title: str) -> tuple[dict[str, Any],
     return summary, blocks
 
 
-def _score_curve(images: ImageSet, title: str) -> Curves:
-    places = curve_places(len(images)).tolist()
+def _score_curve(images: ImageSet, first: int, title: str) -> Curves:
+    places = curve_places(min(len(images), _SHORT_LISTS_DRAWN * first)).tolist()
     scores = np.nan_to_num(images["score"][np.array(places) - 1].astype(float))
     earlier = tuple((Condition("rank", "≤", place),) for place in places)
     return Curves(
         "Score down the list",
-        "Where the line goes flat, the order no longer means much.",
+        "Where the line is steep, the images stand out from those that follow.",
         "Rank",
         title,
         (Series(title, tuple(places), tuple(scores.tolist()), images=earlier),),
+        guides=(Guide("x", first, "short list"),),
     )
 
 

@@ -89,6 +89,16 @@ def test_without_training_images_it_says_what_it_used(count):
     assert outcome["lsa"].isfinite().all()
 
 
+def test_a_convolutional_network_that_never_reaches_the_threshold_is_told_the_remedy():
+    network = nn.Sequential(nn.Conv2d(1, 2, 1, bias=False), nn.ReLU(), nn.Conv2d(2, 2, 8))
+    network[0].weight.data = torch.tensor([1, 0.5]).view(2, 1, 1, 1)
+    case = graph_case(network.append(nn.Flatten()), grid_images(4, (1, 8, 8)))
+    for scaling, share in (("map", 0), ("means", 0.5)):
+        outcome = case.run("coverage", scaling=scaling)
+        assert outcome.summary["nc"] == share
+        assert any("NC scaling" in getattr(b, "text", "") for b in outcome.blocks) == (not share)
+
+
 def test_a_model_that_hides_its_layers_is_refused():
     with pytest.raises(UserError, match="does not show its layers"):
         small_case().start("coverage")

@@ -33,7 +33,7 @@ def test_the_set_is_the_input_in_the_order_that_the_evaluation_scores(by, bench,
     with torch.device("meta"):
         run = bench.run("prioritise", by=by, **QUICK)
     assert run["rank"].tolist() == list(range(1, 361))
-    assert np.array_equal(compared[f"rank_{by}"][run["source"]], run["rank"])
+    assert np.array_equal(compared["source"][np.argsort(compared[f"rank_{by}"])], run["source"])
     assert np.array_equal((run.images.images()[:, 0] * 255).round(), digits[0][run["source"]])
     assert (np.diff(run["score"]) * (1 if by in ("pd", "pcs") else -1) >= 0).all()
     assert run.summary["apfd"] == compared.summary["orderings"][by]["apfd"]["mistakes"]
@@ -75,7 +75,7 @@ def test_an_attack_takes_the_first_seeds_and_fools_more_of_them(bench):
 def test_the_greedy_order_covers_sooner_than_the_sorted_one(bench, monkeypatch):
     def covered(**settings):
         ranked = bench.run("prioritise", by="coverage", limit=100, threshold=0.5, **settings)
-        return ranked, bench.run("coverage", ranked, limit=10, threshold=0.5)
+        return ranked, bench.run("coverage", ranked, limit=10, threshold=0.5, scaling="means")
 
     (greedy, by_greedy), (plain, by_plain) = covered(), covered(coverage="ctm")
     assert np.array_equal(greedy["score"][:10], by_greedy["nc_new"])
@@ -106,14 +106,15 @@ def test_a_stopped_run_hands_on_no_unranked_images():
 
 def test_the_evaluation_agrees_with_the_patch_attack_and_its_own_curves(bench, compared):
     patched, summary = bench.run("patch", trials=6, size=8), compared.summary
-    np.testing.assert_allclose(compared["eff"], patched["trial_rate"], rtol=1e-6)
+    patched = patched.images.take(compared["source"])
+    np.testing.assert_allclose(compared["eff"], np.sort(patched["trial_rate"])[::-1], rtol=1e-6)
     in_order = patched["first_trial"][np.argsort(compared["pd"])]
     place, standing = int(np.flatnonzero(in_order)[0]), summary["orderings"]["pd"]
     assert standing["f_measure"] == {"inputs": place + 1, "patches": 6 * place + in_order[place]}
     assert summary["faults"]["vulnerable"] == np.count_nonzero(in_order)
     assert summary["faults"]["broken"] == (patched["success"] & compared["correct"]).sum()
     assert standing["apfd_interval"]["vulnerable"][0] > 0.5 and summary["fit"]["spearman"] < -0.3
-    for line in compared.block("Fragile images found").series[:-1]:
+    for line in compared.block("Vulnerable images found").series[:-1]:
         found = compared.count(line.images[30]) / summary["faults"]["vulnerable"]
         assert line.y[30] == pytest.approx(100 * found)
 
