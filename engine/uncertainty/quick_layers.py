@@ -41,14 +41,6 @@ class HalvingMaxPool(nn.MaxPool2d):
         return torch.maximum(x[..., ::2], x[..., 1::2])
 
 
-def keep_freed_memory() -> None:
-    """glibc hands back to the system whatever is larger than the largest block yet freed.
-
-    Faulting those pages in again on every pass can double its time, so free one large block.
-    """
-    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
-
-
 def quicken(network: Network, keep: int) -> None:
     """Values up to `keep` are never written over."""
     readers = Counter(used for node in network.wiring for used in node.inputs)

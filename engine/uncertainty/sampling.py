@@ -17,7 +17,7 @@ from fissure.engine.models.graph import cuts, inserted
 from fissure.engine.progress import Progress, Steps, Work, holding_at, within
 from fissure.engine.uncertainty.metrics import Tally
 from fissure.engine.uncertainty.placement import dropout_sites, has_own_dropout
-from fissure.engine.uncertainty.quick_layers import keep_freed_memory, quicken
+from fissure.engine.uncertainty.quick_layers import quicken
 
 Placement = Literal["throughout", "dense"]
 
@@ -65,7 +65,6 @@ class Sampler:
         first = next(value for value, node in enumerate(nodes) if node.op == "Dropout")
         self._start = max(cut for cut in cuts(nodes) if cut <= first)
         quicken(self.model.graph, keep=self._start)
-        keep_freed_memory()
 
     def prefix(self, images: Tensor) -> Tensor:
         """What all the passes of an image share. This and the next two let gradients through."""

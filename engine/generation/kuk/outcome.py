@@ -130,7 +130,7 @@ def _map() -> Scatter:
         (
             Group("Confirmed, right", where(confirmed=True, success=False), "clean"),
             Group("Confirmed, wrong", where(confirmed=True, success=True), "adversarial"),
-            Group("Missed", where(confirmed=False)),
+            Group("Missed", where(confirmed=False), "clean"),  # the second of a shade is orange
         ),
         (0, 1, 0, 1),
         MAP_GUIDES,

@@ -43,7 +43,7 @@ class Trail:
         arrays = {}
         for place in np.unique(self._patterns) if self._history else ():
             rows = np.flatnonzero(self._patterns == place)
-            points = np.concatenate([self._points[row] for row in rows])
+            points = np.concatenate([self._points[row] for row in rows.tolist()])
             points = points[~np.isnan(points[:, 1])]
             arrays[f"{PATTERNS[place]}-points"] = points[:: len(points) // _MOST_POINTS + 1]
             arrays[f"{PATTERNS[place]}-fitness"] = np.array(self._history)[:, rows].mean(1)
