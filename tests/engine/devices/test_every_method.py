@@ -1,0 +1,33 @@
+"""What holds for every method, present and future."""
+
+import inspect
+import json
+
+import pytest
+import torch
+
+import fissure
+from fissure.engine.catalogue import method_named
+from fissure.engine.records import to_json
+from tests.every_method import METHODS, Everything
+
+
+@pytest.fixture(scope="module")
+def everything():
+    return Everything()
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_no_tensor_is_made_without_a_device(name, everything):
+    """Most such tensors land on "meta" and raise, as they would beside tensors on a GPU."""
+    with torch.device("meta"):
+        run = everything.run(name)
+    result = everything.project.result(run)
+    assert everything.project.run_info(run).complete and result.blocks
+    assert json.loads(to_json(result.summary))
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_no_key_clashes_with_an_argument_of_run(name):
+    keys = {field.key for field in method_named(name).fields}
+    assert not keys & set(inspect.signature(fissure.run).parameters)
