@@ -16,7 +16,7 @@ from fissure.engine.training.watching import PROBE_STEPS, balanced
 RACE_SHARE = 0.2  # of the time, for all the trials together
 _PROBING_SHARE, _SCORING_SHARE = 0.04, 0.02
 _FEWEST_CHECKED, _MOST_PROBED = 16, 1000
-_TRIAL_RAMP, _TRIAL_STEPS = 0.4, 3
+_TRIAL_RAMP, _TRIAL_STEPS = 0.5, 3
 _STEPS, _FEW_STEPS = 7, 3
 _PASSES_FOR_FULL_STEPS = 40  # over the training images; with less time, more images pay better
 _FIRST_LAYER_HASTE = 5.0

@@ -51,7 +51,7 @@ class AdversarialParams(TuningParams):
         float | None,
         About(
             "Overshoot",
-            "Train against this multiple of ε. Auto is 1.1 for an ε of 0.15 or more, else 1.",
+            "Train against this multiple of ε. Auto is 1.07 for an ε of 0.15 or more, else 1.",
             1,
             4,
             True,

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from msgspec import Struct
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from fissure.engine.attacks.budget import Budget
@@ -19,11 +19,12 @@ from fissure.engine.training.loop import Lesson, cross_entropy, train
 from fissure.engine.training.perturbing import Objective, climb, random_start, wrongness
 from fissure.engine.training.recipes import Recipe
 from fissure.engine.training.softening import attacker_view
+from fissure.engine.training.thresholds import first_layer_spread, pair_filters
 from fissure.engine.training.watching import Watch
 
 Kind = Literal["pgd", "trades"]
 
-OVERSHOOT = 1.1  # for a wide budget
+OVERSHOOT = 1.07  # for a wide budget
 _FIRST_SHARE = 0.1  # of ε, where the ramp begins
 _TRADES_NOISE = 0.001
 _FIRST_STRIDE, _LAST_STRIDE = 1.5, 0.35  # in units of ε
@@ -68,12 +69,6 @@ def trades_loss(model: Classifier, lesson: Lesson, beta: float) -> Tensor:
     return F.cross_entropy(logits, lesson.labels) + beta * unsteadiness
 
 
-def first_layer_spread(model: Classifier) -> Tensor:
-    """The L1 norm of the first weights, which bounds how far an L∞ change can move that layer."""
-    first = next((x for x in model.graph.layers if isinstance(x, nn.Conv2d | nn.Linear)), None)
-    return model.mean.new_zeros(()) if first is None else first.weight.abs().sum()
-
-
 @dataclass(frozen=True)
 class Sparring:
     drill: Drill
@@ -106,10 +101,12 @@ class Sparring:
             loss = cross_entropy(model, lesson)
         if not drill.thresholds or not self.spread:
             return loss
-        # Ordinary filters add up the attacker's changes to many pixels. Left alone, they take
-        # thousands of steps to shed their weights, and much of the network dies meanwhile.
         strength = _SPARSITY_IN_RAMP if lesson.done < drill.ramp else _SPARSITY
         return loss + strength / self.spread * first_layer_spread(model)
+
+    def after_step(self, model: Classifier, before: float, after: float) -> None:
+        if self.drill.thresholds and before < self.drill.ramp <= after:
+            pair_filters(model, self.drill.budget_at(self.budget, 1).epsilon)
 
 
 def train_against(
@@ -124,6 +121,5 @@ def train_against(
 ) -> Work[History]:
     view = attacker_view(model, soft=drill.thresholds)
     sparring = Sparring(drill, budget, view, float(first_layer_spread(job.model)))
-    return train(
-        job, model, images, recipe, sparring.loss, adversary=sparring.attack, watch=watch, name=name
-    )
+    hooks: dict[str, Any] = {"adversary": sparring.attack, "after_step": sparring.after_step}
+    return train(job, model, images, recipe, sparring.loss, watch=watch, name=name, **hooks)

@@ -1,10 +1,10 @@
 """The one training loop. It can be stopped after any step, and resumes to the same weights."""
 
 import math
-import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,7 @@ class Lesson:
 
 Loss = Callable[[Classifier, Lesson], Tensor]  # in training mode, with dropout on
 Adversary = Callable[[Classifier, Lesson], Steps[Tensor]]  # in evaluation mode, before the loss
+AfterStep = Callable[[Classifier, float, float], None]  # with the shares done before and after
 
 
 class Diverged(UserError):
@@ -69,6 +70,7 @@ def train(
     loss: Loss = cross_entropy,
     *,
     adversary: Adversary | None = None,
+    after_step: AfterStep | None = None,
     watch: Watch | None = None,
     name: str = "",
 ) -> Work[History]:
@@ -82,7 +84,7 @@ def train(
     history = state.history
     if not history.finished:
         images = yield from within(in_memory(images), history.done, history.done, "Reading images")
-        yield from _Training(state, images, recipe, loss, adversary, watch).run()
+        yield from _Training(state, images, recipe, loss, adversary, after_step, watch).run()
     model.eval().requires_grad_(False).zero_grad()
     if history.diverged:
         raise Diverged(history)
@@ -96,6 +98,7 @@ class _Training:
     recipe: Recipe
     loss: Loss
     adversary: Adversary | None
+    after_step: AfterStep | None
     watch: Watch | None
 
     def __post_init__(self) -> None:
@@ -108,15 +111,15 @@ class _Training:
 
     def run(self) -> Work[None]:
         state, history, recipe = self.state, self.state.history, self.recipe
-        saved = resumed = time.monotonic()
+        saved = resumed = monotonic()
         try:
             with closing(self._steps()) as steps:
                 for _ in steps:
-                    now = time.monotonic()
+                    now = monotonic()
                     history.seconds += now - resumed if recipe.seconds else 0
                     if now - saved > _CHECKPOINT_SECONDS:
                         state.save()
-                        saved = time.monotonic()
+                        saved = monotonic()
                     note = f"Epoch {min(int(history.epochs) + 1, recipe.epochs)}"
                     yield Progress(
                         history.done, note + f" of {recipe.epochs}" * (not recipe.seconds)
@@ -190,6 +193,8 @@ class _Training:
         done = (history.steps + 1) / (self.per_epoch * recipe.epochs)
         done = min(max(done, history.seconds / recipe.seconds if recipe.seconds else 0), 1)
         _descend(state.optimiser, loss, recipe.rate_over(history.done, done))
+        if self.after_step:
+            self.after_step(model.eval(), history.done, done)
         history.unplotted.append(value)
         history.steps += 1
         history.epochs = history.steps / self.per_epoch

@@ -9,13 +9,17 @@ import copy
 from collections import Counter
 from typing import Any
 
+import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from fissure.engine.attacks.budget import Budget
 from fissure.engine.models.classifier import Classifier
 
 _WIDE = 0.15  # of a pixel's range
-_LEAK, _SPREAD = 0.3, 0.25
+_WIDTH = 0.6  # of the soft step, in mean deviations of the channel
+_SAMPLED = 4  # images, for that deviation
+_SPREAD = 0.25
 
 
 def is_wide(budget: Budget) -> bool:
@@ -40,26 +44,31 @@ def attacker_view(model: Classifier, *, soft: bool) -> Classifier:
 
 
 class _SoftRelu(nn.Module):
-    def __init__(self, layer: Any) -> None:
+    """Its slope fades below zero. A constant leak would cancel in a pair of filters."""
+
+    def __init__(self, layer: nn.Module) -> None:
         super().__init__()
         self.layer = layer
 
     def forward(self, x: Tensor) -> Tensor:
-        return _with_slope(self.layer(x), _LEAK * x.clamp(max=0))
+        if x.ndim != 4:
+            return self.layer(x)
+        z = x.detach()
+        sample = z[:_SAMPLED]
+        width = (sample - sample.mean((0, 2, 3), True)).abs_().mean((0, 2, 3), True)
+        slope = (z / (_WIDTH * width + 1e-12)).sigmoid_()
+        return torch.addcmul(self.layer(z), slope, x - z)
 
 
 class _SoftPool(nn.Module):
     def __init__(self, layer: Any) -> None:
         super().__init__()
         self.layer = layer
-        self.mean = nn.AvgPool2d(layer.kernel_size, layer.stride, layer.padding, layer.ceil_mode)
 
     def forward(self, x: Tensor) -> Tensor:
-        largest, mean = self.layer(x), self.mean(x)
-        # Dilated windows have no averaging twin.
-        return _with_slope(largest, _SPREAD * mean) if mean.shape == largest.shape else largest
-
-
-def _with_slope(value: Tensor, term: Tensor) -> Tensor:
-    """`value`, with the gradient of `term` added to its own."""
-    return value + (term - term.detach())
+        pool = self.layer
+        largest = pool(x)
+        if pool.dilation not in (1, (1, 1)):
+            return largest
+        mean = F.avg_pool2d(x, pool.kernel_size, pool.stride, pool.padding, pool.ceil_mode)
+        return largest.add(mean - mean.detach(), alpha=_SPREAD)

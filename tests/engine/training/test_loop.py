@@ -1,0 +1,91 @@
+from itertools import count
+
+import numpy as np
+import pytest
+import torch
+
+from fissure.engine.data.imageset import Bank, ImageSet
+from fissure.engine.progress import finish, within
+from fissure.engine.training import loop
+from fissure.engine.training.lineage import offspring
+from fissure.engine.training.loop import Diverged, cross_entropy, train
+from fissure.engine.training.material import in_memory, joined
+from fissure.engine.training.recipes import Recipe
+from fissure.engine.training.watching import Watch
+from tests.engine.training.bench import accuracy, assert_same_weights
+
+RECIPE = Recipe("adam", 0.001, 16, 3)
+
+
+def trained(job, loss=cross_entropy, recipe=RECIPE, **more):
+    model = offspring(job, "test")
+    return model, finish(train(job, model, job.imported("training"), recipe, loss, **more))
+
+
+def test_a_loss_sees_each_row_once_an_epoch_and_how_far_training_has_got(bench):
+    job, lessons = bench.job(), []
+    trained(job, lambda model, lesson: lessons.append(lesson) or cross_entropy(model, lesson))
+    pixels = torch.from_numpy(job.imported("training").images())
+    assert [lesson.done for lesson in lessons] == [step / 9 for step in range(9)]
+    assert sorted(torch.cat([lesson.rows for lesson in lessons[3:6]]).tolist()) == [*range(48)]
+    assert all(torch.equal(lesson.images, pixels[lesson.rows]) for lesson in lessons)
+
+
+def test_named_trainings_keep_apart_and_an_ended_one_gives_its_weights_back(bench):
+    job = bench.job()
+    first, _ = trained(job, name="first")
+    second, _ = trained(job, recipe=Recipe("sgd", 0.1, 16, 1), name="second")
+    again, _ = trained(job, lambda *_: pytest.fail("it trained again"), name="first")
+    assert_same_weights(again, first)
+    assert not torch.equal(*(next(model.parameters()) for model in (first, second)))
+
+
+def test_the_weights_of_the_best_check_are_kept(bench):
+    job = bench.job()
+    watch = Watch(job.imported("calibration"), merit=lambda check: -abs(check.epochs - 2))
+    best, history = trained(job, watch=watch)
+    two_epochs, _ = trained(job, recipe=Recipe("adam", 0.001, 16, 2), name="shorter")
+    assert [check.epochs for check in history.checks] == [0, 1, 2, 3]
+    assert_same_weights(best, two_epochs)
+    assert history.checks[2].clean.value == accuracy(best, watch.images)
+
+
+def test_divergence_goes_back_to_the_weights_that_last_gave_a_sound_loss(bench):
+    job, seen = bench.job(), []
+    factors = iter([1, 1, 1, 1e30, 1])
+
+    def loss(model, lesson):
+        seen.append(next(model.parameters()).detach().clone())
+        return cross_entropy(model, lesson) + (next(factors) - 1)
+
+    model = offspring(job, "test")
+    with pytest.raises(Diverged, match="epoch 2"):
+        finish(train(job, model, job.imported("training"), RECIPE, loss))
+    assert torch.equal(next(model.parameters()), seen[2])
+
+
+def test_a_time_limit_hurries_the_schedule_and_outlasts_a_stop(bench, monkeypatch):
+    monkeypatch.setattr(loop, "monotonic", count().__next__)
+    job, recipe = bench.job(), Recipe("adam", 0.001, 16, 1000, peak=0.1, seconds=10)
+    work = train(job, offspring(job, "test"), job.imported("training"), recipe)
+    while next(work).fraction < 0.5:
+        pass
+    work.close()
+    _, history = trained(job, recipe=recipe)
+    assert history.done == 1 and history.steps <= 11 and 10 <= history.seconds <= 12
+
+
+def test_sets_of_bytes_and_of_floats_are_joined_without_loss():
+    def images(pixels, positions):
+        bank, positions = Bank("", (1, 2, 2), pixels.__getitem__), np.array(positions)
+        return ImageSet("set", "1", bank, positions, positions, positions)
+
+    random = np.random.default_rng(0)
+    parts = [
+        images(random.integers(256, size=(4, 1, 2, 2), dtype=np.uint8), [3, 0]),
+        images(random.random((3, 1, 2, 2), np.float32), [1, 2, 0]),
+    ]
+    expected, rows = np.concatenate([part.images() for part in parts]), np.array([4, 0, 2, 1])
+    for whole in (joined(parts), finish(within(in_memory(joined(parts)), 0, 1))):
+        assert np.array_equal(whole.take(rows).images(), expected[rows])
+        assert whole.take(rows).labels.tolist() == [0, 3, 1, 0]
