@@ -85,7 +85,8 @@ def compare(sets: list[Measured], setting: Setting) -> tuple[dict[str, Any], lis
     """The unchanged images come first. The headlines are of the next set, if there is one."""
     summaries = [_summary(measured, sets[0], setting) for measured in sets]
     lead = min(1, len(sets) - 1)
-    summary = {key: value for key, value in summaries[lead].items() if key != "name"} | {
+    summary = {key: value for key, value in summaries[lead].items() if key != "name"}
+    summary |= {
         "sets": summaries,
         "items": {name: setting.total(name) for name in CRITERIA},
         "layers": setting.layers,

@@ -1,7 +1,7 @@
 """The `prioritise-evaluation` method: which order comes soonest to the vulnerable images?"""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 import msgspec
 import numpy as np
@@ -44,7 +44,7 @@ class EvaluationParams(OrderingKeys):
     by: Annotated[
         tuple[By, ...],
         About("Orders", "Those to compare. Random order is always among them."),
-    ] = tuple(ORDERINGS)  # type: ignore[assignment]
+    ] = get_args(By)
     trials: Annotated[int, About("Trials", "Patches tried on each image.", 1, 1_000_000)] = 100
     size: Annotated[int, About("Patch size", "Its side, in pixels.", 1, 10_000, True)] = 2
     fill: Annotated[

@@ -61,7 +61,7 @@ def found_curves(
     """`orders` gives each line's name, the column that holds its ranks, and those ranks."""
     count, faults = len(faulty), int(faulty.sum())
     places = np.append(0, curve_places(count))
-    series = []
+    series: list[Series] = []
     for name, (column, ranks) in orders.items():
         found = 100 * np.searchsorted(np.sort(ranks[faulty]), places, "right") / faults
         images = tuple((*condition, Condition(column, "≤", place)) for place in places.tolist())
