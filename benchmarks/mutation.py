@@ -1,7 +1,7 @@
 """Mutation detection against the figures of Wang et al., and its speed.
 
-`mnist` and `resnet20` keep their runs in projects in benchmarks/.cache, so they resume. `timing`
-starts afresh, and wants an idle machine. The exit status is 1 if a target is missed.
+`timing` starts afresh, and wants an idle machine. The other modes keep their runs in projects in
+benchmarks/.cache, so they resume. The exit status is 1 if a target is missed.
 """
 
 import argparse
@@ -21,6 +21,7 @@ from msgspec.structs import replace
 from benchmarks.subjects import DATA, SUBJECTS, cifar10, mnist
 from fissure.engine import catalogue, running
 from fissure.engine.data.arrays import from_arrays
+from fissure.engine.data.imageset import ImageSet
 from fissure.engine.demo import DEMO
 from fissure.engine.detection.mutation.baselines import BASELINES
 from fissure.engine.detection.mutation.detector import mutation_detector
@@ -41,11 +42,12 @@ CACHE = Path(__file__).parent / ".cache"
 MNIST = Request(DEMO.model, DATA / "mnist", DEMO.train_data, DEMO.options)
 ALLOWED_SHORTFALL = 0.03
 CANDIDATES = 200
+FGSM, SURE = "FGSM, ε = 0.108", 0.9
 
 # The method, its seeds, its settings, and the paper's AUROC for NAI in Table V.
 ATTACKS: dict[str, tuple[str, int, dict[str, Any], float | None]] = {
     # The authors' code applies its ε of 0.35 to standardised images.
-    "FGSM, ε = 0.108": ("fgsm", 1000, {"epsilon": 0.108}, 0.9744),
+    FGSM: ("fgsm", 1000, {"epsilon": 0.108}, 0.9744),
     "FGSM, ε = 0.35": ("fgsm", 300, {"epsilon": 0.35}, None),
     "JSMA": ("jsma", 300, {"gamma": 0.12}, 0.9965),
     # A tenth of the paper's 10,000 steps, each ten times as long.
@@ -121,11 +123,38 @@ def on_mnist() -> bool:
         means = (f"{wrong['lcr'].mean():.3f}", f"{wrong['mutants_used'].mean():.0f}")
         print(name, *figures, Rate.of(wrong["flagged"]), *means, *others, sep=" | ")
         met &= paper is None or area >= paper - ALLOWED_SHORTFALL
+    _by_confidence(examined[0], benign)
     print("False alarms:", Rate.of(benign["flagged"]), result.summary["verdicts"][0])
     for row in result.summary["by_rho"]:
         print(f"ρ = {row['rho']:g}: {row['false_alarm_rate']:.3f} false alarms")
     print("Knowing attacker gets through:", result.summary["knowing"]["evasion_rate"])
     return met
+
+
+def _by_confidence(attacks: ImageSet, benign: ImageSet) -> None:
+    sure = attacks["pcs"] > SURE
+    for name, rows in ((f"above {SURE}", sure), ("below", ~sure)):
+        area = auroc(attacks["lcr"][rows], benign["lcr"])
+        print(f"{FGSM}, PCS {name}: {Rate.of(rows)}, AUROC {area:.3f}")
+
+
+def on_authors_model() -> bool:
+    """FGSM alone, on the LeNet-5 that the paper's own figures come from."""
+    options = ModelOptions(arch="lenet5", scale=1, mean=(0.1307,), std=(0.3081,))
+    request = Request(DATA / "wild-models/mutation_testing_lenet.pkl", MNIST.data, None, options)
+    bench, (method, seeds, settings, paper) = (
+        Bench(CACHE / "mutation-authors.h5", request),
+        ATTACKS[FGSM],
+    )
+    sets = (
+        bench.rows(bench.run(method, limit=seeds, quantize=False, **settings), "success", True),
+    )
+    run = bench.run("mutation-detect", sets, seeds, knowing_images=0, copies=4)
+    result = bench.project.result(run)
+    unchanged, attacks = (bench.project.stage_images(SetRef(s.key)) for s in result.sets)
+    print(*(f"{k}: {result.summary[k]}" for k in ("adversarial", "auroc", "auroc_interval")))
+    _by_confidence(attacks, unchanged.take(unchanged["correct"]))
+    return bool(paper and result.summary["auroc"] >= paper - ALLOWED_SHORTFALL)
 
 
 def on_resnet20() -> bool:
@@ -207,7 +236,12 @@ def _screening(job: Job) -> bool:
 
 
 def main() -> int:
-    modes = {"mnist": on_mnist, "resnet20": on_resnet20, "timing": timing}
+    modes = {
+        "mnist": on_mnist,
+        "authors": on_authors_model,
+        "resnet20": on_resnet20,
+        "timing": timing,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("mode", choices=modes)
     return 0 if modes[parser.parse_args().mode]() else 1

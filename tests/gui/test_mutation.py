@@ -20,5 +20,5 @@ def test_a_run_shows_its_figures_and_a_dropped_photo_gets_a_verdict(
     user.settle()
     verdict, walk = user.inspector.shown.closeup
     assert user.inspector.shown.label is None and user.inspector.closeup.isVisible()
-    assert verdict.value == "Undecided" and "of 20 mutants" in verdict.detail
+    assert verdict.value == "Undecided" and "of 20 mutants" in walk.caption
     assert [guide.label for guide in walk.guides] == ["adversarial", "normal"]

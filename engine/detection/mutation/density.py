@@ -19,7 +19,6 @@ from fissure.engine.data.imageset import ImageSet
 from fissure.engine.detection.calibration import benign_calibration, measured, threshold_for
 from fissure.engine.detection.detector import testing_epsilon
 from fissure.engine.job import Batch, Job
-from fissure.engine.models.classifier import Classifier
 from fissure.engine.progress import Progress, Steps, Work, holding_at, within
 from fissure.engine.records import Record, read_meta
 from fissure.engine.uncertainty.sampling import Dropouts, Sampler, choose_dropouts
@@ -74,7 +73,7 @@ def likeliest_bandwidth(hidden: Tensor, answers: Tensor, vectors: Tensor, classe
 @dataclass(frozen=True)
 class DensityDetector:
     neurons: Neurons
-    noisy: Classifier  # the model with dropout in it
+    sampler: Sampler
     vectors: Tensor
     classes: Tensor
     fitted: Fitted
@@ -84,17 +83,14 @@ class DensityDetector:
         answers, bandwidth = reading.logits.argmax(1), self.fitted.bandwidth
         return log_density(reading.hidden, answers, self.vectors, self.classes, bandwidth)
 
-    def _sampled(self, images: Tensor, passes: int, random: torch.Generator) -> Tensor:
-        with self.noisy.graph.dropout_on(random):
-            logits = self.noisy(images.repeat(passes, 1, 1, 1))
-        return logits.softmax(1).view(passes, len(images), -1)
-
     def measure(self, images: Tensor, random: torch.Generator) -> Steps[Columns]:
-        size, parts = self.noisy.batch_size, []
+        size, parts = self.neurons.model.batch_size, []
         for done, batch in enumerate(batches := images.detach().split(size)):
             together, sampled = max(size // len(batch), 1), []
+            prefix = self.sampler.prefix(batch)
             for start in range(0, _PASSES, together):
-                sampled.append(self._sampled(batch, min(together, _PASSES - start), random))
+                logits = self.sampler.sampled(prefix, min(together, _PASSES - start), random)
+                sampled.append(logits.softmax(2))
                 yield (done + start / _PASSES) / len(batches)
             both = (self._density(batch), bayesian_uncertainty(torch.cat(sampled)))
             parts.append(torch.stack(both, 1).nan_to_num(0, 0, 0))
@@ -108,7 +104,8 @@ class DensityDetector:
         return {"score": score, "flagged": score > self.fitted.threshold}
 
     def suspicion(self, images: Tensor, random: torch.Generator) -> Tensor:
-        uncertainty = bayesian_uncertainty(self._sampled(images, _PASSES_ATTACKED, random))
+        logits = self.sampler.sampled(self.sampler.prefix(images), _PASSES_ATTACKED, random)
+        uncertainty = bayesian_uncertainty(logits.softmax(2))
         return self.fitted.slopes[0] * self._density(images) + self.fitted.slopes[1] * uncertainty
 
     def __str__(self) -> str:
@@ -131,8 +128,8 @@ def fit_density(job: Job) -> Work[DensityDetector]:
     vectors, classes = (
         torch.from_numpy(records.array(key, name)).to(job.device) for name in ("vectors", "classes")
     )
-    noisy = Sampler(job.model, fitted.dropouts).model
-    return DensityDetector(Neurons(job.model), noisy, vectors, classes, fitted)
+    sampler = Sampler(job.model, fitted.dropouts)
+    return DensityDetector(Neurons(job.model), sampler, vectors, classes, fitted)
 
 
 def _fit(job: Job) -> Work[DensityDetector]:
@@ -153,8 +150,8 @@ def _fit(job: Job) -> Work[DensityDetector]:
         yield Progress(0.3 + 0.1 * done)
     vectors, classes = torch.cat(parts), torch.from_numpy(known.labels.copy()).to(job.device)
     bandwidth = likeliest_bandwidth(first.hidden, first.logits.argmax(1), vectors, classes)
-    noisy, fitted = Sampler(job.model, dropouts).model, Fitted(dropouts, reference, bandwidth)
-    detector = DensityDetector(neurons, noisy, vectors, classes, fitted)
+    sampler, fitted = Sampler(job.model, dropouts), Fitted(dropouts, reference, bandwidth)
+    detector = DensityDetector(neurons, sampler, vectors, classes, fitted)
     return (yield from within(_regression(job, detector, held_out), 0.4, 1))
 
 

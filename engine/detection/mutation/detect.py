@@ -10,6 +10,8 @@ import torch
 from msgspec import structs
 from torch import Tensor
 
+from fissure.engine.accuracy import predict
+from fissure.engine.attacks.effort import trial_seconds
 from fissure.engine.columns import Columns
 from fissure.engine.detection.detector import Detector, DetectorParams, register_detector
 from fissure.engine.detection.mutation import figures
@@ -22,6 +24,7 @@ from fissure.engine.detection.mutation.detector import (
 )
 from fissure.engine.detection.mutation.mutants import COUNT, OPERATOR, PAPER, RATE, ExactKey
 from fissure.engine.detection.mutation.operators import TITLES, Operator
+from fissure.engine.detection.mutation.pool import recipe_for, tally
 from fissure.engine.detection.mutation.sprt import Sprt
 from fissure.engine.detection.mutation.walk import walk
 from fissure.engine.detection.scoring import describe_trial
@@ -35,6 +38,7 @@ from fissure.engine.records import Record
 from fissure.engine.results import Block, Curves, Headline, Note, Result
 from fissure.engine.stats import percent
 
+_USUAL_IMAGES, _DROPOUT_COST, _ATTACK_STEP_COST = 1000, 25, 25
 _LATEST = " If the project has a pool of mutants, auto follows the latest."
 
 
@@ -121,6 +125,10 @@ class _WithBaselines:
         return self.own.suspicion(images, random)
 
 
+def _copies(params: MutationParams, mutants: int) -> int:
+    return params.copies or min(mutants, USUAL_COPIES)
+
+
 def _fit_baselines(job: Job, copies: int) -> Work[dict[str, Detector]]:
     fitted, remarks = {}, []
     for done, (name, baseline) in enumerate(BASELINES.items()):
@@ -143,10 +151,23 @@ def work(job: Job, params: MutationParams) -> Work[None]:
         testing = label_changes(detector.pool, image, partial(job.show, "walk"))
         changes = yield from within(testing, 0.25, 0.3, "Asking the mutants")
         job.keep("walk", Record(arrays={"changed": changes[1][0]}))
-    fitting = _fit_baselines(job, params.copies or min(len(detector.pool), USUAL_COPIES))
+    fitting = _fit_baselines(job, _copies(params, len(detector.pool)))
     baselines = yield from within(fitting, 0.3, 0.35, "Fitting the baselines")
     together = _WithBaselines(detector, _tests(detector.calibration, params), baselines, changes)
     yield from within(run_trial(job, params, together), 0.35, 1)
+
+
+def estimate(job: Job, params: MutationParams) -> float:
+    """Roughly, by counting passes. A mutant's costs half of one, since it skips some layers."""
+    recipe = recipe_for(job, params.operator, params.rate, params.count, params.exact)
+    evaluation = job.imported("evaluation").head(job.inputs.limit or _USUAL_IMAGES)
+    images = len(evaluation) + (sum(map(len, job.sets)) or 2 * len(evaluation))
+    passes = images * (recipe.count / 2 + _copies(params, recipe.count) + _DROPOUT_COST)
+    passes += min(params.knowing_images, len(evaluation)) * params.knowing_steps * _ATTACK_STEP_COST
+    if not tally(job, recipe).finished:
+        passes += recipe.count * min(len(job.data.rows("calibration")), _USUAL_IMAGES)
+    batch = evaluation.head(job.model.batch_size)
+    return passes * trial_seconds(job, partial(predict, job.model), batch) / len(batch)
 
 
 def describe(job: Job, params: MutationParams) -> Result:
@@ -188,11 +209,10 @@ def _reworded(block: Block) -> Block:
     if not isinstance(block, Curves) or block.x_label != "LCR":
         return block
     caption = (
-        "Attacks that lie among the benign images cannot be caught. Images are flagged when they "
-        "are clearly to the right of the dashed line."
+        "LCR is the share of the mutants that change the answer. Images clearly to the right of "
+        "the dashed line are flagged; attacks among the benign ones cannot be caught."
     )
-    title, label = "Label change rates", "Share of the mutants that change the answer (LCR)"
-    return structs.replace(block, title=title, caption=caption, x_label=label)
+    return structs.replace(block, title="Label change rates", caption=caption)
 
 
 def _notes(job: Job, calibration: Calibration, test: Sprt) -> Iterator[Note]:
@@ -222,6 +242,7 @@ register_detector(
         params=MutationParams,
         work=work,
         describe=describe,
+        estimate=estimate,
         takes=(Takes.MODEL, Takes.SETS),
         needs=("layers",),
         paper=PAPER,

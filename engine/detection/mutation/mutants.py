@@ -57,7 +57,7 @@ ExactKey = Annotated[
         advanced=True,
     ),
 ]
-_BINS = 40
+_BINS = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,7 +112,7 @@ def describe(job: Job, params: MutantsParams) -> Result:
         Headline(
             "Accuracy needed",
             percent(summary["least_accuracy"]),
-            f"the model gets {right:,} of {images:,} calibration images right",
+            f"the model gets {right:,} right · of {images:,} calibration images",
             "Nine tenths of the model's own accuracy.",
         ),
         *_notes(job, summary),

@@ -19,13 +19,14 @@ def walk(test: Sprt, changed: np.ndarray, mutants: int) -> tuple[Block, ...]:
     headline = Headline(
         "Verdict",
         "Testing…" if waiting else _WORDS[verdict],
-        f"{changed[:used].sum():,} of {used:,} mutants changed the answer",
+        "",  # the inspector is too narrow for more
         "Undecided means that the mutants ran out first. The test senses nearness to a decision "
         "boundary: it flags some benign images, and a confident attack passes it.",
     )
     chart = Curves(
         "Sequential test",
-        "Up when a mutant changes the answer, and a little down when it does not.",
+        f"{changed[:used].sum():,} of {used:,} mutants changed the answer. Each change is a step "
+        "up, and each agreement a small step down.",
         "Mutants",
         "Evidence",
         (Series("Evidence", tuple(range(used + 1)), tuple(evidence), _SHADES[verdict]),),

@@ -70,6 +70,10 @@ class Weights:
         self._starts = [span.start for span in self._spans.values()]
         self._cuts = [whole[bisect_right(whole, value - 1) - 1] for value, _ in self._spans]
 
+    def __reduce__(self) -> tuple[type["Weights"], tuple[Classifier]]:
+        # Copied tensor by tensor, the layers would part from `_flat`, and no mutant would differ.
+        return Weights, (self.model,)
+
     def _flatten(self) -> Tensor:
         tensors, end = [], 0
         for value, layer in enumerate(self.model.graph.layers, 1):

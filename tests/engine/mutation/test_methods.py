@@ -153,6 +153,13 @@ def test_a_baseline_that_a_model_cannot_have_is_named_and_left_out():
     assert result.summary["baselines"]["pcs"]["auroc"] > 0.5
 
 
+def test_the_estimate_stores_nothing():
+    case = small()
+    before = case.project.records.under("shared")
+    assert running.estimate(case.project, "mutation-detect", {}, case.inputs, CPU) > 0
+    assert case.project.records.under("shared") == before
+
+
 def test_models_that_cannot_be_tested_are_refused():
     with pytest.raises(UserError, match="does not show its layers"):
         small_case().start("mutation-detect")

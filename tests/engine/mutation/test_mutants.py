@@ -1,3 +1,4 @@
+import pickle
 from typing import get_args
 
 import numpy as np
@@ -141,6 +142,14 @@ def test_answers_are_those_of_whole_copies_at_any_batch_size(residual, operator,
     for count in (30, 3, 1):  # for few images, NAI takes a path of its own
         answers, changed = finish(label_changes(pool, images[:count]))
         assert np.array_equal(answers, own[:count]) and np.array_equal(changed, expected[:count])
+
+
+def test_a_pool_that_is_sent_to_another_process_still_mutates(residual):
+    pool, images = pool_of(residual[1], "GF", 0.15, 5), grid_images(30, SHAPE)
+    here, there = (
+        finish(label_changes(p, images))[1] for p in (pool, pickle.loads(pickle.dumps(pool)))
+    )
+    assert here.any() and np.array_equal(here, there)
 
 
 def test_nai_is_right_where_a_layer_sees_several_rows_of_each_image():
