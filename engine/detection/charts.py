@@ -1,12 +1,22 @@
 """The tables and plots of a detector's trial. Each takes any column of scores."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from fissure.engine.columns import column_about
-from fissure.engine.detection.trial import BENIGN, KNOWING, Part, Trial
-from fissure.engine.results import Cell, Condition, Curves, Guide, Series, Shade, Table, where
+from fissure.engine.detection.trial import ADVERSARIAL, ATTACKS, BENIGN, KNOWING, Part, Trial
+from fissure.engine.results import (
+    Cell,
+    Condition,
+    Curves,
+    Guide,
+    Series,
+    Shade,
+    Table,
+    Where,
+    where,
+)
 from fissure.engine.stats import Rate, auroc, auroc_interval, percent
 
 _BINS, _ROC_POINTS = 25, 80
@@ -88,15 +98,21 @@ def comparison_table(trial: Trial, signs: Mapping[str, int], title: str) -> Tabl
     )
 
 
-def _shade(part: Part, trial: Trial) -> Shade:
-    if part.name == KNOWING:
-        return "detected"
-    return "adversarial" if len(trial.sets) == 1 and part.name == trial.sets[0].name else "other"
+def _spreads(trial: Trial, column: str) -> Iterator[tuple[str, Shade, Where, np.ndarray]]:
+    """The sets' attacks are pooled: more than three histograms cannot be told apart."""
+    benign, attacks = trial.benign, trial.attacks
+    yield benign.name, "clean", benign.where, benign.images[column]
+    if attacks:
+        yield "Attacks", "adversarial", ATTACKS, np.concatenate([p.images[column] for p in attacks])
+    elif wrong := trial.wrongly_labelled:
+        yield wrong.name, "adversarial", wrong.where, wrong.images[column]
+    if trial.knowing and (knowing := Part.of(trial.knowing, ADVERSARIAL)):
+        yield knowing.name, "detected", knowing.where, knowing.images[column]
 
 
 def histogram(trial: Trial, column: str, label: str, threshold: float | None) -> Curves:
-    parts = [trial.benign, *trial.to_catch]
-    values = np.concatenate([part.images[column] for part in parts]).astype(float)
+    spreads = list(_spreads(trial, column))
+    values = np.concatenate([scores for *_, scores in spreads]).astype(float)
     edges = np.histogram_bin_edges(values[np.isfinite(values)], _BINS)
     middles = tuple(((edges[:-1] + edges[1:]) / 2).tolist())
     bins = [
@@ -105,21 +121,21 @@ def histogram(trial: Trial, column: str, label: str, threshold: float | None) ->
     ]
     series = (
         Series(
-            part.name,
+            name,
             middles,
-            tuple((100 * np.histogram(part.images[column], edges)[0] / len(part)).tolist()),
-            _shade(part, trial) if number else "clean",
-            images=tuple((*part.where, *bounds) for bounds in bins),
+            tuple((100 * np.histogram(scores, edges)[0] / len(scores)).tolist()),
+            shade,
+            images=tuple((*among, *bounds) for bounds in bins),
             style="bins",
         )
-        for number, part in enumerate(parts)
+        for name, shade, among, scores in spreads
     )
     return Curves(
         "How the scores are spread",
         "Attacks whose scores lie among the benign ones cannot be caught."
         + " Images to the right of the dashed line are flagged." * (threshold is not None),
         label,
-        "Share of the set (%)",
+        "Share of each kind (%)",
         tuple(series),
         guides=() if threshold is None else (Guide("x", threshold, "threshold"),),
     )
@@ -137,7 +153,7 @@ def roc(trial: Trial, column: str = "score") -> Curves:
         at = np.unique([at, np.nextafter(at, np.inf)])[::-1]
         x, y = (100 - 100 * np.searchsorted(side, at) / len(side) for side in (benign, scores))
         caught = tuple((*part.where, Condition(column, "≥", limit)) for limit in at.tolist())
-        shade = _shade(part, trial)
+        shade: Shade = "detected" if part.name == KNOWING else "other"
         series.append(Series(part.name, tuple(x.tolist()), tuple(y.tolist()), shade, images=caught))
     return Curves(
         "ROC",

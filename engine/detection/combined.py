@@ -123,7 +123,7 @@ def describe(job: Job, params: CombinedParams) -> Result:
         areas = {part.name: auroc(sign * part.images[name], benign) for part in trial.attacks}
         alone[name] = {"auroc": areas, "worst_auroc": min(areas.values(), default=None)}
     signs = {"score": 1, **SIGNALS}
-    table = charts.comparison_table(trial, signs, "Together, and each signal alone")
+    table = charts.comparison_table(trial, signs, "The combined score, and each signal alone")
     return extended(result, {"alone": alone}, Note(text), *_outdone(result, alone), table)
 
 

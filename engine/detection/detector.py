@@ -111,7 +111,7 @@ _FITS: dict[str, Fit] = {}
 
 
 def register_detector(method: Method, fit: Fit) -> None:
-    register(replace(method, without_sets="FGSM and confident PGD, made now"))
+    register(replace(method, without_sets="New FGSM and PGD attacks"))
     _FITS[method.name] = fit
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special
 
+_FOLDS = 40
 _RIDGE = 0.05  # so that two signals which always agreed may differ a little
 
 
@@ -38,3 +39,12 @@ class Oddity:
     def __call__(self, signals: np.ndarray) -> np.ndarray:
         z = self.normal_scores(signals)
         return np.asarray((z @ self.form * z).sum(1))
+
+
+def held_out_scores(benign: np.ndarray, weights: Sequence[float]) -> np.ndarray:
+    """Each image's score by a fit to other images. Its own fit would make it look too usual."""
+    folds, scores = np.arange(len(benign)) % _FOLDS, np.empty(len(benign))
+    for fold in np.unique(folds):
+        out = folds == fold
+        scores[out] = Oddity(benign if out.all() else benign[~out], weights)(benign[out])
+    return scores

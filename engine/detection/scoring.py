@@ -10,6 +10,7 @@ from fissure.engine.detection import charts
 from fissure.engine.detection.detector import DetectorParams
 from fissure.engine.detection.trial import (
     ADVERSARIAL,
+    ATTACKS,
     BENIGN,
     KNOWING,
     Part,
@@ -17,10 +18,8 @@ from fissure.engine.detection.trial import (
     on_one_image,
 )
 from fissure.engine.job import Job
-from fissure.engine.results import Block, Condition, Headline, Note, Result, where
+from fissure.engine.results import Block, Headline, Note, Result, where
 from fissure.engine.stats import Rate
-
-_ATTACKS = (*where(case=ADVERSARIAL), Condition("set", "≠", KNOWING))
 
 
 def describe_trial(
@@ -103,7 +102,7 @@ def _headlines(trial: Trial, params: DetectorParams, summary: dict[str, Any]) ->
         yield _flagged(trial.attacks).headline(
             "Attacks caught",
             "Of the attacks that fooled the model. They were made without regard to the detector.",
-            (*_ATTACKS, *where(flagged=True)),
+            (*ATTACKS, *where(flagged=True)),
         )
     yield _flagged([trial.benign]).headline(
         "False alarms",
@@ -120,7 +119,7 @@ def _headlines(trial: Trial, params: DetectorParams, summary: dict[str, Any]) ->
             f"{worst['auroc']:.3f}",
             f"{worst['name']} · " * several + f"95% interval {low:.2f}–{high:.2f}",
             "The chance that an attack scores higher than a benign image. 1 is perfect, and 0.5 "
-            "is a coin toss.",
+            "is a coin toss. The knowing attacker is counted apart.",
             where(set=worst["name"], case=ADVERSARIAL),
         )
     if trial.knowing and (evaded := _evaded(trial.knowing)).total:

@@ -12,7 +12,7 @@ from fissure.engine.coverage.neurons import Neurons
 from fissure.engine.detection.calibration import threshold_for
 from fissure.engine.detection.detector import Detector, odds_against
 from fissure.engine.detection.features import FeatureDistance, features_of
-from fissure.engine.detection.oddity import Oddity
+from fissure.engine.detection.oddity import Oddity, held_out_scores
 from fissure.engine.progress import Steps, holding_at
 from fissure.engine.uncertainty.metrics import pcs
 from fissure.engine.uncertainty.sampling import Sampler
@@ -79,7 +79,7 @@ class CombinedDetector:
         distances = self._distance.held_out().cpu().numpy()
         signals = _stacked(benign | {"feature_distance": distances})
         self.oddity = Oddity(signals, _WEIGHTS)
-        self.threshold = threshold_for(self.oddity(signals), false_alarms)
+        self.threshold = threshold_for(held_out_scores(signals, _WEIGHTS), false_alarms)
         usual = [*benign["smooth"].T, distances]
         self._middle, self._spread, self._form = (
             torch.tensor(values, dtype=torch.float32, device=model.device)

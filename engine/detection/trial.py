@@ -15,11 +15,12 @@ from fissure.engine.detection.detector import Detector, DetectorParams
 from fissure.engine.detection.knowing import knowing_attack
 from fissure.engine.job import Batch, Findings, Job
 from fissure.engine.progress import Steps, Work, within
-from fissure.engine.results import ShownSet, Where, where
+from fissure.engine.results import Condition, ShownSet, Where, where
 from fissure.engine.running import run_child
 
 BENIGN, ADVERSARIAL, WRONGLY_LABELLED = "benign", "adversarial", "wrongly labelled"
 KNOWING = "Knowing attacker"
+ATTACKS = (*where(case=ADVERSARIAL), Condition("set", "≠", KNOWING))  # of all the sets together
 
 _USUAL_IMAGES = 1000  # without a limit: enough to give a rate to within three points
 _OWN_ATTACKS: dict[str, tuple[str, Mapping[str, object]]] = {

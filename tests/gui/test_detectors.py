@@ -1,0 +1,22 @@
+from PIL import Image
+
+from fissure import resources
+from fissure.engine.jobs import Step
+
+
+def test_a_detector_makes_its_own_attacks_and_judges_a_dropped_photo(
+    user, digits, digits_file, tmp_path
+):
+    user.set_up(resources.DEMO_MODEL, digits_file)
+    user.run("Detect", "Feature squeezing", limit=12, knowing_images=2, knowing_steps=3)
+    assert user.chart("How the scores are spread") and user.chart("ROC")
+    assert set(user.shown("set")) == {"Unchanged", "FGSM", "Confident PGD", "Knowing attacker"}
+
+    Image.fromarray(digits[0][0]).save(photo := tmp_path / "seven.png")
+    user.drop(photo)
+    user.wait(lambda: user.inspector.shown and user.inspector.shown.title == "seven.png")
+    actions = user.inspector.buttons[Step.DETECT].menu().actions()
+    next(action for action in actions if action.text() == "Feature squeezing").trigger()
+    user.settle()
+    assert user.inspector.shown.closeup[0].value == "Looks normal"
+    assert "Case" not in [column.label for column, _ in user.inspector.shown.values]
