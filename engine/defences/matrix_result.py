@@ -61,11 +61,14 @@ class _Part:
     def missed(self, row: Row) -> Where:
         return (*self.images, *where(**{row.missed: True}))
 
-    def cell(self, row: Row) -> Cell:
+    def cell(self, row: Row, gap: str = "\n") -> Cell:
+        """`gap` comes between the share and its count."""
         rate = self.rate(row)
         if rate is None:
             return Cell("–")
-        return Cell(f"{percent(rate.value)}\n{rate.counts()}\n{rate.interval()}", self.missed(row))
+        return Cell(
+            f"{percent(rate.value)}{gap}{rate.counts()}\n{rate.interval()}", self.missed(row)
+        )
 
 
 class _Matrix:
@@ -172,9 +175,10 @@ def _headlines(matrix: _Matrix, params: DetectorParams) -> Iterator[Headline]:
         scored = [(rate, row) for row in matrix.defences if (rate := part.rate(row))]
         if scored:
             rate, row = max(scored, key=lambda pair: pair[0].value)
-            headline, benign = rate.headline(label, help, part.missed(row)), matrix.benign.rate(row)
-            who = row.title + (f", keeping {percent(benign.value)} of benign" if benign else "")
-            who = who if rate.hits else "No defence holds"
+            if rate.hits and (benign := matrix.benign.rate(row)):
+                help += f" {row.title} handles {percent(benign.value)} of benign images rightly."
+            headline = rate.headline(label, help, part.missed(row))
+            who = row.title if rate.hits else "No defence holds"
             yield structs.replace(headline, detail=f"{who} · {headline.detail}")
 
 
@@ -186,7 +190,7 @@ def _heat_map(matrix: _Matrix, params: DetectorParams) -> Heatmap:
         "the true class. Each cell leads to the images that were missed. The last column is the "
         f"hardest test: each defence attacked by someone who knows it, within {params.budget}.",
         "Images",
-        "Missed by",
+        "Defence",
         tuple(Group(row.title, where(**{row.missed: True})) for row in matrix.rows),
         tuple(Group(part.name, part.images) for part in parts),
         tuple(
@@ -232,7 +236,7 @@ def _counts(matrix: _Matrix) -> Iterator[Table]:
     for kind, title in (("detector", "Detectors"), ("model", "Models")):
         if rows := [row for row in matrix.rows if row.kind == kind]:
             lines = tuple(
-                (Cell(part.name), *(part.cell(row) for row in rows))
+                (Cell(part.name), *(part.cell(row, ": ") for row in rows))
                 for part in (*matrix.columns, matrix.knowing)
             )
             yield Table(f"{title}, in counts", caption, ("Images", *(r.title for r in rows)), lines)

@@ -102,10 +102,10 @@ def _split(images: ImageSet, name: str, maker: Method | None) -> Iterator[tuple[
     if "sought" in images.columns and "confirmed" in images.columns:
         for pattern in PATTERNS:
             rows = images["confirmed"].astype(bool) & (images["sought"] == pattern)
-            yield Column(f"{pattern}, benign", "uncommon", True), images.take(rows & benign)
-            yield Column(f"{pattern}, adversarial", "uncommon", False), images.take(rows & fooled)
-    elif maker and maker.step == Step.ATTACK:  # an attempt that failed is no test of a defence
-        yield Column(name, "attack", False), images.take(fooled)
+            yield Column(f"KuK {pattern}, benign", "uncommon", True), images.take(rows & benign)
+            yield Column(f"KuK {pattern}", "uncommon", False), images.take(rows & fooled)
+    elif maker and maker.step == Step.ATTACK and "success" in images.columns:
+        yield Column(name, "attack", False), images.take(fooled)  # a failed attempt tests nothing
     else:
         yield Column(f"{name}, benign", "other", True), images.take(benign)
         yield Column(name, "other", False), images.take(fooled if maker else ~benign)

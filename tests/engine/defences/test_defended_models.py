@@ -108,9 +108,8 @@ def test_a_random_repair_is_stored_audited_and_fooled_by_saved_files(
     on_it = ("--project", path, "--model", f"run:{made['run']}", "--limit", 12)
     attack = command.json("run", "pgd", *on_it, "--set", "epsilon=0.3")
     assert command("export", path, attack["run"], "--to", folder).status == 0
-    settings = ("--set", "preset=quick", "--set", "epsilon=0.3", "--report", tmp_path / "a.html")
-    assert command("audit", *on_it[:-1], 4, *settings).status in (1, 3)
-    assert "pixel deflection" in (tmp_path / "a.html").read_text("utf-8")
+    audit = command("audit", *on_it[:-1], 4, "--set", "preset=quick", "--set", "epsilon=0.3")
+    assert audit.status in (1, 3) and "goes through pixel deflection" in audit.out
     assert "repair" in command.refused("export", path, made["run"], "--to", tmp_path / "m.onnx")
 
     project = Project.open(path, read_only=True)

@@ -1,5 +1,7 @@
 """The defence matrix."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -75,7 +77,7 @@ def test_every_cell_leads_to_the_images_that_were_missed(studied):
     tables = [block for block in result.blocks if isinstance(block, Table)]
     assert tables[0].title == "Common against uncommon images"
     for cell in (cell for table in tables for row in table.rows for cell in row if cell.images):
-        handled, total = map(int, cell.text.splitlines()[1].split(" of "))
+        handled, total = map(int, re.search(r"(\d+) of (\d+)", cell.text).groups())
         assert matching(cell.images, columns).sum() == total - handled
 
 
