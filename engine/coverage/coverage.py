@@ -10,9 +10,9 @@ from fissure.engine.coverage.criteria import NOTHING, Covered, Criterion, Name
 from fissure.engine.coverage.figures import CRITERIA, Measured, Setting, compare
 from fissure.engine.coverage.keys import NeuronKeys
 from fissure.engine.coverage.neurons import Neurons, Reading
-from fissure.engine.coverage.profile import profile, readings
+from fissure.engine.coverage.profile import Reference, profile, readings
 from fissure.engine.coverage.surprise import Surprise
-from fissure.engine.coverage.usual import lsa_range, usual_vectors, vectors_of
+from fissure.engine.coverage.usual import lsa_range, own_rows, usual_vectors, vectors_of
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.job import Job
 from fissure.engine.jobs import Method, Step, Takes, register
@@ -47,15 +47,16 @@ class _Gauges:
     neurons: Neurons
     criteria: dict[str, Criterion]
     surprise: Surprise
+    reference: Reference
 
-    def measure(self, reading: Reading, covered: dict[str, Covered]) -> Columns:
+    def measure(self, reading: Reading, own: np.ndarray, covered: dict[str, Covered]) -> Columns:
         items = {name: criterion.items(reading) for name, criterion in self.criteria.items()}
         counts = {f"{name}_new": covered[name].add(items[name]) for name in items}
         counts["active_neurons"] = (items["nc"] != NOTHING).sum(1)
         counts["extreme_neurons"] = (items["nbc"] != NOTHING).sum(1)
         hidden, answers = vectors_of(reading)
         columns = {name: values.cpu().numpy() for name, values in counts.items()}
-        return {"prediction": answers} | self.surprise.measure(hidden, answers) | columns
+        return {"prediction": answers} | self.surprise.measure(hidden, answers, own) | columns
 
 
 def _stages(job: Job) -> list[str]:
@@ -74,12 +75,14 @@ def _cover(job: Job, stage: str, images: ImageSet, gauges: _Gauges) -> Work[None
     """Its checkpoint also counts what the set covers that the unchanged images do not."""
     covered = _restored(job, stage, gauges)
     unchanged = covered if stage == _UNCHANGED else _restored(job, _UNCHANGED, gauges)
+    own = own_rows(job, gauges.reference, images)
     size = max(_CHECKPOINT_IMAGES, job.model.batch_size)
     for start in range(len(job.stage(stage) or ()), len(images), size):
-        part, batches = images.take(slice(start, start + size)), []
+        part, batches, at = images.take(slice(start, start + size)), [], start
         for reading, done in readings(job, gauges.neurons, part):
             yield Progress((start + done * len(part)) / len(images))
-            batches.append(gauges.measure(reading, covered))
+            batches.append(gauges.measure(reading, own[at : at + len(reading.logits)], covered))
+            at += len(reading.logits)
         found = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
         found["correct"] = found["prediction"] == part.labels
         found["place"] = start + 1 + np.arange(len(part))
@@ -99,7 +102,7 @@ def work(job: Job, params: CoverageParams) -> Work[None]:
         layers = {layer.name: layer.width for layer in neurons.layers}
         setting = Setting(str(neurons), layers, totals, reference, span, params.buckets)
         job.keep("setting", Record(setting))
-    gauges, given = _Gauges(neurons, criteria, Surprise(*vectors)), job.sets
+    gauges, given = _Gauges(neurons, criteria, Surprise(*vectors), reference), job.sets
     count = max(map(len, given)) if given else job.inputs.limit
     unchanged = job.imported("evaluation").head(count)
     sets = [replace(unchanged, name="Unchanged") if given else unchanged]
@@ -118,7 +121,7 @@ def describe(job: Job, params: CoverageParams) -> Result:
     if not found or setting is None:
         return Result()
     sets = [Measured(found[stage], job.kept_as(stage, dict[str, int]) or {}) for stage in found]
-    summary, blocks = compare(sets, setting)
+    summary, blocks = compare(sets, setting, job.data.labelled)
     shown = (
         job.shown(stage, images, reference=stage == _UNCHANGED and len(stages) > 1)
         for stage, images in found.items()

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from fissure.engine.coverage.profile import Reference
-from fissure.engine.coverage.surprise import DSA_RANGE, new_buckets
+from fissure.engine.coverage.surprise import DSA_RANGE, new_buckets, unseen_notes
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.results import (
     Block,
@@ -81,7 +81,9 @@ class Measured:
         return self.where(Condition(f"{criterion}_new", ">", 0))
 
 
-def compare(sets: list[Measured], setting: Setting) -> tuple[dict[str, Any], list[Block]]:
+def compare(
+    sets: list[Measured], setting: Setting, labelled: bool
+) -> tuple[dict[str, Any], list[Block]]:
     """The unchanged images come first. The headlines are of the next set, if there is one."""
     summaries = [_summary(measured, sets[0], setting) for measured in sets]
     lead = min(1, len(sets) - 1)
@@ -102,7 +104,11 @@ def compare(sets: list[Measured], setting: Setting) -> tuple[dict[str, Any], lis
         blocks.append(Headline(label, value, detail, help, sets[lead].adding(name)))
     growth = [_growth(measured, setting) for measured in (*sets[1:], sets[0])]
     text = "The most surprising images: the least like those that get the same answer."
-    blocks += [growth[0], _histogram(sets), Finding(text, sets[lead].where(), "dsa", True)]
+    blocks += [
+        growth[0],
+        _histogram(sets, labelled),
+        Finding(text, sets[lead].where(), "dsa", True),
+    ]
     blocks += [_table(sets, summaries, setting), *growth[1:], *_notes(sets, setting)]
     return summary, blocks
 
@@ -138,7 +144,8 @@ def _table(sets: list[Measured], summaries: list[dict[str, Any]], setting: Setti
         medians = (Cell(f"{summary[name]:.3g}", measured.where()) for measured, summary in pairs)
         rows.append((Cell(f"Median surprise ({name.upper()})"), *medians))
     caption = "More images always cover more, so compare sets of the same size."
-    caption += " “New” counts what the unchanged images do not cover." * (len(sets) > 1)
+    if len(sets) > 1:
+        caption += " “Unchanged” is the first evaluation images; “new” is what they do not cover."
     return Table("Coverage", caption, ("Measure", *(m.images.name for m in sets)), tuple(rows))
 
 
@@ -169,9 +176,10 @@ def _growth(measured: Measured, setting: Setting) -> Curves:
     )
 
 
-def _histogram(sets: list[Measured]) -> Curves:
+def _histogram(sets: list[Measured], labelled: bool) -> Curves:
     """The unchanged images that are right, against the wrong answers of the given sets."""
-    parts: list[tuple[str, Measured, bool, Shade]] = [("Right", sets[0], True, "clean")]
+    usual = "Unchanged" + ", right" * labelled
+    parts: list[tuple[str, Measured, bool, Shade]] = [(usual, sets[0], True, "clean")]
     for measured in sets[1:] or sets:
         name = f"Wrong: {measured.images.name}" if len(sets) > 2 else "Wrong"
         parts.append((name, measured, False, "adversarial"))
@@ -216,10 +224,4 @@ def _notes(sets: list[Measured], setting: Setting) -> list[Note]:
             "layers. Set “NC scaling” to means, or lower the threshold."
         )
         notes.append(Note(text, "warning"))
-    if unseen := sum(int(measured.images["unseen_class"].sum()) for measured in sets):
-        text = (
-            f"No reference image has the same answer as {unseen:,} of the images. Their surprise "
-            "is measured against the class of the nearest one."
-        )
-        notes.append(Note(text, "warning", where(unseen_class=True)))
-    return notes
+    return notes + unseen_notes(sum(int(m.images["unseen_class"].sum()) for m in sets))

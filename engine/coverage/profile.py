@@ -34,7 +34,7 @@ class Reference(Struct, frozen=True):
             "calibration images instead. "
         )
         if not self.held_out:
-            return text + "They are also the evaluation images, so those look entirely usual."
+            return text + "They are also the evaluation images, so none leaves the usual range."
         return text + "Fewer images span less, so others look more unusual than they are."
 
     def note(self) -> Note:

@@ -1,6 +1,7 @@
 """Kim, Feldt and Yoo, "Guiding Deep Learning System Testing using Surprise Adequacy"."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -8,8 +9,10 @@ import numpy as np
 from scipy.special import logsumexp
 
 from fissure.engine.columns import Columns, declare_column
+from fissure.engine.results import Note, where
 
 DSA_RANGE = (0.0, 2.0)
+ABSENT = -1  # in place of a row, for an image that is not among the reference images
 _LEAST_VARIANCE, _MOST_UNITS = 1e-5, 300
 _RIDGE = 1e-6  # of each unit's variance, so that duplicate units leave the kernel invertible
 _LEAST_GAP = 1e-6
@@ -32,13 +35,14 @@ class _Kernel:
     units: np.ndarray
     whitening: np.ndarray
     points: np.ndarray
-    log_scale: float
+    log_volume: float
 
-    def surprise(self, vectors: np.ndarray) -> np.ndarray:
-        parts = _blocks(vectors[:, self.units] @ self.whitening, len(self.points))
-        lengths = np.square(self.points).sum(1)
-        sums = [logsumexp(_squares(part, self.points, lengths) / -2, axis=1) for part in parts]
-        return self.log_scale - np.concatenate(sums)
+    def surprise(self, vectors: np.ndarray, skipped: np.ndarray) -> np.ndarray:
+        whitened, lengths = vectors[:, self.units] @ self.whitening, np.square(self.points).sum(1)
+        blocks = _squares(whitened, self.points, lengths, skipped)
+        sums = np.concatenate([logsumexp(squares / -2, axis=1) for squares in blocks])
+        others = len(self.points) - _within(skipped, len(self.points))
+        return self.log_volume + np.log(others) - sums
 
 
 class Surprise:
@@ -47,6 +51,7 @@ class Surprise:
     def __init__(self, vectors: np.ndarray, classes: np.ndarray) -> None:
         order = np.argsort(classes, kind="stable")
         self._classes, self._vectors = classes[order], vectors[order].astype(np.float64)
+        self._places = np.argsort(order)
         self._centre = self._vectors.mean(0)
         self._vectors -= self._centre  # squared distances lose digits far from the origin
         self._lengths = np.square(self._vectors).sum(1)
@@ -61,33 +66,46 @@ class Surprise:
         self._gaps = np.full(len(classes), np.nan)
         self._kernel = lru_cache(_KERNELS_KEPT)(self._fit_kernel)
 
-    def measure(self, vectors: np.ndarray, answers: np.ndarray) -> Columns:
-        """An answer that no reference image has is compared with the nearest one's class."""
+    def measure(
+        self, vectors: np.ndarray, answers: np.ndarray, own: np.ndarray | None = None
+    ) -> Columns:
+        """An answer that no reference image has is compared with the nearest one's class.
+
+        `own` is each image's row among the reference images. Nothing is compared with itself,
+        which would make it the least surprising of all.
+        """
         vectors, classes = vectors.astype(np.float64) - self._centre, answers.copy()
-        unseen = ~np.isin(answers, list(self._rows))
+        skipped, count = np.full(len(vectors), ABSENT), len(self._classes)
+        if own is not None and count > 1:
+            skipped[_within(own, count)] = self._places[own[_within(own, count)]]
+        first, end = (np.searchsorted(self._classes, answers, side) for side in ("left", "right"))
+        unseen = end - first == _within(skipped - first, end - first)
         if unseen.any():
-            classes[unseen] = self._classes[self._nearest(vectors[unseen], slice(0, None))]
+            nearest = self._nearest(vectors[unseen], slice(0, None), skipped[unseen])
+            classes[unseen] = self._classes[nearest]
         lsa, dsa = np.empty((2, len(vectors)))
         for name in np.unique(classes).tolist():
-            own = classes == name
-            lsa[own] = self._kernel(name).surprise(vectors[own])
-            nearest = self._nearest(vectors[own], self._rows[name])
-            distance = np.linalg.norm(vectors[own] - self._vectors[nearest], axis=1)
-            dsa[own] = distance / self._gap(nearest, self._rows[name])
+            given, rows = classes == name, self._rows[name]
+            lsa[given] = self._kernel(name).surprise(vectors[given], skipped[given] - rows.start)
+            nearest = self._nearest(vectors[given], rows, skipped[given])
+            distance = np.linalg.norm(vectors[given] - self._vectors[nearest], axis=1)
+            dsa[given] = distance / self._gap(nearest, rows)
         return {"lsa": lsa, "dsa": dsa, "unseen_class": unseen}
 
-    def _nearest(self, vectors: np.ndarray, among: slice, but: slice = slice(0)) -> np.ndarray:
+    def _nearest(
+        self, vectors: np.ndarray, among: slice, skipped: np.ndarray, but: slice = slice(0)
+    ) -> np.ndarray:
         points, lengths = self._vectors[among], self._lengths[among].copy()
         lengths[but] = np.inf
-        parts = _blocks(vectors, len(points))
-        return among.start + np.concatenate([_squares(p, points, lengths).argmin(1) for p in parts])
+        blocks = _squares(vectors, points, lengths, skipped - among.start)
+        return among.start + np.concatenate([squares.argmin(1) for squares in blocks])
 
     def _gap(self, rows: np.ndarray, own: slice) -> np.ndarray:
         """How far each of these reference images is from any of another class."""
         if len(self._rows) == 1:
             return np.ones(len(rows))
         if len(new := np.unique(rows[np.isnan(self._gaps[rows])])):
-            rivals = self._nearest(self._vectors[new], slice(0, None), but=own)
+            rivals = self._nearest(self._vectors[new], slice(0, None), new, but=own)
             self._gaps[new] = np.linalg.norm(self._vectors[new] - self._vectors[rivals], axis=1)
         return self._gaps[rows].clip(_LEAST_GAP)
 
@@ -107,20 +125,37 @@ class Surprise:
         root = np.linalg.cholesky(covariance * count ** (-2 / (len(units) + 4)))  # Scott's rule
         whitening = np.linalg.inv(root).T
         volume = np.log(root.diagonal()).sum() + len(units) / 2 * math.log(2 * math.pi)
-        return _Kernel(units, whitening, points[:, units] @ whitening, volume + math.log(count))
+        return _Kernel(units, whitening, points[:, units] @ whitening, volume)
 
 
-def _blocks(vectors: np.ndarray, against: int) -> list[np.ndarray]:
-    size = max(_BLOCK // against, 1)
-    return [vectors[start : start + size] for start in range(0, len(vectors), size)]
+def _within(rows: np.ndarray, count: np.ndarray | int) -> np.ndarray:
+    return (rows >= 0) & (rows < count)
 
 
-def _squares(vectors: np.ndarray, points: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Squared distances, given the points' squared lengths."""
-    squares = (-2 * vectors) @ points.T
-    squares += lengths
-    squares += np.square(vectors).sum(1, keepdims=True)
-    return squares
+def _squares(
+    vectors: np.ndarray, points: np.ndarray, lengths: np.ndarray, skipped: np.ndarray
+) -> Iterator[np.ndarray]:
+    """Squared distances, some vectors at a time, given the points' squared lengths.
+
+    Each vector is infinitely far from the point that it skips, if there is such a point.
+    """
+    size = max(_BLOCK // len(points), 1)
+    for start in range(0, len(vectors), size):
+        part, skips = vectors[start : start + size], skipped[start : start + size]
+        squares = (-2 * part) @ points.T
+        squares += lengths
+        squares += np.square(part).sum(1, keepdims=True)
+        rows = np.flatnonzero(_within(skips, len(points)))
+        squares[rows, skips[rows]] = np.inf
+        yield squares
+
+
+def unseen_notes(count: int) -> list[Note]:
+    text = (
+        f"No reference image has the same answer as {count:,} of the images. Their surprise is "
+        "measured against the class of the nearest one."
+    )
+    return [Note(text, "warning", where(unseen_class=True))] if count else []
 
 
 def new_buckets(values: np.ndarray, span: tuple[float, float], buckets: int) -> np.ndarray:

@@ -4,7 +4,8 @@ import numpy as np
 
 from fissure.engine.coverage.neurons import Neurons, Reading
 from fissure.engine.coverage.profile import LEARNING, Reference, profile, readings, reference_images
-from fissure.engine.coverage.surprise import Surprise
+from fissure.engine.coverage.surprise import ABSENT, Surprise
+from fissure.engine.data.imageset import ImageSet
 from fissure.engine.job import Job
 from fissure.engine.progress import Progress, Work
 from fissure.engine.records import Record, read_record
@@ -38,6 +39,15 @@ def usual_vectors(job: Job, neurons: Neurons, most: int | None) -> Work[tuple[Ve
         records.commit({key: Record(arrays={"hidden": hidden, "answers": answers})})
     stored = read_record(records, key).arrays
     return (stored["hidden"], stored["answers"]), reference
+
+
+def own_rows(job: Job, reference: Reference, images: ImageSet) -> np.ndarray:
+    """The row of each image's original among the reference images, or ABSENT."""
+    usual = job.imported(reference.role).head(reference.images)
+    rows = np.full(job.workspace.data_info(images.data).count, ABSENT)
+    if usual.data == images.data:
+        rows[usual.source] = np.arange(len(usual))
+    return rows[images.source]
 
 
 def lsa_range(

@@ -62,10 +62,10 @@ def assess(
     protocol: Protocol,
 ) -> Steps[Assessment]:
     """`ranks` must end with random order."""
-    first_trial, right = patches["first_trial"], images["correct"]
-    every = np.ones(len(images), bool)
+    first_trial, every = patches["first_trial"], np.ones(len(images), bool)
     kinds = {"vulnerable": (first_trial > 0, every)}  # the faults, and the images that count
     if labelled:  # the paper also counts a patch that changes an answer which was wrong already
+        right = images["correct"]
         kinds |= {"broken": (first_trial > 0, right), "mistakes": (~right, every)}
     table, random = np.stack(list(ranks.values()))[:-1], np.random.default_rng(protocol.seed)
     lists = _lists(np.arange(len(images)), protocol, random)

@@ -28,6 +28,7 @@ from fissure.engine.selection.orderings import (
     answered,
     has_labels,
     store,
+    stored_whole,
     while_scoring,
 )
 
@@ -111,8 +112,8 @@ def work(job: Job, params: EvaluationParams) -> Work[None]:
 
 
 def describe(job: Job, params: EvaluationParams) -> Result:
-    images, assessment = job.stage(_EVALUATED), job.kept_as("assessment", Assessment)
-    if images is None or assessment is None or len(images) < assessment.images:
+    images, assessment = stored_whole(job, _EVALUATED), job.kept_as("assessment", Assessment)
+    if images is None or assessment is None:
         return while_scoring(job)
     titles = {by: params.title(by) for by in assessment.orderings}
     blocks = figures(images, assessment, titles, f"{params.size}×{params.size}")

@@ -67,12 +67,14 @@ def _headlines(assessment: Assessment, by: str, title: str) -> list[Block]:
     own, random = assessment.orderings[by], assessment.orderings["random"]
     area, best = own.apfd["vulnerable"], assessment.best_apfd["vulnerable"]
     saved = own.inc["patches"] or 0.0
+    areas, savings = own.apfd_interval["vulnerable"], own.inc_interval["patches"]
     return [
         Headline(
             f"How early {title} finds them (APFD)",
             f"{area:.3f}",
             f"random order 0.5 · best possible {best:.3f}",
-            "The area under this order's curve of vulnerable images found.",
+            "The area under this order's curve of vulnerable images found."
+            + (f" Its 95% interval is {areas[0]:.3f} to {areas[1]:.3f}." if areas else ""),
             _VULNERABLE,
         ),
         Headline(
@@ -80,7 +82,8 @@ def _headlines(assessment: Assessment, by: str, title: str) -> list[Block]:
             percent(saved),
             f"{_number(own.f_measure['patches'])} to the first success · "
             f"{_number(random.f_measure['patches'])} in random order",
-            "The share of patches that need not be tried before the first one changes an answer.",
+            "The share of patches that need not be tried before the first one changes an answer."
+            + (f" Its 95% interval is {' to '.join(map(percent, savings))}." if savings else ""),
             _VULNERABLE,
         ),
     ]
@@ -156,12 +159,13 @@ def _decay(images: ImageSet, fit: Fit) -> Curves:
 
     name = "Each image" if len(pd) <= _MOST_DOTS else f"{_MOST_DOTS:,} of the images"
     means = points(bin_means(pd, pd), bin_means(pd, eff))
-    found = {"by image": fit.pearson, "by bin": fit.pearson_binned, "by rank": fit.spearman}
+    found = {"by image": fit.pearson, "by bin": fit.pearson_binned}
     known = ", ".join(f"{value:.2f} {how}" for how, value in found.items() if value is not None)
     return Curves(
         "Vulnerability against PD",
         "Eff is the share of patches that worked. A falling line means that PD foretells it."
-        + f" Correlation: {known}." * bool(known),
+        + f" The line's correlation with Eff is {known}." * bool(known)
+        + (f" PD's rank correlation with Eff is {fit.spearman:.2f}." if fit.spearman else ""),
         "PD",
         "Eff (%)",
         (

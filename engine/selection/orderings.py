@@ -12,8 +12,8 @@ from fissure.engine.coverage.criteria import NOTHING, PROFILED, Name
 from fissure.engine.coverage.keys import NeuronKeys, ScalingKey
 from fissure.engine.coverage.neurons import Neurons
 from fissure.engine.coverage.profile import profile
-from fissure.engine.coverage.surprise import Surprise
-from fissure.engine.coverage.usual import usual_vectors, vectors_of
+from fissure.engine.coverage.surprise import ABSENT, Surprise, unseen_notes
+from fissure.engine.coverage.usual import own_rows, usual_vectors, vectors_of
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.errors import UserError
 from fissure.engine.job import Batch, Findings, Job
@@ -97,7 +97,7 @@ class Ordering:
     reads_labels: bool = False
     cost: float = 0.0  # in passes over the images, for the progress bar
 
-    def obstacle(self, model: ModelInfo, labelled: bool = True) -> UserError | None:
+    def obstacle(self, model: ModelInfo, labelled: bool) -> UserError | None:
         remedy = "Rank by pd, deepgini or pcs, which need only the model's answers."
         if self.needs and self.needs not in model.capabilities:
             cause = f"{self.title} needs the model's {self.needs}, which {model.name} hides."
@@ -114,12 +114,15 @@ def has_labels(job: Job, images: ImageSet) -> bool:
 
 def answered(job: Job, images: ImageSet) -> Work[ImageSet]:
     """The images with every score that their logits give. All orderings start from these."""
+    # Without labels every answer would be listed as correct, with a loss to match.
+    unknown = () if has_labels(job, images) else ("correct", "zol")
 
     def measure(batch: Batch) -> Steps[Findings]:
         yield None
         model, pixels = job.model, batch.images
         logits = consensus(model, pixels)[0] if is_random(model, pixels) else model.logits(pixels)
-        return logit_scores(logits, batch.labels.cpu().numpy())
+        scores = logit_scores(logits, batch.labels.cpu().numpy())
+        return {name: values for name, values in scores.items() if name not in unknown}
 
     return (yield from job.per_image(_ANSWERS, images, measure))
 
@@ -141,6 +144,12 @@ def store(
         yield start / len(order)
         rows = order[start : start + _STORED_ROWS]
         job.append(stage, images.take(rows), {k: v[rows] for k, v in columns.items()}, name=name)
+
+
+def stored_whole(job: Job, stage: str) -> ImageSet | None:
+    """What `store` has stored, once that is every image."""
+    images = job.stage(stage)
+    return images if images and len(images) == len(job.stage(_ANSWERS) or ()) else None
 
 
 def _highest_first(score: np.ndarray) -> np.ndarray:
@@ -192,11 +201,13 @@ def _by_surprise(job: Job, keys: OrderingKeys, images: ImageSet) -> Work[Ranking
 
     def measure(batch: Batch) -> Steps[Findings]:
         yield None
-        return surprise.measure(*vectors_of(neurons.read_all(batch.images)))
+        return surprise.measure(*vectors_of(neurons.read_all(batch.images)), batch.columns["own"])
 
-    measured = yield from within(job.per_image("surprise", images, measure), 0.6, 1)
-    score, columns = measured[keys.surprise], {name: measured[name] for name in ("lsa", "dsa")}
-    return Ranking(_highest_first(score), score, columns, (reference.note(),))
+    located = replace(images, columns={"own": own_rows(job, reference, images)})
+    measured = yield from within(job.per_image("surprise", located, measure), 0.6, 1)
+    columns = {name: measured[name] for name in ("lsa", "dsa", "unseen_class")}
+    notes = reference.note(), *unseen_notes(int(columns["unseen_class"].sum()))
+    return Ranking(_highest_first(columns[keys.surprise]), columns[keys.surprise], columns, notes)
 
 
 def _by_coverage(job: Job, keys: OrderingKeys, images: ImageSet) -> Work[Ranking]:
@@ -205,6 +216,13 @@ def _by_coverage(job: Job, keys: OrderingKeys, images: ImageSet) -> Work[Ranking
     if keys.criterion in PROFILED:
         usual = yield from within(profile(job, neurons, keys.reference), 0, 0.5)
         notes.append(usual.reference.note())
+        inside = np.count_nonzero(own_rows(job, usual.reference, images) != ABSENT)
+        if inside and keys.criterion != "kmnc":
+            text = (
+                f"The usual ranges were learnt from {inside:,} of these very images. Unless they "
+                "have been changed, they cannot leave those ranges, and so come last."
+            )
+            notes.append(Note(text, "warning"))
     criterion, greedy = keys.criterion_named(keys.criterion, neurons, usual), keys.coverage == "cam"
     stride = -(-len(images) * neurons.count // _MOST_ITEMS)
 

@@ -1,7 +1,7 @@
 """The `prioritise` method: puts images in the order in which to label or attack them."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from fissure.engine.coverage.figures import curve_places
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.job import Job
 from fissure.engine.jobs import Method, Step, register
-from fissure.engine.models.info import ModelInfo
 from fissure.engine.params import About
 from fissure.engine.progress import Work, within
 from fissure.engine.records import Record
@@ -36,6 +35,7 @@ from fissure.engine.selection.orderings import (
     answered,
     has_labels,
     store,
+    stored_whole,
     while_scoring,
 )
 from fissure.engine.stats import Rate
@@ -44,7 +44,7 @@ _RANKED = "ranked"
 _SHORT_LISTS_DRAWN = 10
 
 declare_column("rank", "Rank", "1 is the image to look at first.")
-declare_column("score", "Score", "What the run ranks by. A detector's is higher for a suspect.")
+declare_column("ranking_score", "Ranking score", "The value that gave the image its rank.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,28 +62,48 @@ class PrioritiseParams(OrderingKeys):
         int,
         About("Short list", "How many you mean to label or attack. All are ranked anyway.", low=1),
     ] = 100
+    calibration: Annotated[
+        Literal["include", "exclude"] | None,
+        About(
+            "Calibration images",
+            "Whether to rank the images that are set aside for calibration too, when no limit or "
+            "other set is chosen. Auto includes them if there are no labels.",
+            advanced=True,
+        ),
+    ] = None
 
-    def settled(self, model: ModelInfo) -> Self:
-        if obstacle := ORDERINGS[self.by].obstacle(model):
-            raise obstacle
-        return super().settled(model)
+
+def _set_aside(job: Job) -> int:
+    """The calibration images, in a run that was asked for nothing narrower than the images."""
+    chosen = job.inputs.sets or job.inputs.limit or job.inputs.seeds != "evaluation"
+    return 0 if chosen else job.data.set_aside
+
+
+def _candidates(job: Job, params: PrioritiseParams) -> ImageSet:
+    """A list for labelling must miss no image. A list for testing must hold none that settings
+    are chosen on."""
+    wanted = params.calibration == "include" if params.calibration else not job.data.labelled
+    return job.imported(None) if wanted and _set_aside(job) else job.seeds
+
+
+def check(job: Job, params: PrioritiseParams) -> None:
+    if obstacle := ORDERINGS[params.by].obstacle(job.info, has_labels(job, job.seeds)):
+        raise obstacle
 
 
 def work(job: Job, params: PrioritiseParams) -> Work[None]:
-    ordering, seeds = ORDERINGS[params.by], job.seeds
-    if obstacle := ordering.obstacle(job.info, has_labels(job, seeds)):
-        raise obstacle
+    ordering, seeds = ORDERINGS[params.by], _candidates(job, params)
     middle = 0.98 / (1 + ordering.cost)
     images = yield from within(answered(job, seeds), 0, middle, "Reading the model's answers")
     ranking = yield from within(ordering.rank(job, params, images), middle, 0.98, "Scoring")
     job.keep("notes", Record(ranking.notes))
-    columns = {"rank": ranking.ranks, "score": ranking.score, **ranking.columns}
+    columns = {"rank": ranking.ranks, "ranking_score": ranking.score, **ranking.columns}
     name = f"{seeds.name}, by {params.title(params.by)}"
     yield from within(store(job, _RANKED, name, images, columns, ranking.order), 0.98, 1)
 
 
 def describe(job: Job, params: PrioritiseParams) -> Result:
-    images = job.stage(_RANKED)
+    images = stored_whole(job, _RANKED)
     if images is None:
         return while_scoring(job)
     ordering, title = ORDERINGS[params.by], params.title(params.by)
@@ -105,10 +125,19 @@ def describe(job: Job, params: PrioritiseParams) -> Result:
             text = f"{title} reads the labels, so it knows the mistakes that it seems to find."
             blocks.append(Note(text, "warning"))
     blocks += job.kept_as("notes", list[Note]) or []
-    whole = not (job.inputs.sets or job.inputs.limit) and job.inputs.seeds == "evaluation"
-    if whole and (left_out := job.data.set_aside):
-        blocks.append(Note(f"The {left_out:,} images set aside for calibration are not ranked."))
+    if count := _set_aside(job):
+        blocks.append(_calibration_note(count, len(images) == job.data.count))
     return Result(summary, tuple(blocks), (job.shown(_RANKED, images),))
+
+
+def _calibration_note(count: int, ranked: bool) -> Note:
+    text = f"The {count:,} images set aside for calibration are "
+    if ranked:
+        return Note(
+            f"{text}ranked too. Settings are chosen on them, so set “Calibration images” to "
+            "exclude for a list that will test a detector or a defence."
+        )
+    return Note(f"{text}not ranked. Set “Calibration images” to include to rank them too.")
 
 
 def _mistakes(images: ImageSet, first: int, title: str) -> tuple[dict[str, Any], list[Block]]:
@@ -140,7 +169,7 @@ def _mistakes(images: ImageSet, first: int, title: str) -> tuple[dict[str, Any],
 
 def _score_curve(images: ImageSet, first: int, title: str) -> Curves:
     places = curve_places(min(len(images), _SHORT_LISTS_DRAWN * first)).tolist()
-    scores = np.nan_to_num(images["score"][np.array(places) - 1].astype(float))
+    scores = np.nan_to_num(images["ranking_score"][np.array(places) - 1].astype(float))
     earlier = tuple((Condition("rank", "≤", place),) for place in places)
     return Curves(
         "Score down the list",
@@ -162,6 +191,7 @@ register(
         params=PrioritiseParams,
         work=work,
         describe=describe,
+        check=check,
         paper=PAPER,
         usual_limit=None,
         rank=10,

@@ -9,7 +9,7 @@ def test_the_short_list_leads_to_its_images_and_the_other_methods_draw(user, dig
     user.run("Prioritise", "Rank images", by="deepgini", first=20)
     assert user.shown("rank").tolist() == list(range(1, 361))
     user.click(user.cards(HeadlineCard)[0])
-    assert len(scores := user.shown("score")) == 20 and (np.diff(scores) <= 0).all()
+    assert len(scores := user.shown("ranking_score")) == 20 and (np.diff(scores) <= 0).all()
     assert user.chart("Mistakes found")
 
     user.run("Generate", "Coverage and surprise")

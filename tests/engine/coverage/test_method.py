@@ -78,15 +78,18 @@ def test_a_stopped_run_describes_what_it_has(monkeypatch):
     assert 0 < case.project.result(run).summary["images"] < 630
 
 
-@pytest.mark.parametrize("count", [1, 120])
+@pytest.mark.parametrize("count", [1, 60, 120])
 def test_without_training_images_it_says_what_it_used(count):
     network = nn.Sequential(nn.Conv2d(1, 3, 2), nn.ReLU(), nn.Flatten(), nn.Linear(6, 1))
     case = graph_case(network, grid_images(count, (1, 2, 3)), torch.arange(count) % 2)
     outcome = case.run("coverage")
     (warning,) = (b.text for b in outcome.blocks if "no training images" in getattr(b, "text", ""))
-    assert ("also the evaluation images" in warning) == (count == 1)
-    assert outcome.summary["reference"] == {"role": "calibration", "images": max(count // 10, 1)}
-    assert outcome["lsa"].isfinite().all()
+    assert ("also the evaluation images" in warning) == (count < 100)
+    assert outcome.summary["reference"] == {
+        "role": "calibration",
+        "images": 12 if count > 100 else count,
+    }
+    assert outcome["lsa"].isfinite().all() and (outcome.summary["dsa"] > 0) == (count > 1)
 
 
 def test_a_convolutional_network_that_never_reaches_the_threshold_is_told_the_remedy():

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
+from scipy.stats import gaussian_kde, multivariate_normal
 
-from fissure.engine.coverage.surprise import Surprise, new_buckets
+from fissure.engine.coverage.surprise import ABSENT, Surprise, new_buckets
 
 
 def clusters(count, width, classes=3, seed=0):
@@ -32,6 +34,22 @@ def test_lsa_and_dsa_agree_with_dnn_tip(count, width, classes, monkeypatch):
     np.testing.assert_allclose(ours["dsa"], peer.DSA(*usual)(*tested), rtol=1e-5)
 
 
+def test_a_reference_image_is_not_compared_with_itself():
+    vectors, answers = clusters(90, 4)
+    answers[5] = 7
+    own = np.array([4, 5, ABSENT])
+    scores = Surprise(vectors, answers).measure(vectors[[4, 5, 4]], answers[[4, 5, 4]], own)
+    assert scores["unseen_class"].tolist() == [False, True, False]
+    assert scores["dsa"][1] > 0 == scores["dsa"][2]
+    kin = answers == answers[4]
+    others = vectors[kin & (np.arange(90) != 4)]
+    distances = cdist(vectors[[4]], others)
+    gap = cdist(others[[distances.argmin()]], vectors[~kin]).min()
+    assert scores["dsa"][0] == pytest.approx(distances.min() / gap)
+    kernel = multivariate_normal(vectors[4], gaussian_kde(vectors[kin].T).covariance)
+    assert scores["lsa"][0] == pytest.approx(-np.log(kernel.pdf(others).mean()), abs=1e-3)
+
+
 def test_surprise_coverage_agrees_with_dnn_tip():
     peer = pytest.importorskip("dnn_tip.surprise")
     values = np.random.default_rng(0).uniform(-0.5, 2.5, 900)
@@ -55,5 +73,5 @@ def test_dead_neurons_a_two_image_class_and_a_class_never_predicted_give_finite_
 @pytest.mark.parametrize("classes", [1, 4])
 def test_references_with_nothing_to_learn_from(vectors, classes):
     surprise = Surprise(vectors, np.arange(len(vectors)) % classes)
-    scores = surprise.measure(np.array([[0, 0, 0], [5, 1, 0.0]]), np.array([0, 1]))
+    scores = surprise.measure(np.array([[0, 0, 0], [5, 1, 0.0]]), np.arange(2), np.arange(2))
     assert np.isfinite([scores["lsa"], scores["dsa"]]).all()

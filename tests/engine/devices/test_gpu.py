@@ -20,7 +20,7 @@ DETERMINED = {
     "fgsm": ("success", "distance"),
     "bim": ("success", "distance"),
     "deepfool": ("success", "distance"),
-    "prioritise": ("source", "score"),
+    "prioritise": ("source", "ranking_score"),
     "feature-squeezing": ("score",),
 }
 

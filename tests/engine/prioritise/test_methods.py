@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 import torch
+from msgspec.structs import replace
 from PIL import Image
 from torch import nn
 
@@ -35,7 +36,7 @@ def test_the_set_is_the_input_in_the_order_that_the_evaluation_scores(by, bench,
     assert run["rank"].tolist() == list(range(1, 361))
     assert np.array_equal(compared["source"][np.argsort(compared[f"rank_{by}"])], run["source"])
     assert np.array_equal((run.images.images()[:, 0] * 255).round(), digits[0][run["source"]])
-    assert (np.diff(run["score"]) * (1 if by in ("pd", "pcs") else -1) >= 0).all()
+    assert (np.diff(run["ranking_score"]) * (1 if by in ("pd", "pcs") else -1) >= 0).all()
     assert run.summary["apfd"] == compared.summary["orderings"][by]["apfd"]["mistakes"]
     assert run.count(run.block("Mistakes in the short").images) == (~run["correct"][:100]).sum()
     assert by in ("coverage", "random") or run.summary["apfd"] > 0.8
@@ -47,8 +48,8 @@ def test_zol_and_fol_are_the_loss_and_the_length_of_its_gradient(bench):
     logits = demo_network()(leaf).double()
     loss = nn.functional.cross_entropy(logits, torch.tensor(fol["label"]), reduction="none")
     slope = torch.autograd.grad(loss.sum(), leaf)[0].flatten(1).norm(dim=1)
-    np.testing.assert_allclose(fol["score"], slope, rtol=1e-3)
-    np.testing.assert_allclose(zol["score"], np.sort(loss.detach())[::-1], rtol=1e-3)
+    np.testing.assert_allclose(fol["ranking_score"], slope, rtol=1e-3)
+    np.testing.assert_allclose(zol["ranking_score"], np.sort(loss.detach())[::-1], rtol=1e-3)
 
 
 @pytest.mark.parametrize("by", ["pd", "deepgini", "pcs"])
@@ -78,8 +79,8 @@ def test_the_greedy_order_covers_sooner_than_the_sorted_one(bench, monkeypatch):
         return ranked, bench.run("coverage", ranked, limit=10, threshold=0.5, scaling="means")
 
     (greedy, by_greedy), (plain, by_plain) = covered(), covered(coverage="ctm")
-    assert np.array_equal(greedy["score"][:10], by_greedy["nc_new"])
-    assert np.array_equal(plain["score"][:10], by_plain["active_neurons"])
+    assert np.array_equal(greedy["ranking_score"][:10], by_greedy["nc_new"])
+    assert np.array_equal(plain["ranking_score"][:10], by_plain["active_neurons"])
     assert by_greedy.summary["nc"] > by_plain.summary["nc"]
     monkeypatch.setattr(orderings, "_MOST_ITEMS", 10_000)
     assert bench.run("prioritise", by="coverage", criterion="kmnc", limit=100).says("neuron in 3")
@@ -96,9 +97,48 @@ def test_a_resumed_run_equals_an_unbroken_one(bench, monkeypatch):
             bench.run(method, limit=40, stop_every=stop, **settings, **QUICK).assert_equals(whole)
 
 
-def test_a_stopped_run_hands_on_no_unranked_images():
+def test_reference_images_are_ranked_by_their_surprise_among_the_others(bench, monkeypatch):
+    monkeypatch.setattr(bench, "inputs", replace(bench.inputs, seeds="training"))
+    ranked = bench.run("prioritise", by="surprise")
+    assert ranked["dsa"].min() > 0
+    assert bench.run("prioritise", by="coverage", criterion="nbc").says("300 of these very images")
+    monkeypatch.undo()
+    measured = bench.run("coverage", ranked, sections=1)
+    np.testing.assert_allclose(measured["dsa"], ranked["dsa"], rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("labelled", "settings", "count"),
+    [
+        (True, {}, 90),
+        (True, {"calibration": "include"}, 100),
+        (False, {"by": "surprise"}, 100),
+        (False, {"calibration": "exclude"}, 90),
+        (False, {"limit": 95}, 90),
+    ],
+)
+def test_a_list_for_labelling_misses_no_image(labelled, settings, count, digits, tmp_path):
+    for number, (pixels, label) in enumerate(zip(digits[0][:100], digits[1], strict=False)):
+        (folder := tmp_path / (str(label) * labelled)).mkdir(exist_ok=True)
+        Image.fromarray(pixels).save(folder / f"{number:02d}.png")
+    run = Bench(tmp_path, training=0).run("prioritise", **settings)
+    assert len(set(run["source"])) == run.summary["images"] == count
+    assert run.says("are ranked too") == (count == 100) and run["ranking_score"].min() > 0
+    assert ("correct" in run.images.columns) == labelled
+
+
+def test_a_detectors_score_survives_ranking(bench):
+    attack = bench.run("fgsm", limit=10)
+    detected = bench.run("feature-squeezing", attack, limit=10, knowing_images=0)
+    ranked = bench.run("prioritise", detected)
+    assert np.array_equal(ranked["score"][np.argsort(ranked["source"])], detected["score"])
+
+
+@pytest.mark.parametrize("yields", [2, 4])
+def test_a_stopped_run_hands_on_no_part_of_a_list(yields, monkeypatch):
+    monkeypatch.setattr(orderings, "_STORED_ROWS", 4)
     case = small_case()
-    case.advance(run := case.start("prioritise"), 2)
+    case.advance(run := case.start("prioritise"), yields)
     assert case.project.result(run).sets
     with pytest.raises(UserError, match="resume"):
         case.project.sets_of(run)
