@@ -4,7 +4,11 @@ import torch
 from torch import Tensor
 
 from fissure.engine.generation.fuzzers.campaign import register_fuzzer
-from fissure.engine.generation.fuzzers.differential import Differential, DifferentialParams
+from fissure.engine.generation.fuzzers.differential import (
+    Differential,
+    DifferentialParams,
+    check_others,
+)
 from fissure.engine.generation.fuzzers.fuzzer import Fuzzer
 from fissure.engine.generation.fuzzers.neuron_search import NeuronSearch, highest
 from fissure.engine.job import Job
@@ -30,6 +34,7 @@ register_fuzzer(
     paper='Pei, Cao, Yang and Jana, "DeepXplore: Automated Whitebox Testing of Deep Learning '
     'Systems"',
     takes=(Takes.MODEL, Takes.SEEDS, Takes.OTHER_MODELS),
+    check=check_others,
     needs=("gradients", "layers"),
     rank=33,
 )

@@ -94,6 +94,11 @@ def _check_comparable(own: ModelInfo, other: ModelInfo) -> None:
     raise UserError(f"{other.name} {cause}.", "Leave it out, or choose another model.")
 
 
+def check_others(job: Job, _: DifferentialParams) -> None:
+    for other in job.inputs.others:
+        _check_comparable(job.info, job.workspace.model_info(other))
+
+
 class Differential(Fuzzer):
     """A turn is one attempt from the seed, with fresh neurons and a fresh rectangle. A seed is done
     at its first disagreement. The models' neurons are numbered one model after another."""
@@ -102,8 +107,6 @@ class Differential(Fuzzer):
 
     def __init__(self, job: Job, params: DifferentialParams) -> None:
         super().__init__(job, params)
-        for other in job.inputs.others:
-            _check_comparable(job.info, job.workspace.model_info(other))
         self.recipe = _USUAL.unless_set(params)
         self.neurons = [Neurons(model, params.layers) for model in (self.model, *job.others)]
         self.widths = [neurons.count for neurons in self.neurons]
