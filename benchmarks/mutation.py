@@ -132,6 +132,7 @@ def on_mnist() -> bool:
 
 
 def _by_confidence(attacks: ImageSet, benign: ImageSet) -> None:
+    attacks = attacks.take(attacks["case"] == "adversarial")
     sure = attacks["pcs"] > SURE
     for name, rows in ((f"above {SURE}", sure), ("below", ~sure)):
         area = auroc(attacks["lcr"][rows], benign["lcr"])

@@ -197,9 +197,9 @@ def describe(job: Job, params: MutationParams) -> Result:
     summary["verdicts"] = [figures.verdict_summary(part) for part in parts]
     summary["by_rho"] = figures.rho_summary(trial, list(tests))
     summary["baselines"] = figures.baseline_summary(trial)
-    words = [block for block in result.blocks if isinstance(block, Headline | Note)]
+    words: list[Block] = [b for b in result.blocks if isinstance(b, Headline | Note)]
     drawn = [_reworded(block) for block in result.blocks if block not in words]
-    own = [figures.rho_curves(trial, list(tests)), figures.verdict_table(parts)]
+    own: list[Block] = [figures.rho_curves(trial, list(tests)), figures.verdict_table(parts)]
     blocks = (*words, *notes, *drawn, figures.baseline_table(trial), *own)
     return Result(summary, blocks, result.sets)
 

@@ -93,7 +93,7 @@ def rho_summary(trial: Trial, rhos: Sequence[float]) -> list[dict[str, Any]]:
 
 
 def rho_curves(trial: Trial, rhos: Sequence[float]) -> Curves:
-    series = []
+    series: list[Series] = []
     for part in (trial.benign, *trial.to_catch):
         rates = [_flagged_at([part], rho) for rho in rhos]
         low, high = (100 * np.array([rate.bounds() for rate in rates])).T.tolist()

@@ -83,7 +83,7 @@ def screen(
             images, labels = read(np.sort(order[start : min(start + size, look)]))
             _, prefixes = weights.prefixes(weights.model.prepare(images))
             counts = []
-            for mutant in undecided:
+            for mutant in undecided.tolist():
                 counts.append((weights.answers(changes[mutant], prefixes) == labels).sum())
                 yield 1 - len(undecided) / len(changes)
             right[undecided] += torch.stack(counts).cpu().numpy()
