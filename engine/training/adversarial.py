@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Self
 
+from fissure.engine.errors import UserError
 from fissure.engine.job import Job
 from fissure.engine.jobs import Method, Step, Takes, register
 from fissure.engine.models.info import ModelInfo
@@ -51,7 +52,7 @@ class AdversarialParams(TuningParams):
         float | None,
         About(
             "Overshoot",
-            "Train against this multiple of ε. Auto is 1.07 for an ε of 0.15 or more, else 1.",
+            "Train against this multiple of ε. Auto is 1.1 for an ε of 0.15 or more, else 1.",
             1,
             4,
             True,
@@ -73,11 +74,15 @@ class AdversarialParams(TuningParams):
         params = super().settled(model)
         require_budget(params.budget)
         wide, grey = is_wide(params.budget), model.input_shape[0] == 1
+        if self.thresholds and not self.ramp:
+            raise UserError(
+                "Pixel thresholds are learned while ε grows.", "Give a ramp of more than 0."
+            )
         return replace(
             params,
             beta=(1.0 if grey else 6.0) if self.beta is None else self.beta,
             overshoot=self.overshoot or (OVERSHOOT if wide else 1.0),
-            thresholds=wide if self.thresholds is None else self.thresholds,
+            thresholds=(wide and self.ramp > 0) if self.thresholds is None else self.thresholds,
         )
 
     @property

@@ -41,8 +41,11 @@ class State:
             for group, tensors in groups.items()
             for name, tensor in tensors.items()
         }
-        self.job.keep(record_name("checkpoint", self.name), Record(self.history, arrays))
-        self.publish()
+        records = {"checkpoint": Record(self.history, arrays), "history": Record(self.history)}
+        self.job.workspace.records.commit(
+            {self.job.key("kept", record_name(kind, self.name)): r for kind, r in records.items()}
+        )
+        self.job.changed = True
 
     def restore(self) -> None:
         name = record_name("checkpoint", self.name)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from msgspec import Struct
@@ -19,15 +19,15 @@ from fissure.engine.training.loop import Lesson, cross_entropy, train
 from fissure.engine.training.perturbing import Objective, climb, random_start, wrongness
 from fissure.engine.training.recipes import Recipe
 from fissure.engine.training.softening import attacker_view
-from fissure.engine.training.thresholds import first_layer_spread, pair_filters
+from fissure.engine.training.thresholds import first_layer_spread, keep_single_pixels, pair_filters
 from fissure.engine.training.watching import Watch
 
 Kind = Literal["pgd", "trades"]
 
-OVERSHOOT = 1.07  # for a wide budget
+OVERSHOOT = 1.1  # for a wide budget
 _FIRST_SHARE = 0.1  # of ε, where the ramp begins
 _TRADES_NOISE = 0.001
-_FIRST_STRIDE, _LAST_STRIDE = 1.5, 0.35  # in units of ε
+_FIRST_STRIDE, _LAST_STRIDE = 1.2, 0.35  # in units of ε
 _RAMP_STEPS = 3
 _SPARSITY_IN_RAMP, _SPARSITY = 0.8, 0.08
 
@@ -83,9 +83,8 @@ class Sparring:
             objective = divergence_from(model.logits(clean))
         else:
             objective = wrongness(lesson.labels)
-        if drill.thresholds:  # from a corner, where most pixels are across their threshold
-            start = clean + budget.epsilon * budget.steepest(budget.noise(clean, random))
-            start = start.clamp_(0, 1)
+        if drill.thresholds:  # near the image, but with some pixels across their threshold
+            start = clean.lerp(random_start(clean, budget, random), 0.5)
         elif drill.kind == "trades":  # the divergence has no gradient at the image itself
             noise = torch.randn(clean.shape, generator=random, device=clean.device)
             start = clean + _TRADES_NOISE * noise
@@ -105,7 +104,10 @@ class Sparring:
         return loss + strength / self.spread * first_layer_spread(model)
 
     def after_step(self, model: Classifier, before: float, after: float) -> None:
-        if self.drill.thresholds and before < self.drill.ramp <= after:
+        if not self.drill.thresholds or after < self.drill.ramp:
+            return
+        keep_single_pixels(model)
+        if before < self.drill.ramp:
             pair_filters(model, self.drill.budget_at(self.budget, 1).epsilon)
 
 
@@ -121,5 +123,14 @@ def train_against(
 ) -> Work[History]:
     view = attacker_view(model, soft=drill.thresholds)
     sparring = Sparring(drill, budget, view, float(first_layer_spread(job.model)))
-    hooks: dict[str, Any] = {"adversary": sparring.attack, "after_step": sparring.after_step}
-    return train(job, model, images, recipe, sparring.loss, watch=watch, name=name, **hooks)
+    return train(
+        job,
+        model,
+        images,
+        recipe,
+        sparring.loss,
+        adversary=sparring.attack,
+        after_step=sparring.after_step,
+        watch=watch,
+        name=name,
+    )

@@ -21,6 +21,17 @@ def first_layer_spread(model: Classifier) -> Tensor:
 
 
 @torch.no_grad()
+def keep_single_pixels(model: Classifier) -> None:
+    """Leaves each of the first filters its largest weight alone, in a network fit for pairing.
+
+    Faint weights on other pixels would let it read the traces of the training attack.
+    """
+    if found := _first_convolutions(model):
+        sizes = found[1].weight.abs()
+        found[1].weight.mul_(sizes == sizes.amax((1, 2, 3), keepdim=True))
+
+
+@torch.no_grad()
 def pair_filters(model: Classifier, epsilon: float) -> None:
     """Makes the stronger half of the first filters saturate, at the cost of the weaker half.
 

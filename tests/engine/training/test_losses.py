@@ -14,6 +14,7 @@ from fissure.engine.training.drills import Drill, Sparring, trades_loss
 from fissure.engine.training.loop import Lesson
 from fissure.engine.training.mixup import mixed_loss, mixing_points
 from fissure.engine.training.softening import attacker_view
+from fissure.engine.training.thresholds import pair_filters
 from tests.engine.attacks.harness import classifier, grid_images, linear, seeded
 from tests.support import demo_network
 
@@ -82,3 +83,16 @@ def test_the_attackers_view_answers_alike_follows_the_weights_and_sees_past_a_th
     assert torch.equal(exact(images), model(images)) and torch.equal(soft(images), model(images))
     assert torch.equal(slopes[0], slopes[1])
     assert (slopes[0] == 0).float().mean() >= 0.75 and (slopes[2] != 0).all()
+
+
+@pytest.mark.parametrize("normalised", [False, True])
+def test_paired_filters_ignore_what_is_brighter_than_one_less_epsilon(normalised):
+    first, norm = nn.Conv2d(1, 4, 1), [nn.BatchNorm2d(4)] * normalised
+    first.weight.data = torch.tensor([1.0, 0, 0, 2]).view(4, 1, 1, 1)
+    first.bias.data = torch.tensor([-0.3, -1, -1, -0.6])
+    head = (nn.Conv2d(4, 3, 3), *linear((3, 2, 2), 2))
+    network = nn.Sequential(first, *norm, nn.ReLU(), nn.MaxPool2d(2), *head)
+    model, images = graph_of(network, (1, 8, 8), 2), grid_images(6, (1, 8, 8))
+    pair_filters(model, 0.3)
+    expected = network(images if normalised else images.clamp(max=0.7))
+    torch.testing.assert_close(model(images), expected, atol=1e-5, rtol=1e-4)
