@@ -11,7 +11,8 @@ from fissure.engine.progress import Progress, Work
 from fissure.engine.records import Record, read_record
 
 _MOST_VALUES = 2**24  # of all reference vectors together
-_RANGE_IMAGES, _RANGE_QUANTILE, _RANGE_BATCH = 1000, 0.99, 100
+_RANGE_QUANTILE, _RANGE_PARTS = 0.99, 10
+_FEWEST_FOR_RANGE, _MOST_FOR_RANGE = 100, 1000
 
 Vectors = tuple[np.ndarray, np.ndarray]  # the last hidden layer, and the answers
 
@@ -54,21 +55,28 @@ def lsa_range(
     job: Job, neurons: Neurons, vectors: Vectors, reference: Reference
 ) -> Work[tuple[float, float]]:
     """Twice the span of calibration images, less their extremes: LSA has a very long tail."""
-    hidden, answers = vectors
     if reference.role == "training":
-        surprise = Surprise(hidden, answers)
-        images = job.imported("calibration").head(min(_RANGE_IMAGES, max(len(hidden) // 10, 100)))
-        held = ((vectors_of(reading), done) for reading, done in readings(job, neurons, images))
-    else:  # the calibration images are the reference, and none is surprised by itself
-        kept = len(hidden) - len(hidden) // 5
-        surprise = Surprise(hidden[:kept], answers[:kept])
-        held = (
-            ((hidden[at : at + _RANGE_BATCH], answers[at : at + _RANGE_BATCH]), at / len(hidden))
-            for at in range(kept % len(hidden), len(hidden), _RANGE_BATCH)
-        )
-    scores = []
-    for batch, done in held:
-        scores.append(surprise.measure(*batch)["lsa"])
-        yield Progress(done, LEARNING)
+        surprise, scores = Surprise(*vectors), []
+        count = min(max(len(vectors[0]) // 10, _FEWEST_FOR_RANGE), _MOST_FOR_RANGE)
+        for reading, done in readings(job, neurons, job.imported("calibration").head(count)):
+            scores.append(surprise.measure(*vectors_of(reading))["lsa"])
+            yield Progress(done, LEARNING)
+    else:
+        scores = yield from _held_back_lsa(*vectors)
     low, high = np.quantile(np.concatenate(scores), [0, _RANGE_QUANTILE], method="lower").tolist()
     return low, low + max(2 * (high - low), 1.0)
+
+
+def _held_back_lsa(hidden: np.ndarray, answers: np.ndarray) -> Work[list[np.ndarray]]:
+    """For calibration images that are the reference too: each part is scored by the others."""
+    if len(hidden) == 1:
+        return [Surprise(hidden, answers).measure(hidden, answers)["lsa"]]
+    scores, rows = [], np.arange(len(hidden))
+    parts = np.array_split(rows[:_MOST_FOR_RANGE], min(len(rows), _RANGE_PARTS))
+    for number, held in enumerate(parts):
+        yield Progress(number / len(parts), LEARNING)
+        rest = np.delete(rows, held)
+        scores.append(
+            Surprise(hidden[rest], answers[rest]).measure(hidden[held], answers[held])["lsa"]
+        )
+    return scores

@@ -137,7 +137,7 @@ def _calibration_note(count: int, ranked: bool) -> Note:
             f"{text}ranked too. Settings are chosen on them, so set “Calibration images” to "
             "exclude for a list that will test a detector or a defence."
         )
-    return Note(f"{text}not ranked. Set “Calibration images” to include to rank them too.")
+    return Note(f"{text}not ranked. To rank them, set “Calibration images” to include.")
 
 
 def _mistakes(images: ImageSet, first: int, title: str) -> tuple[dict[str, Any], list[Block]]:

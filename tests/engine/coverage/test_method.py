@@ -74,7 +74,7 @@ def test_a_stopped_run_describes_what_it_has(monkeypatch):
     network = nn.Sequential(nn.Flatten(), nn.Linear(6, 5), nn.Tanh(), nn.Linear(5, 2))
     case = graph_case(network, grid_images(700, (1, 2, 3)))
     run = case.start("coverage")
-    case.advance(run, 4)
+    case.advance(run, 13)
     assert 0 < case.project.result(run).summary["images"] < 630
 
 
@@ -90,6 +90,13 @@ def test_without_training_images_it_says_what_it_used(count):
         "images": 12 if count > 100 else count,
     }
     assert outcome["lsa"].isfinite().all() and (outcome.summary["dsa"] > 0) == (count > 1)
+
+
+def test_lsas_range_holds_most_images_even_with_a_dozen_to_calibrate_on(digits, tmp_path):
+    np.savez(tmp_path / "few.npz", images=digits[0][:120], labels=digits[1][:120])
+    run = Bench(tmp_path / "few.npz", training=0).run("coverage", sections=1)
+    low, high = run.summary["lsa_range"]
+    assert ((low <= run["lsa"]) & (run["lsa"] < high)).mean() > 0.8
 
 
 def test_a_convolutional_network_that_never_reaches_the_threshold_is_told_the_remedy():
