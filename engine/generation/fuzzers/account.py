@@ -72,7 +72,7 @@ def describe(job: Job, params: FuzzParams) -> Result:
         _findings_curves(points),
         raised,
     ]
-    nothing = [Note(_nothing_found(ledger))] if not now.findings else []
+    nothing = [Note(_nothing_found(ledger))] if ledger.over and not now.findings else []
     shown = (job.shown(STAGE, images),) if images else ()
     return Result(summary, tuple(blocks), shown, (found, *nothing, raised))
 
@@ -107,7 +107,7 @@ def _nothing_found(ledger: Ledger) -> str:
 
 
 def _cautions(job: Job, ledger: Ledger, images: ImageSet | None) -> Iterator[Note]:
-    over = ledger.start >= ledger.total
+    over = ledger.over
     if over and not ledger.now.findings:
         yield Note(_nothing_found(ledger), "warning")
     if over and ledger.now.tried and ledger.now.gauge == ledger.now.seeds_gauge:

@@ -39,9 +39,14 @@ class Ledger(Struct, kw_only=True):
     history: list[Point] = []
     stride: int = 1  # turns from one point of the history to the next
 
+    @property
+    def over(self) -> bool:
+        return self.start >= self.total
+
     def record(self, point: Point) -> None:
         """The history is thinned as it grows, and stays evenly spaced."""
-        self.now = Point(*(value if math.isfinite(value) else 0 for value in point))  # type: ignore[arg-type]
+        finite = math.isfinite(point.gauge + point.seeds_gauge)  # JSON holds nothing else
+        self.now = point if finite else point._replace(gauge=0.0, seeds_gauge=0.0)
         if self.turns % self.stride == 0:
             self.history.append(self.now)
         if len(self.history) > _MOST_POINTS:

@@ -204,3 +204,11 @@ def test_command_line_from_fuzzing_to_export_and_report(command, digits_file, tm
         assert earlier[key] == fuzzed["summary"][key]
     assert "Set 1: DeepXplore" in (tmp_path / "r.html").read_text(encoding="utf-8")
     assert "8/255" in command.refused("run", "tensorfuzz", *project, "--set", "epsilon=8")
+
+
+@every_fuzzer
+def test_the_estimate_is_the_time_limit_or_comes_from_a_trial(small, name):
+    def estimate(**settings):
+        return running.estimate(small.project, name, settings, small.inputs, CPU)
+
+    assert estimate(seconds=7) == 7 and estimate() > 0
