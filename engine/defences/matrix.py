@@ -145,7 +145,7 @@ def work(job: Job, params: MatrixParams) -> Work[None]:
     others = list(_other_models(job, params))
     columns, notes = yield from within(sort_sets(job, params, params.images), 0, 0.05)
     guards = [_model_guard(job, params, UNDEFENDED, "No defence", job.inputs.model)]
-    left_out = {}
+    left_out: dict[str, str] = {}
     costs = [5 if Takes.TRAINING in method_named(n).takes else 1 for n in params.defences]
     for name, share in zip(params.defences, _parts(0.05, 0.5, costs), strict=True):
         title = method_named(name).title

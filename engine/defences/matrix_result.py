@@ -133,8 +133,9 @@ def describe(job: Job, params: DetectorParams) -> Result:
 
 def _figures(matrix: _Matrix, row: Row) -> dict[str, Any]:
     def of(part: _Part) -> dict[str, Any] | None:
-        rate = part.rate(row)
-        return rate and {"images": rate.total, "handled": rate.hits, **rate.summary("success_rate")}
+        if (rate := part.rate(row)) is None:
+            return None
+        return {"images": rate.total, "handled": rate.hits, **rate.summary("success_rate")}
 
     common = matrix.common(row)
     return {

@@ -64,7 +64,7 @@ def make(job: Job, params: RepairParams) -> Work[str]:
         capabilities=tuple(one for one in model.info.capabilities if one not in lost),
         assumed=model.info.assumed | {"repair": _account(repair)},
     )
-    return job.workspace.add_model(model)
+    return job.workspace.add_model(model, lambda _: {})
 
 
 def work(job: Job, params: RepairParams) -> Work[None]:
