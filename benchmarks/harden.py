@@ -11,15 +11,14 @@ from typing import Any
 import fissure
 from benchmarks.subjects import DATA
 from fissure import resources
+from fissure.api import Project, Run
 
 CACHE = Path(__file__).parent / ".cache"
 EPSILON = 0.3
 CRITERIA = {"min_clean_accuracy": 0.98, "min_robust_accuracy": 0.9}
 
 
-def once(
-    project: fissure.Project, place: int, method: str, *given: Any, **keys: Any
-) -> fissure.Run:
+def once(project: Project, place: int, method: str, *given: Any, **keys: Any) -> Run:
     """The project's run of that method, the first (0) or the second (1), finished."""
     earlier = [run for run in project.runs if run.method == method]
     if place < len(earlier):

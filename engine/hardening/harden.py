@@ -37,7 +37,7 @@ from fissure.engine.training.watching import Watch
 
 _TRAINING, _AUDITED = 0.85, 0.98  # shares of the run
 _RESERVE = 0.02  # of the time, for the last step and for storing the model
-_TRIAL_EPOCHS = 0.1  # of the most
+_TRIAL_EPOCHS = 0.3  # of the most
 
 
 def work(job: Job, params: HardenParams) -> Work[None]:

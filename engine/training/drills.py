@@ -106,8 +106,7 @@ class Sparring:
     def after_step(self, model: Classifier, before: float, after: float) -> None:
         if not self.drill.thresholds or after < self.drill.ramp:
             return
-        keep_single_pixels(model)
-        if before < self.drill.ramp:
+        if keep_single_pixels(model) and before < self.drill.ramp:
             pair_filters(model, self.drill.budget_at(self.budget, 1).epsilon)
 
 

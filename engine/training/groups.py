@@ -109,7 +109,7 @@ def _made(job: Job, params: GroupsParams) -> Work[list[Group]]:
     inputs = msgspec.structs.replace(job.inputs, seeds="training", limit=limit)
     groups = []
     for done, name in enumerate(params.groups):
-        method, title, settings = name, name, params.smallest(name)
+        method, title, settings = str(name), str(name), params.smallest(name)
         if name in get_args(Pattern):
             method, settings = "kuk-gradient", {"pattern": name, "quantize": params.quantize}
         else:

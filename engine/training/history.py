@@ -84,7 +84,9 @@ def _accuracy_curves(history: History, suffix: str) -> Curves:
         for name, rates, shade in lines
         if rates[0]
     )
-    chosen = history.finished and history.best is not None and not history.diverged
+    chosen = (
+        history.finished and not history.diverged and history.best not in (None, len(checks) - 1)
+    )
     guides = (Guide("x", checks[history.best or 0].epochs, "kept"),) if chosen else ()
     title, y_range = f"Accuracy in training{suffix}", (0, 100) if len(series) > 1 else None
     return Curves(title, caption, "Epochs", "Accuracy (%)", series, y_range, guides)

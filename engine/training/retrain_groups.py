@@ -103,7 +103,7 @@ def describe(job: Job, params: GroupsParams) -> Result:
         "effective_epsilon": params.budget.epsilon,
         "model": model_made(job),
     }
-    blocks: list[Block] = [*_headlines(rows, proof), *curves]
+    blocks: list[Block] = [*_headlines(rows), *curves]
     if rows:
         blocks += [_table(rows, proof, original, lineup.size), *_bars(rows)]
     blocks += _notes(job, lineup, rows)
@@ -130,14 +130,14 @@ def _best(rows: list[_Row], part: str) -> _Row:
     return max(rows, key=lambda row: rate.value if (rate := getattr(row.scores, part)) else 0)
 
 
-def _headlines(rows: list[_Row], proof: Proof) -> list[Block]:
+def _headlines(rows: list[_Row]) -> list[Block]:
     if len(rows) < 2:
         return []
     control, *groups = rows
     labels = {
-        "fresh": f"Best robust accuracy: fresh attack, {proof.params.budget}",
+        "fresh": "Best under a fresh attack",
         "clean": "Best clean accuracy",
-        "transfer": "Best calibration rate: transfer only",
+        "transfer": "Best calibration rate (transfer)",
     }
     help = "The highest among the groups, so a little flattered. The control got clean images."
     blocks: list[Block] = []
@@ -158,7 +158,8 @@ def _table(rows: list[_Row], proof: Proof, original: dict[str, Where], size: int
     caption = (
         f"Each model got {size:,} cases of one group. A group has helped only if it beats the "
         "control. The calibration rate is the paper's name for transfer: accuracy on the smallest "
-        "changes that fooled the original, which almost any further training undoes."
+        "changes that fooled the original, which almost any further training undoes. The fresh "
+        f"attack has {proof.params.budget}."
     )
     header = ("Group", "Clean accuracy", "Accuracy gain", "Calibration rate", "Fresh attack")
     first = cells("Original", proof.scores(ORIGINAL), "–", original)

@@ -54,9 +54,8 @@ def three_numbers(proof: Proof, name: str = NEW) -> Result:
         return Result(summary)
     sets, own = shown_sets(proof, name, "New model")
     old_sets, earlier = shown_sets(proof, ORIGINAL, "Original")
-    fresh_label = f"Robust accuracy: fresh attack, {proof.params.budget}"
     blocks: list[Block] = [
-        _headline(fresh_label, _FRESH_HELP, new.fresh, old.fresh, own["fresh"]),
+        _headline("Robust under a fresh attack", _FRESH_HELP, new.fresh, old.fresh, own["fresh"]),
         _headline(CLEAN, _CLEAN_HELP, new.clean, old.clean, own["clean"]),
         _headline(
             "Transfer only, not robustness", _TRANSFER_HELP, new.transfer, None, own["transfer"]
@@ -66,7 +65,7 @@ def three_numbers(proof: Proof, name: str = NEW) -> Result:
     meanings = {
         "clean": (CLEAN, "Does it still do its job?"),
         "transfer": (TRANSFER, "Are the old mistakes mended?"),
-        "fresh": (FRESH, "Is it harder to fool? Go by this."),
+        "fresh": (f"{FRESH}, {proof.params.budget}", "Is it harder to fool? Go by this."),
     }
     rows = tuple(
         (

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.graph import last_uses
 
+_SPARSE = 0.3  # the share of the filters' weight that their largest ones must hold
 _BY_CHANNEL = ("ReLU", "MaxPool2d", "AvgPool2d", "Dropout", "Pad")
 
 
@@ -21,14 +22,20 @@ def first_layer_spread(model: Classifier) -> Tensor:
 
 
 @torch.no_grad()
-def keep_single_pixels(model: Classifier) -> None:
+def keep_single_pixels(model: Classifier) -> bool:
     """Leaves each of the first filters its largest weight alone, in a network fit for pairing.
 
-    Faint weights on other pixels would let it read the traces of the training attack.
+    Faint weights on other pixels would let it read the traces of the training attack. Says
+    whether it did so: filters that still rely on many pixels would be ruined, and are left alone.
     """
-    if found := _first_convolutions(model):
-        sizes = found[1].weight.abs()
-        found[1].weight.mul_(sizes == sizes.amax((1, 2, 3), keepdim=True))
+    if not (found := _first_convolutions(model)):
+        return False
+    weight = found[1].weight
+    largest = weight.abs().amax((1, 2, 3), keepdim=True)
+    if largest.sum() < _SPARSE * weight.abs().sum():
+        return False
+    weight.mul_(weight.abs() == largest)
+    return True
 
 
 @torch.no_grad()

@@ -14,7 +14,7 @@ from fissure.engine.training.drills import Drill, Sparring, trades_loss
 from fissure.engine.training.loop import Lesson
 from fissure.engine.training.mixup import mixed_loss, mixing_points
 from fissure.engine.training.softening import attacker_view
-from fissure.engine.training.thresholds import pair_filters
+from fissure.engine.training.thresholds import keep_single_pixels, pair_filters
 from tests.engine.attacks.harness import classifier, grid_images, linear, seeded
 from tests.support import demo_network
 
@@ -96,3 +96,11 @@ def test_paired_filters_ignore_what_is_brighter_than_one_less_epsilon(normalised
     pair_filters(model, 0.3)
     expected = network(images if normalised else images.clamp(max=0.7))
     torch.testing.assert_close(model(images), expected, atol=1e-5, rtol=1e-4)
+
+
+def test_only_filters_that_are_nearly_single_pixels_are_cut_down_to_them():
+    model = graph_of(demo_network())
+    weight = model.graph.layers[0].weight
+    assert not keep_single_pixels(model) and weight.count_nonzero() == 150
+    weight[:, 0, 1, 2] = -20
+    assert keep_single_pixels(model) and weight.count_nonzero() == 6 and weight.sum() == -120

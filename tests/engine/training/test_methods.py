@@ -138,8 +138,8 @@ def test_adversarial_training_withstands_what_plain_training_does_not():
     network = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(64, 2))
     network[1].weight.data = torch.tensor([[-0.5], [0.5]]).repeat(1, 64)
     network[1].bias.data = torch.tensor([16.0, -16.0])
-    bench = Bench(plain(network), images(10, 0), images(160, 1))
-    settings = BRIEF | {"epochs": 4, "batch_size": 8, "learning_rate": 0.1, "epsilon": 0.1}
+    bench = Bench(plain(network), images(10, 0), images(640, 1))
+    settings = BRIEF | {"epochs": 8, "batch_size": 32, "learning_rate": 0.1, "epsilon": 0.1}
     runs = [("retrain", {}), *(("adversarial-training", {"loss": x}) for x in ("pgd", "trades"))]
     found = [bench.summary(bench.run(method, settings | more)) for method, more in runs]
     assert [summary["robust_accuracy"] for summary in found] == [0, 1, 1]
