@@ -84,10 +84,11 @@ class _ResNet20(nn.Module):
             for inputs, width in ((16, 16), (16, 32), (32, 64))
         )
         self.linear = nn.Linear(64, 10)
+        for name, values in (("mean", IMAGENET_MEAN), ("std", IMAGENET_STD)):
+            self.register_buffer(name, torch.tensor(values).view(3, 1, 1), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        mean, std = (x.new_tensor(v).view(3, 1, 1) for v in (IMAGENET_MEAN, IMAGENET_STD))
-        x = F.relu(self.bn1(self.conv1((x - mean) / std)))
+        x = F.relu(self.bn1(self.conv1((x - self.mean) / self.std)))
         return self.linear(self.layer3(self.layer2(self.layer1(x))).mean((2, 3)))
 
 

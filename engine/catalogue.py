@@ -39,6 +39,7 @@ import fissure.engine.generation.kuk.gradient
 import fissure.engine.hardening.compare
 import fissure.engine.hardening.harden
 import fissure.engine.hardening.robot
+import fissure.engine.selection.evaluation
 import fissure.engine.selection.prioritise
 import fissure.engine.selection.select
 import fissure.engine.training.adversarial

@@ -108,6 +108,14 @@ class Series(Struct, frozen=True):
         gaps = np.diff(np.unique(self.x))
         return float(gaps.min()) if len(gaps) else 1.0
 
+    def outline(self) -> tuple[np.ndarray, np.ndarray]:
+        """The corners of a histogram, from zero back to zero. A bin that is left out is empty."""
+        width, first = self.bin_width, min(self.x)
+        places = np.rint((np.array(self.x) - first) / width).astype(int)
+        heights = np.bincount(places, np.nan_to_num(self.y))
+        edges = first + width * (np.arange(len(heights) + 1) - 0.5)
+        return edges.repeat(2), np.pad(heights.repeat(2), 1)
+
 
 class Guide(Struct, frozen=True):
     """A dashed line across a plot, where `axis` has the given value."""

@@ -1,5 +1,6 @@
 """Lays out the blocks of a result. Cards are kept between live updates, so nothing flickers."""
 
+import math
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +15,8 @@ from fissure.gui.theme import GAP
 from fissure.gui.thumbnails import Thumbnails
 from fissure.gui.widgets import STRETCH, column, row, scrolled
 
-_CHART_WIDTH, _HEADLINE_WIDTH, _TALLEST_PLOT = 340, 250, 440
+_CHART_WIDTH, _HEADLINE_WIDTH, _TALLEST_PLOT = 340, 205, 440
+_GROWTH = 1000
 
 
 def _lines(blocks: tuple[Block, ...], width: int) -> list[list[int]]:
@@ -22,6 +24,7 @@ def _lines(blocks: tuple[Block, ...], width: int) -> list[list[int]]:
 
     def of(wanted: Callable[[Block], bool], across: int = 1) -> list[list[int]]:
         places = [place for place, block in enumerate(blocks) if wanted(block)]
+        across = math.ceil(len(places) / math.ceil(len(places) / across)) if places else 1
         return [places[start : start + across] for start in range(0, len(places), across)]
 
     pair = min(max(width // _CHART_WIDTH, 1), 2)
@@ -97,15 +100,15 @@ class ResultBoard(QWidget):
         for line in arranged:
             layout = row()
             grows = isinstance(line[0], ChartCard) and not isinstance(line[0].block, Table)
-            self._lines.addLayout(layout, int(grows))
+            self._lines.addLayout(layout, _GROWTH * grows)
             for card in line:
                 layout.addWidget(card, 1)
                 if grows:
                     card.setMaximumHeight(
                         max(_TALLEST_PLOT, *(c.minimumSizeHint().height() for c in line))
                     )
-        if not any(self._lines.stretch(place) for place in range(len(arranged))):
-            self._lines.addLayout(column(STRETCH), 1)
+        # Plots grow first. Room that they cannot use is left empty, and not given to other cards.
+        self._lines.addLayout(column(STRETCH), 1)
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         self._arrange()

@@ -1,5 +1,6 @@
 """One table of colour roles drives the widgets, the plots and the icons."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from string import Template
 
@@ -9,6 +10,8 @@ from PySide6.QtGui import QColor, QIcon, QPalette
 from PySide6.QtWidgets import QApplication
 
 from fissure import resources
+from fissure.engine.results import Shade
+from fissure.engine.shades import colour_roles
 
 GAP = 8  # the one unit of spacing
 
@@ -35,13 +38,8 @@ class Colours:
     orange: str = "#E69F00"
     sky: str = "#56B4E9"
 
-    def series(self, shade: str, number: int) -> str:
-        """For the `number`-th series of that shade in one plot."""
-        if shade == "other":
-            choices = [self.clean, self.orange, self.retrained, self.detected, self.muted, self.sky]
-        else:
-            choices = [getattr(self, shade), self.orange, self.detected, self.muted, self.retrained]
-        return choices[number % len(choices)]
+    def series(self, shades: Sequence[Shade]) -> list[str]:
+        return [getattr(self, role) for role in colour_roles(shades)]
 
 
 LIGHT = Colours(

@@ -85,7 +85,8 @@ class Workspace(QSplitter):
         # The cards describe what is chosen now, and must not stand beside another model's score.
         self.setup.setVisible(setting_up and bench.shown_run in (None, bench.overview.clean_run))
         self.method_panel.setVisible(not setting_up)
-        self.gallery.setVisible(run is not None)
+        imageless = run and run.info.complete and view and not view.result.sets
+        self.gallery.setVisible(run is not None and not imageless)
         self._results.setCurrentIndex(0 if view and view.result.blocks else 1)
         ready = setting_up and run is None and "accuracy" not in bench.overview.obstacles
         self.score.setVisible(ready and not bench.activities.all)

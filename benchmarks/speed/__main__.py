@@ -60,7 +60,13 @@ def table(rows: list[Row], device: torch.device, rounds: int) -> str:
             f"| {' | '.join((row.work, row.model, f'{row.images:,}', *times, goal, row.check))} |"
         )
     absent = f" Not installed: {', '.join(rivals.MISSING)}." * bool(rivals.MISSING)
-    return "\n".join([*lines, "", f"{machine(device)}; the best of {rounds} rounds.{absent}"])
+    return "\n".join(
+        [
+            *lines,
+            "",
+            f"{machine(device)}; the best of {rounds} rounds (`worst-case`, mutants: one).{absent}",
+        ]
+    )
 
 
 def main() -> int:
@@ -71,11 +77,14 @@ def main() -> int:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--write", action="store_true", help="put the table in docs/performance.md")
+    parser.add_argument("--keep", action="store_true", help="keep the rows for a later --write")
     chosen = parser.parse_args()
+    if chosen.write and (len(chosen.work), len(chosen.models)) != (len(works), len(MODELS)):
+        parser.error("--write replaces the whole table, so it takes every work and model")
     device, load = choose_device(chosen.device), cache(arena)
     keep_freed_memory()  # for the rivals too
     CACHE.mkdir(exist_ok=True)
-    rows, kept = [], []
+    rows, kept, left_out = [], [], []
     for number, (work, model, count, contest) in enumerate(CONTESTS):
         if work not in chosen.work or model not in chosen.models:
             continue
@@ -83,20 +92,26 @@ def main() -> int:
         path = CACHE / f"speed-{device.type}-{number}.json"
         if not path.exists():
             try:
-                subject = load(model, device).head(
-                    count * (1 if device.type == "cpu" else GPU_FACTOR)
+                wanted, whole = (
+                    count * (1 if device.type == "cpu" else GPU_FACTOR),
+                    load(model, device),
                 )
+                subject = whole.head(wanted) if work == "mutants" else whole.right(wanted)
                 found = list(contest(subject, chosen.rounds))
             except (OSError, ModuleNotFoundError) as error:
                 print(f"left out ({error})", file=sys.stderr)
+                left_out.append(f"{work} on {model}")
                 continue
             path.write_text(json.dumps([dataclasses.asdict(row) for row in found]))
         rows += [Row(**row) for row in json.loads(path.read_text())]
         kept.append(path)
-    print(text := table(rows, device, chosen.rounds))
+    text = table(rows, device, chosen.rounds) + f" Left out: {', '.join(left_out)}." * bool(
+        left_out
+    )
+    print(text)
     if chosen.write:
         publish("performance.md", f"speed on {device.type}", text)
-    for path in kept:
+    for path in () if chosen.keep else kept:
         path.unlink()
     return int(not all(row.equal for row in rows))
 

@@ -35,6 +35,13 @@ class Arena:
         sizes = tuple(dict.fromkeys(min(size, count) for size in self.batch_sizes))
         return Arena(self.title, self.network, images, labels, sizes)
 
+    def right(self, count: int) -> "Arena":
+        """The first images that the model gets right. Only Fissure would skip the others."""
+        some = self.head(2 * count)
+        rows = (some.answers(some.images) == some.labels).nonzero()[:, 0]
+        images, labels = some.images[rows], some.labels[rows]
+        return Arena(self.title, self.network, images, labels, self.batch_sizes).head(count)
+
     def answers(self, images: Tensor) -> Tensor:
         with torch.no_grad():
             parts = images.split(self.batch_sizes[0])
@@ -98,9 +105,9 @@ def _resnet18() -> tuple[nn.Module, Tensor, Tensor]:
 
 
 _MODELS = {
-    "lenet5": ("LeNet-5", _lenet5, (128, 256, 512)),
-    "robust-lenet5": ("LeNet-5, adversarially trained", _robust_lenet5, (250,)),
-    "resnet20": ("ResNet-20", _resnet20, (16, 32, 64)),
+    "lenet5": ("LeNet-5", _lenet5, (128, 256, 512, 1024)),
+    "robust-lenet5": ("LeNet-5, adversarially trained", _robust_lenet5, (32, 64, 250)),
+    "resnet20": ("ResNet-20", _resnet20, (8, 16, 32, 64)),
     "resnet18": ("ResNet-18, 224 px", _resnet18, (2, 4, 8)),
 }
 MODELS = tuple(_MODELS)

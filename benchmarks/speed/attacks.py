@@ -45,7 +45,7 @@ def _standing(arena: Arena, result: Any, epsilon: float) -> int:
 
 def pgd(arena: Arena, rounds: int, epsilon: float) -> Iterator[Row]:
     settings = {"epsilon": epsilon, "steps": _STEPS, "step_size": 2.5 * epsilon / _STEPS}
-    peers = _rivals(arena, "pgd", settings, trial_steps=1)
+    peers = _rivals(arena, "pgd", settings, trial_steps=2)
     trial = arena.head(max(arena.batch_sizes))
     size = best_batch_size(arena.batch_sizes, partial(rivals.bare_passes, trial, steps=1))
     entrants = {
@@ -89,9 +89,10 @@ def _median_distance(arena: Arena, result: Any) -> float:
 
 
 def smallest(arena: Arena, rounds: int, method: str, settings: dict[str, Any]) -> Iterator[Row]:
-    peers = _rivals(arena, method, settings, trial_steps=1 if method == "deepfool" else 3)
+    peers = _rivals(arena, method, settings, trial_steps=1)
     entrants = {"ours": arena.ours(method, quantize=False, **settings)} | peers
-    seconds, results = alternately(entrants, rounds, tuple(peers))
+    # A rival may be quick because it fails, so in C&W none is written off for being slow.
+    seconds, results = alternately(entrants, rounds, tuple(peers) * (method != "cw"))
     medians = {name: _median_distance(arena, result) for name, result in results.items()}
     if able := [name for name in peers if math.isfinite(medians[name])]:
         fastest = min(able, key=seconds.__getitem__)
@@ -107,11 +108,13 @@ def smallest(arena: Arena, rounds: int, method: str, settings: dict[str, Any]) -
 def worst_case(arena: Arena, rounds: int, epsilon: float) -> Iterator[Row]:
     from pyautoattack import AutoAttack
 
+    size = best_batch_size(arena.batch_sizes, partial(rivals.bare_passes, arena, steps=2))
+
     def standard() -> Tensor:
         attack = AutoAttack(
             arena.network, eps=epsilon, norm="Linf", version="standard", seed=0, device=arena.device
         )
-        return attack.run_standard_evaluation(arena.images, arena.labels)[0]
+        return attack.run_standard_evaluation(arena.images, arena.labels, batch_size=size)[0]
 
     rival = "pyautoattack"
     entrants = {"ours": arena.ours("worst-case", epsilon=epsilon, quantize=False), rival: standard}

@@ -45,9 +45,14 @@ def timed(call: Callable[[], Any]) -> tuple[float, Any]:
 
 def best_batch_size(sizes: tuple[int, ...], trial: Callable[[int], Any]) -> int:
     """`trial` does the same short work at any batch size."""
-    if len(sizes) > 1:
-        trial(sizes[0])  # imports and kernels
-    return min(sizes, key=lambda size: timed(lambda: trial(size))[0]) if sizes[1:] else sizes[0]
+    tries = 2 * (len(sizes) > 1)  # the first pays for imports and kernels
+
+    def seconds(size: int) -> float:
+        return min((timed(lambda: trial(size))[0] for _ in range(tries)), default=0)
+
+    best = min(sizes, key=seconds)
+    print(f"batch {best}; ", end="", file=sys.stderr, flush=True)
+    return best
 
 
 def alternately(

@@ -1,6 +1,6 @@
 """The `audit` method: other methods as child runs, and a verdict on what they find."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 from msgspec.structs import replace
@@ -18,9 +18,11 @@ from fissure.engine.audit.assessment import (
 from fissure.engine.audit.criteria import AuditParams
 from fissure.engine.audit.evidence import ATTACKED, gather, with_missed_cases
 from fissure.engine.audit.findings import findings_of
+from fissure.engine.audit.further import further_checks
 from fissure.engine.audit.plan import ATTACK, Part, Plan, make_plan
 from fissure.engine.audit.trial import run_trial
 from fissure.engine.audit.verdict import decide
+from fissure.engine.errors import UserError
 from fissure.engine.job import Batch, Findings, Job
 from fissure.engine.jobs import Method, Step, Takes, register
 from fissure.engine.progress import Progress, Steps, Work, finish, within
@@ -103,7 +105,7 @@ def _take_turn(
     if paused():
         return
     running = run_child(job, part.name, part.method, part.settings(params), inputs, shard)
-    with closing(running):
+    with closing(running), suppress(*[UserError] * part.further):
         for progress in running:
             yield Progress(max(progress.fraction - before, 0) / (after - before))
             if progress.fraction >= after - 1 / count and paused():
@@ -145,7 +147,9 @@ def describe(job: Job, params: AuditParams) -> Result:
             sets += own.sets
     if job.run.complete and criteria:
         blocks.append(criteria_table(criteria))
-    blocks += _notes(job, params, plan)
+    told, further = further_checks(job, plan)
+    summary |= told
+    blocks += [*further, *_notes(job, params, plan)]
     blocks.sort(key=lambda block: isinstance(block, Note))
     return Result(summary, tuple(blocks), (*evidence.sets, *sets))
 

@@ -72,6 +72,15 @@ class AuditParams(Params):
     min_class_robust_accuracy: Annotated[
         str | None, About("Least robust accuracy by class", _BY_CLASS, advanced=True)
     ] = None
+    further_checks: Annotated[
+        bool | None,
+        About(
+            "Further checks",
+            "Also measure coverage and try detectors, which do not enter the verdict. Auto does "
+            "so unless there is a time budget. A Quick audit has none.",
+            advanced=True,
+        ),
+    ] = None
     norm: NormKey = "linf"
     quantize: QuantizeKey = True
 
@@ -95,6 +104,9 @@ class AuditParams(Params):
             epsilon=_given(self.epsilon, usual_epsilon(model, self.norm)),
             min_clean_accuracy=_given(self.min_clean_accuracy, clean),
             min_robust_accuracy=_given(self.min_robust_accuracy, robust),
+            further_checks=self.time_budget is None
+            if self.further_checks is None
+            else self.further_checks,
         )
 
 

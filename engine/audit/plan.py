@@ -32,6 +32,7 @@ _CALIBRATION_PASSES = 64
 _HEADROOM = 0.6  # the share of a time budget that is planned for, since the estimate is rough
 _WORTH_EXTRAS = 100  # a budget that allows fewer images is spent on the verdict alone
 _SMALLEST_SAMPLE = 10
+_REFERENCE, _MUTANTS, _KNOWING_IMAGES = 1000, 100, 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,9 +51,12 @@ class Part:
     live: bool = False  # its plot should fill in by small steps
     unfit: Callable[[Job], str | None] = lambda _: None
     adopted: bool = False  # the audit shows its first figure, findings and first plot as they are
+    further: bool = False  # its figures go in a table; if it fails, the audit goes on
+    most: int | None = None  # images
 
     def count(self, sample: int) -> int:
-        return max(round(self.share * sample), min(sample, _WORTH_EXTRAS))
+        count = max(round(self.share * sample), min(sample, _WORTH_EXTRAS))
+        return min(count, self.most or count)
 
 
 def _no_dropout(job: Job) -> str | None:
@@ -78,6 +82,22 @@ def _map_seconds(trial: Trial, preset: Preset, count: int) -> float:
 
 def _calibration_seconds(trial: Trial) -> float:
     return _CALIBRATION_PASSES * trial.calibrating * trial.forward
+
+
+def _pixel_budget(params: AuditParams) -> dict[str, object]:
+    """For methods that know only L∞. Under L2 they take their usual budget."""
+    epsilon = params.epsilon if params.norm == "linf" else None
+    return {"epsilon": epsilon, "quantize": params.quantize}
+
+
+def _detector_settings(params: AuditParams) -> dict[str, object]:
+    return _pixel_budget(params) | {"knowing_images": _KNOWING_IMAGES}
+
+
+def _detector_seconds(trial: Trial, count: int, passes: int) -> float:
+    """`passes` of the model go into one verdict."""
+    attacks = (count * 41 + _KNOWING_IMAGES * 120 * min(passes, 9)) * trial.step
+    return attacks + (3 * count + trial.calibrating) * passes * trial.forward
 
 
 PARTS = (
@@ -150,6 +170,51 @@ PARTS = (
         share=0.5,
         adopted=True,
     ),
+    Part(
+        name="coverage",
+        method="coverage",
+        title="Coverage",
+        doing="Measuring coverage",
+        seconds=lambda trial, _, count: (count + _REFERENCE) * 3 * trial.forward,
+        settings=lambda _: {"scaling": "means", "reference": _REFERENCE},
+        share=0.25,
+        presets=("standard", "thorough"),
+        further=True,
+    ),
+    Part(
+        name="feature-squeezing",
+        method="feature-squeezing",
+        title="Detection by squeezing",
+        doing="Trying a detector",
+        seconds=lambda trial, _, count: _detector_seconds(trial, count, passes=4),
+        settings=_detector_settings,
+        most=100,
+        presets=("standard", "thorough"),
+        further=True,
+    ),
+    Part(
+        name="mutation-detect",
+        method="mutation-detect",
+        title="Detection by mutation",
+        doing="Trying a detector",
+        seconds=lambda trial, _, count: _detector_seconds(trial, count, passes=2 * _MUTANTS),
+        settings=lambda p: _detector_settings(p) | {"count": _MUTANTS},
+        most=100,
+        presets=("thorough",),
+        further=True,
+    ),
+    Part(
+        name="kuk-gradient",
+        method="kuk-gradient",
+        title="Confident, steady mistakes (KuK's HL)",
+        doing="Seeking mistakes that look sound",
+        seconds=lambda trial, _, count: count * (500 * trial.step + 2000 * trial.forward),
+        settings=lambda p: {"pattern": "HL", **_pixel_budget(p)},
+        most=25,
+        presets=("thorough",),
+        unfit=_no_dropout,
+        further=True,
+    ),
 )
 
 
@@ -174,7 +239,7 @@ def make_plan(job: Job, params: AuditParams, trial: Trial) -> Plan:
     wanted = min(job.inputs.limit or usual_sample(job, params.preset), len(job.seeds))
     parts, skipped = [], {}
     for part in PARTS:
-        if params.preset in part.presets:
+        if params.preset in part.presets and (params.further_checks or not part.further):
             obstacle = method_named(part.method).obstacle(job.inputs, job.info)
             if obstacle and part.name == ATTACK:
                 raise obstacle

@@ -19,8 +19,8 @@ from fissure.engine.progress import Work
 from fissure.engine.results import Result
 from fissure.engine.training.proof import NEW, ORIGINAL, Proof, ProofParams
 
-declare_column("right_before", "Right before", "Whether the first model gets this image right.")
-declare_column("right_after", "Right after", "Whether the second model gets this image right.")
+declare_column("correct_before", "Correct before", "Whether the first model gets this image right.")
+declare_column("correct_after", "Correct after", "Whether the second model gets this image right.")
 declare_column(
     "prediction_before", "Answer before", "What the first model answers.", holds_class=True
 )
@@ -88,7 +88,7 @@ def _finished(run: Job | None, stage: str) -> ImageSet:
 
 
 def _outcomes(before: np.ndarray, after: np.ndarray, **more: np.ndarray) -> dict[str, np.ndarray]:
-    return {"right_before": before, "right_after": after, **more}
+    return {"correct_before": before, "correct_after": after, **more}
 
 
 def _plain(images: ImageSet) -> ImageSet:

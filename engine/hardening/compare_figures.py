@@ -40,7 +40,9 @@ class Pairing:
     earlier_set: str  # the set that shows how the first model failed
 
     def change(self, rows: np.ndarray | slice = slice(None)) -> PairedChange:
-        return PairedChange.of(self.images["right_before"][rows], self.images["right_after"][rows])
+        return PairedChange.of(
+            self.images["correct_before"][rows], self.images["correct_after"][rows]
+        )
 
     @property
     def all(self) -> Where:
@@ -48,11 +50,11 @@ class Pairing:
 
     @property
     def mended(self) -> Where:
-        return where(set=self.earlier_set, right_before=False, right_after=True)
+        return where(set=self.earlier_set, correct_before=False, correct_after=True)
 
     @property
     def regressed(self) -> Where:
-        return self.all + where(right_before=True, right_after=False)
+        return self.all + where(correct_before=True, correct_after=False)
 
 
 def comparison(

@@ -9,7 +9,7 @@ from typing import Any
 from fissure.engine import running
 from fissure.engine.errors import UserError
 from fissure.engine.files import replacing
-from fissure.engine.jobs import Takes, method_named
+from fissure.engine.jobs import Step, method_named
 from fissure.engine.progress import Progress, Work, within
 from fissure.engine.project import facts
 from fissure.engine.project.examples import ShownImages
@@ -128,9 +128,8 @@ def _facts(project: Project, run: RunInfo) -> list[Facts]:
         known = facts.model_facts(model)
         inherits = model.parent and model.parent == inputs.model
         found.append(Facts(heading, [*(known[:1] if inherits else known), *origin]))
-    training = (
-        inputs.train_data if Takes.TRAINING in method.takes or inputs.seeds == "training" else None
-    )
+    only_attacks = method.step in (Step.SET_UP, Step.ATTACK) and inputs.seeds != "training"
+    training = None if only_attacks else inputs.train_data
     origins = sorted({data_of(project, ref) for ref in inputs.sets} - {inputs.data, training})
     others = (("Images behind a given set", data_id) for data_id in origins)
     for heading, data_id in (("Images", inputs.data), *others, ("Training images", training)):

@@ -3,8 +3,7 @@
 import io
 import threading
 import warnings
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Literal
 
 import matplotlib
@@ -15,7 +14,6 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
 
 from fissure.engine.columns import Columns
 from fissure.engine.report.document import COLOURS, Plot
@@ -31,6 +29,7 @@ from fissure.engine.results import (
     Shade,
     matching,
 )
+from fissure.engine.shades import colour_roles
 
 SIZE = (5.4, 3.7)  # inches
 _LONGEST_NAME = 22
@@ -88,15 +87,8 @@ def draw(
     return file.getvalue()
 
 
-def _colours(shades: list[Shade]) -> Iterator[str]:
-    seen: Counter[str] = Counter()
-    for shade in shades:
-        if shade == "other":
-            roles = ("clean", "orange", "retrained", "detected", "muted", "sky")
-        else:
-            roles = (shade, "orange", "detected", "muted", "retrained", "sky")
-        yield COLOURS[roles[seen[shade] % len(roles)]]
-        seen[shade] += 1
+def _colours(shades: list[Shade]) -> list[str]:
+    return [COLOURS[role] for role in colour_roles(shades)]
 
 
 def _short(name: str, longest: int = _LONGEST_NAME) -> str:
@@ -155,8 +147,8 @@ def _curves(axes: Axes, plot: Curves, text: Text) -> None:
 def _series(axes: Axes, series: Series, colour: str, dash: str, number: int) -> object:
     marker: Any = _MARKERS[number % len(_MARKERS)]
     if series.style == "bins":
-        axes.bar(series.x, series.y, series.bin_width, color=colour, alpha=0.55, linewidth=0)
-        return Patch(color=colour, alpha=0.55, linewidth=0)
+        look = {"facecolor": (colour, 0.2), "edgecolor": colour, "linewidth": 1.2}
+        return axes.fill(*(series.outline() if series.x else ([0], [0])), **look)[0]
     if series.style == "dots":
         dots = axes.scatter(series.x, series.y, 14, colour, marker=marker, alpha=0.6, linewidths=0)
         dots.set_rasterized(len(series.x) > _MOST_VECTOR_POINTS)

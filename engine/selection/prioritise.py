@@ -5,7 +5,6 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 
-import fissure.engine.selection.evaluation  # noqa: F401 (registers the method)
 from fissure.engine.columns import declare_column
 from fissure.engine.coverage.figures import curve_places
 from fissure.engine.data.imageset import ImageSet

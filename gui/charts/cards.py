@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 from PySide6.QtCore import Qt
+from PySide6.QtGui import QResizeEvent
+from PySide6.QtWidgets import QBoxLayout
 
 from fissure.engine import results
 from fissure.engine.results import Block, Chart, Finding, Headline, Note, Verdict, matching
@@ -70,9 +72,11 @@ class HeadlineCard(Card):
         self.value = Text(scale=1.5, bold=True)
         self._label, self._detail = Elided(), Text(role="muted", scale=0.85)
         self._detail.setMinimumWidth(1)
-        figures = row(self.value, self._detail)
-        figures.setStretch(1, 1)
-        self.setLayout(column(self._label, figures, STRETCH, gap=2))
+        self.value.setMinimumWidth(1)
+        self._block = Headline("", "")
+        self._figures = row(self.value, self._detail)
+        self._figures.setStretch(1, 1)
+        self.setLayout(column(self._label, self._figures, STRETCH, gap=2))
         self.setContentsMargins(GAP, GAP // 2, GAP, GAP // 2)
         self._selection = selection
         self.clicked.connect(self._choose)
@@ -81,10 +85,24 @@ class HeadlineCard(Card):
         self._block = block
         self.value.setText(block.value)
         self._label.setText(block.label)
-        self._detail.setText(block.detail.replace(" · ", "\n"))
         self.setToolTip(tip(f"{block.label}: {block.value}\n{block.detail}\n\n{block.help}"))
         self.setAccessibleName(f"{block.label}: {block.value}")
         self.set_clickable(block.images is not None)
+        self._arrange()
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self._arrange()
+
+    def _arrange(self) -> None:
+        """The detail stands beside the figure if it fits there, and otherwise below it."""
+        metrics, lines = self._detail.fontMetrics(), self._block.detail.split(" · ")
+        wanted = max(map(metrics.horizontalAdvance, lines)) + self.value.sizeHint().width()
+        beside = wanted + 3 * GAP <= self.width()
+        self._detail.setWordWrap(not beside)
+        self._detail.setText(("\n" if beside else " · ").join(lines))
+        ways = QBoxLayout.Direction
+        self._figures.setDirection(ways.LeftToRight if beside else ways.TopToBottom)
+        self._figures.setSpacing(GAP * beside)
 
     def _choose(self) -> None:
         if self._block.images is not None:

@@ -119,7 +119,7 @@ class BarsChart(_Areas):
                 )
                 track.moveLeft(track.left() + scale * max(min(height, 0) - low, 0))
                 track.setWidth(scale * (abs(height) - max(low, 0)))
-                painter.fillRect(track, QColor(theme.series(bar.shade, 0)))
+                painter.fillRect(track, QColor(theme.series([bar.shade])[0]))
             self.write(painter, QRectF(names, bottom, room, self.line), block.y_label, theme.muted)
             self.outline_picked(painter)
 

@@ -1,7 +1,5 @@
 """Lines, each point of which leads to its images."""
 
-from collections import Counter
-
 import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import Qt
@@ -28,14 +26,13 @@ class CurvesPlot(Plot):
         for item in self._items:
             self.box.removeItem(item)
         self._items, keys = [], []
-        used: Counter[str] = Counter()
+        lines = 0
         # Dashes tell lines apart without colour, unless the method gives them a meaning.
         dashes = _DASHES[:1] if any(s.style == "dashed" for s in block.series) else _DASHES
-        for series in block.series:
-            colour = colours().series(series.shade, used[series.shade])
-            used[series.shade] += 1
-            style, sign = dashes[used["lines"] % len(dashes)]
-            used["lines"] += series.style == "line"
+        shades = colours().series([series.shade for series in block.series])
+        for series, colour in zip(block.series, shades, strict=True):
+            style, sign = dashes[lines % len(dashes)]
+            lines += series.style == "line"
             self._items += _drawn(series, colour, style)
             keys += [(_SIGNS.get(series.style, sign), colour, series.name)] * bool(series.name)
         for item in self._items:
@@ -85,8 +82,9 @@ def _drawn(series: Series, colour: str, style: Qt.PenStyle) -> list[pg.GraphicsO
     if series.style == "dots":
         return [pg.ScatterPlotItem(x, y, size=6, pen=None, brush=faded(colour, 0.65))]
     if series.style == "bins":
-        look = {"pen": pg.mkPen(None), "brush": faded(colour, 0.55)}
-        return [pg.BarGraphItem(x=x, height=y, width=series.bin_width, **look)]
+        # Outlines, so that histograms which overlap can all be read.
+        look = {"pen": pg.mkPen(colour, width=1.5), "brush": faded(colour, 0.2), "fillLevel": 0}
+        return [pg.PlotCurveItem(*series.outline(), **look)]
     if series.style == "dashed":
         style = Qt.PenStyle.DashLine
     pen = pg.mkPen(colour, width=2, style=style)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 import pyqtgraph as pg
-from PySide6.QtCore import QEvent, QPointF, Qt
-from PySide6.QtGui import QCursor, QMouseEvent, QWheelEvent
+from PySide6.QtCore import QEvent, QPointF, Qt, QTimer
+from PySide6.QtGui import QCursor, QMouseEvent, QResizeEvent, QWheelEvent
 from PySide6.QtWidgets import QToolTip, QWidget
 from superqt import QFlowLayout
 
@@ -85,7 +85,8 @@ class Plot(QWidget):
         self._legend.setContentsMargins(0, 0, 0, 0)
         self._legend.setHorizontalSpacing(GAP)
         self._legend.setVerticalSpacing(0)
-        self.setLayout(column(self.canvas, self._legend, gap=0))
+        self._legend_box = holder(self._legend)
+        self.setLayout(column(self.canvas, self._legend_box, gap=0))
         theme, font = colours(), scaled_font(self, 0.85)
         for side, label in (("bottom", x_label), ("left", y_label)):
             axis = self.canvas.getAxis(side)
@@ -151,6 +152,14 @@ class Plot(QWidget):
                 mark = Text(sign, scale=0.85)
                 mark.setStyleSheet(f"color: {colour}")
                 self._legend.addWidget(holder(row(mark, Text(name, scale=0.85), gap=3)))
+            QTimer.singleShot(0, self, self._fit_legend)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self._fit_legend()
+
+    def _fit_legend(self) -> None:
+        """A legend that wraps must make its card taller, but does not ask for that."""
+        self._legend_box.setFixedHeight(max(self._legend.heightForWidth(self.width()), 0))
 
     def on_screen(self, points: np.ndarray) -> np.ndarray:
         """In the canvas's own pixels."""

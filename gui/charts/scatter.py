@@ -1,7 +1,5 @@
 """One point for each image. Click a point, or draw a loop round several."""
 
-from collections import Counter
-
 import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import QPointF, Qt, QTimer
@@ -78,12 +76,11 @@ class ScatterPlot(Plot):
         places = np.stack([view.columns[block.x_column], view.columns[block.y_column]], 1) * 1.0
         shown = np.zeros(len(places), bool)
         shown[self._selection.rows] = True
-        used: Counter[str] = Counter()
+        shades = colours().series([group.shade for group in block.groups])
         keys = []
         for number, group in enumerate(block.groups):
             rows = np.flatnonzero(matching(group.images, view.columns) & np.isfinite(places).all(1))
-            colour = colours().series(group.shade, used[group.shade])
-            used[group.shade] += 1
+            colour = shades[number]
             symbol, sign = _SYMBOLS[number % len(_SYMBOLS)]
             layers = (
                 (rows[~shown[rows]], colours().border),

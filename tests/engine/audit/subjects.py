@@ -38,7 +38,7 @@ def model(hidden=False):
 
 def audit(hidden=False, **settings):
     images, labels, _ = problem()
-    settings = {"epsilon": "5/255", "min_clean_accuracy": 0.9} | settings
+    settings = {"epsilon": "5/255", "min_clean_accuracy": 0.9, "further_checks": False} | settings
     return fissure.run("audit", model(hidden), fissure.load_data(images, labels), **settings)
 
 

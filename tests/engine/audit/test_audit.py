@@ -15,8 +15,18 @@ from fissure.engine.marks import marks_of, set_mark
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.progress import Progress, finish
 from fissure.engine.project.examples import columns_of
-from fissure.engine.results import Curves, Finding, Headline, Note, Scatter, Verdict, matching
+from fissure.engine.results import (
+    Curves,
+    Finding,
+    Headline,
+    Note,
+    Scatter,
+    Table,
+    Verdict,
+    matching,
+)
 from fissure.engine.runs import SetRef
+from fissure.engine.stats import percent
 from tests.engine.audit import subjects
 
 CPU = torch.device("cpu")
@@ -296,3 +306,19 @@ def test_a_pass_says_that_its_sample_lacked_a_class():
     (verdict,) = subjects.blocks(run, Verdict)
     assert verdict.outcome == "pass"
     assert "only 1 of the model's 2 classes" in " ".join(verdict.reasons)
+
+
+def test_further_checks_are_listed_and_one_that_fails_spoils_nothing(passed, monkeypatch):
+    def refuse(job, params):
+        yield Progress(0)
+        raise fissure.UserError("No neuron is alive.", "Choose another model.")
+
+    swap_method(monkeypatch, "coverage", work=refuse)
+    project, run = again(passed, {"preset": "thorough", "further_checks": True}, limit=60)
+    result = finish(running.execute(project, run, CPU))
+    assert result.summary["doubts"] == [] and "coverage" not in result.summary
+    (table,) = (b for b in result.blocks if isinstance(b, Table) and b.title == "Further checks")
+    alarms = [row[2].text for row in table.rows if row[1].text == "False alarms"]
+    assert alarms[0] == percent(result.summary["feature-squeezing"]["false_alarm_rate"])
+    assert result.summary["kuk-gradient"]["seeds"] > 20
+    assert any("No neuron is alive" in b.text for b in result.blocks if isinstance(b, Note))
