@@ -81,8 +81,9 @@ def _fit(job: Job, params: CombinedParams) -> Work[tuple[CombinedDetector, _Fitt
     for start in range(0, len(images), size):  # each is stored, so that a stop loses little
         batch = images.take(slice(start, start + size))
         reading = partial(_read, job, instruments, batch)
-        span = (0.65 + 0.35 * rows / len(images) for rows in (start, start + len(batch)))
-        stored = yield from within(job.shared([*question, batch.source], _Benign, reading), *span)
+        first, last = (0.65 + 0.35 * rows / len(images) for rows in (start, start + len(batch)))
+        storing = job.shared([*question, batch.source], _Benign, reading)
+        stored = yield from within(storing, first, last)
         features = np.frombuffer(stored.features, "<f4").reshape(len(batch), -1)
         parts.append({k: np.array(v) for k, v in stored.columns.items()} | {"features": features})
     detector = CombinedDetector(instruments, join_columns(parts), params.false_alarms)

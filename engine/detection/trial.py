@@ -63,7 +63,7 @@ def examine_set(
             attacked[doubtful] = answers == batch.labels[doubtful]
         cases = [correct.cpu().numpy(), attacked.cpu().numpy()]
         case = np.select(cases, [BENIGN, ADVERSARIAL], WRONGLY_LABELLED)
-        truth = {"correct": correct, "case": case} if truth_known else {}
+        truth: Findings = {"correct": correct, "case": case} if truth_known else {}
         return {**found, "prediction": prediction, "confidence": confidence, **truth}
 
     images = replace(images, columns=images.columns | {"source": images.source})
