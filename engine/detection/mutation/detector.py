@@ -17,11 +17,11 @@ from fissure.engine.detection.detector import odds_against
 from fissure.engine.detection.mutation.inversion import inverted_answers
 from fissure.engine.detection.mutation.operators import Operator
 from fissure.engine.detection.mutation.pool import Pool, Recipe, project_pool
+from fissure.engine.detection.mutation.prefixes import Prefixes
 from fissure.engine.detection.mutation.sprt import ADVERSARIAL, Sprt, normal_rate
 from fissure.engine.errors import UserError
 from fissure.engine.job import Job
 from fissure.engine.models.classifier import as_logits
-from fissure.engine.models.graph import INPUT
 from fissure.engine.progress import Steps, Work, within
 from fissure.engine.stats import percent
 
@@ -53,7 +53,8 @@ def label_changes(
     weights, answers, changes = pool.weights, [], []
     batches = images.split(weights.model.batch_size)
     for done, batch in enumerate(batches):
-        own, prefixes = weights.prefixes(weights.model.prepare(batch.detach()))
+        prefixes = Prefixes(weights, batch)
+        own = prefixes.own_answers()
         theirs = own.new_empty(len(pool), len(batch))
         together = min(max(weights.model.batch_size // len(batch), 1), _MOST_TOGETHER)
         for start in range(0, len(pool), together):
@@ -67,13 +68,13 @@ def label_changes(
     return torch.cat(answers).cpu().numpy(), torch.cat(changes).cpu().numpy()
 
 
-def _answers(pool: Pool, numbers: range, prefixes: dict[int, Tensor]) -> Tensor:
+def _answers(pool: Pool, numbers: range, prefixes: Prefixes) -> Tensor:
     if pool.recipe.operator == "NAI" and len(numbers) >= _FEWEST_TOGETHER:
         mutants = pool.mutants[numbers.start : numbers.stop]
-        found = inverted_answers(pool.weights, mutants, pool.recipe.exact, prefixes[INPUT])
+        found = inverted_answers(pool.weights, mutants, pool.recipe.exact, prefixes.prepared)
         if found is not None:
             return found
-    return torch.stack([pool.weights.answers(pool.change(n), prefixes) for n in numbers])
+    return torch.stack([prefixes.answers(pool.change(n)) for n in numbers])
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ class MutationDetector:
         weights = self.pool.weights
         prepared = weights.model.prepare(images)
         leaf = prepared.detach().requires_grad_(prepared.requires_grad)
-        own, _ = weights.prefixes(leaf.detach())
+        own = as_logits(weights.model.graph(leaf.detach())).argmax(1)
         drawn = torch.randperm(len(self.pool), generator=random, device=random.device)
         numbers = drawn[:_MUTANTS_ATTACKED].tolist()
         total, slope = leaf.new_zeros(len(images)), torch.zeros_like(leaf)

@@ -10,14 +10,12 @@ from fissure.engine.columns import declare_column
 from fissure.engine.detection import charts
 from fissure.engine.detection.mutation.baselines import BASELINES, Baseline
 from fissure.engine.detection.mutation.sprt import ADVERSARIAL, NORMAL, UNDECIDED, Sprt
-from fissure.engine.detection.trial import ADVERSARIAL as ATTACKED
-from fissure.engine.detection.trial import KNOWING, Part, Trial
+from fissure.engine.detection.trial import ATTACKS, KNOWING, Part, Trial
 from fissure.engine.results import Cell, Condition, Curves, Series, Shade, Table, Where, where
 from fissure.engine.stats import Rate, auroc, percent
 
 _RHOS = (1, 1.5, 2, 3, 4, 6, 8)
 _VERDICTS = (ADVERSARIAL, NORMAL, UNDECIDED)
-_ATTACKS = (*where(case=ATTACKED), Condition("set", "≠", KNOWING))
 
 declare_column(
     "highest_rho", "Flagged up to ρ", "The highest ρ tried at which it is flagged; 0 for none."
@@ -147,7 +145,7 @@ def baseline_table(trial: Trial) -> Table:
     table = charts.comparison_table(trial, signs, "Mutants against the baselines")
     flags = ["flagged", *(baseline.flag_column for baseline in baselines)]
     groups = [
-        ("Attacks caught", trial.attacks, _ATTACKS),
+        ("Attacks caught", trial.attacks, ATTACKS),
         ("False alarms", [trial.benign], trial.benign.where),
     ]
     rates = (

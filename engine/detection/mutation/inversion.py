@@ -25,7 +25,7 @@ def inverted_answers(
         row[mutant.chosen] = -1
     by_row = torch.from_numpy(signs.repeat(len(prepared), 0)).to(prepared.device)
     waiting = {
-        layer.norm[0].value if exact and layer.norm else layer.output: (
+        layer.negated(exact): (
             by_row[:, starts[n] : starts[n + 1]],
             4 if wiring[layer.weight.value - 1].op == "Conv2d" else 2,
         )

@@ -85,7 +85,8 @@ def change_of(weights: Weights, operator: Operator, mutant: Mutant, exact: bool 
     ]
     positions = np.concatenate(tables, axis=None)
     if operator == "NAI":
-        return Change(positions, -original[positions])
+        first, own = next(_by_layer(weights, mutant.chosen))
+        return Change(positions, -original[positions], (first.negated(exact), tuple(own.tolist())))
     if operator == "NS":
         sources = np.concatenate([part for t in tables for part in (t[1:], t[:1])], axis=None)
     else:

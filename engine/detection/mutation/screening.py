@@ -8,6 +8,7 @@ import torch
 from scipy import special
 from torch import Tensor
 
+from fissure.engine.detection.mutation.prefixes import Prefixes
 from fissure.engine.detection.mutation.weights import Change, Weights
 from fissure.engine.progress import Steps
 
@@ -81,10 +82,9 @@ def screen(
     for look in looks(total):
         for start in range(done, look, size):
             images, labels = read(np.sort(order[start : min(start + size, look)]))
-            _, prefixes = weights.prefixes(weights.model.prepare(images))
-            counts = []
+            prefixes, counts = Prefixes(weights, images), []
             for mutant in undecided.tolist():
-                counts.append((weights.answers(changes[mutant], prefixes) == labels).sum())
+                counts.append((prefixes.answers(changes[mutant]) == labels).sum())
                 yield 1 - len(undecided) / len(changes)
             right[undecided] += torch.stack(counts).cpu().numpy()
         seen[undecided] = done = look

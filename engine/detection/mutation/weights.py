@@ -11,12 +11,13 @@ import torch
 from torch import Tensor
 
 from fissure.engine.errors import UserError
-from fissure.engine.models.classifier import Classifier, as_logits
-from fissure.engine.models.graph import INPUT, Node, cuts
-from fissure.engine.models.layers import WEIGHTED
+from fissure.engine.models.classifier import Classifier
+from fissure.engine.models.graph import Node, cuts
+from fissure.engine.models.layers import ACTIVATIONS, POOLS, WEIGHTED
 
 _ALIGNMENT = 16  # values; some GPU kernels fault on a tensor that starts elsewhere
 _STATISTICS = ("running_mean", "running_var")
+_BY_CHANNEL = {*ACTIVATIONS, *POOLS, "BatchNorm2d", "Dropout"}
 
 
 @dataclass(frozen=True)
@@ -42,11 +43,16 @@ class Layer:
     def fan_in(self) -> int:
         return self.weight.size // self.neurons
 
+    def negated(self, exact: bool) -> int:
+        """The value whose sign NAI reverses."""
+        return self.norm[0].value if exact and self.norm else self.output
+
 
 @dataclass(frozen=True)
 class Change:
     positions: np.ndarray
     values: np.ndarray
+    negates: tuple[int, tuple[int, ...]] | None = None  # NAI: its first value, and which channels
 
 
 class Weights:
@@ -69,6 +75,8 @@ class Weights:
         whole = cuts(self.model.graph.wiring)
         self._starts = [span.start for span in self._spans.values()]
         self._cuts = [whole[bisect_right(whole, value - 1) - 1] for value, _ in self._spans]
+        self.apart_until = self._apart_until(set(whole))
+        self.resumable = {*self._cuts, *self.apart_until, *self.apart_until.values()}
 
     def __reduce__(self) -> tuple[type["Weights"], tuple[Classifier]]:
         # Copied tensor by tensor, the layers would part from `_flat`, and no mutant would differ.
@@ -112,6 +120,17 @@ class Weights:
             layers.append(Layer(spans[value, "weight"], neurons, output, tuple(bias), whole))
         return layers
 
+    def _apart_until(self, whole: set[int]) -> dict[int, int]:
+        """For a convolution on the only path, the last value in which its channels have not met."""
+        nodes, ends = self.model.graph.wiring, {}
+        convolutions = (c for c in self.layers if nodes[c.weight.value - 1].op == "Conv2d")
+        for start in {c.negated(exact) for c in convolutions for exact in (False, True)} & whole:
+            end = start
+            while end + 1 in whole and nodes[end].op in _BY_CHANNEL:
+                end += 1
+            ends[start] = end
+        return ends
+
     @cached_property
     def moments(self) -> np.ndarray:
         """The mean and the deviation of each parameter tensor."""
@@ -121,17 +140,6 @@ class Weights:
     def cut_before(self, change: Change) -> int:
         """The last value that carries the whole computation and that `change` leaves as it is."""
         return self._cuts[bisect_right(self._starts, change.positions.min()) - 1]
-
-    def prefixes(self, prepared: Tensor) -> tuple[Tensor, dict[int, Tensor]]:
-        """The unchanged model's answers, and every value from which a mutant may go on."""
-        wanted, kept = set(self._cuts), {INPUT: prepared}
-
-        def keep(value: int, tensor: Tensor) -> None:
-            if value in wanted:
-                kept[value] = tensor
-
-        with torch.no_grad():
-            return as_logits(self.model.graph(prepared, tap=keep)).argmax(1), kept
 
     @contextmanager
     def changed(self, change: Change) -> Iterator[None]:
@@ -143,12 +151,6 @@ class Weights:
             yield
         finally:
             self._flat.index_copy_(0, positions, before)
-
-    def answers(self, change: Change, prefixes: dict[int, Tensor]) -> Tensor:
-        """A mutant's classes for the images that `prefixes` came from."""
-        start = self.cut_before(change)
-        with torch.no_grad(), self.changed(change):
-            return as_logits(self.model.graph(prefixes[start], start)).argmax(1)
 
 
 def _only_reader(nodes: list[Node], value: int) -> int:

@@ -14,6 +14,7 @@ from fissure.engine.detection.mutation.operators import (
     draw,
 )
 from fissure.engine.detection.mutation.pool import Pool, Recipe
+from fissure.engine.detection.mutation.prefixes import Prefixes
 from fissure.engine.detection.mutation.screening import needed, screen
 from fissure.engine.detection.mutation.weights import Weights
 from fissure.engine.models.graph import GraphBuilder
@@ -142,6 +143,23 @@ def test_answers_are_those_of_whole_copies_at_any_batch_size(residual, operator,
     for count in (30, 3, 1):  # for few images, NAI takes a path of its own
         answers, changed = finish(label_changes(pool, images[:count]))
         assert np.array_equal(answers, own[:count]) and np.array_equal(changed, expected[:count])
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_nai_skips_a_first_changed_convolution_and_answers_as_whole_copies_do(exact):
+    first = (nn.Conv2d(3, 6, 3, padding=1), nn.BatchNorm2d(6), nn.PReLU(6), nn.MaxPool2d(2))
+    second = (nn.Conv2d(6, 6, 1), nn.ReLU(), nn.BatchNorm2d(6), nn.Softmax(1))
+    network = randomised(nn.Sequential(*first, *second, nn.Flatten(), nn.Linear(36, 4)))
+    images = grid_images(30, SHAPE)
+    network[-1].bias -= network(images).mean(0)
+    weights = Weights(graph_model(network, SHAPE, 4))
+    pool = pool_of(weights, "NAI", 0.15, 20, exact)
+    changes = [pool.change(n) for n in range(len(pool))]
+    expected = [whole_copy(network, weights, change)(images).argmax(1) for change in changes]
+    prefixes, passes = Prefixes(weights, images), []
+    weights.model.graph.layers[0].register_forward_hook(lambda *_: passes.append(1))
+    assert all(map(torch.equal, map(prefixes.answers, changes), expected))
+    assert len(passes) == 1
 
 
 def test_a_pool_that_is_sent_to_another_process_still_mutates(residual):

@@ -1,0 +1,55 @@
+"""What the unchanged model makes of a batch, worked out once and only as far as mutants need it."""
+
+import torch
+from torch import Tensor
+
+from fissure.engine.detection.mutation.weights import Change, Weights
+from fissure.engine.models.classifier import as_logits
+from fissure.engine.models.graph import INPUT
+
+
+class Prefixes:
+    def __init__(self, weights: Weights, images: Tensor) -> None:
+        self.weights = weights
+        self.prepared = weights.model.prepare(images.detach())
+        self._kept = {INPUT: self.prepared}
+        self._negated: dict[int, Tensor] = {}
+
+    @torch.no_grad()
+    def own_answers(self) -> Tensor:
+        return as_logits(self._at(len(self.weights.model.graph.wiring))).argmax(1)
+
+    @torch.no_grad()
+    def answers(self, change: Change) -> Tensor:
+        """A mutant's classes."""
+        start, value = self._taken_up(change)
+        with self.weights.changed(change):
+            return as_logits(self.weights.model.graph(value, start)).argmax(1)
+
+    def _at(self, cut: int) -> Tensor:
+        def keep(value: int, tensor: Tensor) -> None:
+            if value in self.weights.resumable:
+                self._kept[value] = tensor
+
+        if cut in self._kept:
+            return self._kept[cut]
+        start = max(value for value in self._kept if value < cut)
+        found: Tensor = self.weights.model.graph(self._kept[start], start, cut, keep)
+        return found
+
+    def _taken_up(self, change: Change) -> tuple[int, Tensor]:
+        """The latest value of a mutant that can be had without running it.
+
+        Until its channels meet again, each one of a convolution is either the model's or the same
+        for all the mutants that negate it. So NAI skips even its first changed layer.
+        """
+        negated, channels = change.negates or (INPUT, ())
+        if (end := self.weights.apart_until.get(negated)) is None:
+            start = self.weights.cut_before(change)
+            return start, self._at(start)
+        if negated not in self._negated:
+            self._negated[negated] = self.weights.model.graph(-self._at(negated), negated, end)
+        mixed = self._at(end).clone()
+        for channel in channels:
+            mixed[:, channel] = self._negated[negated][:, channel]
+        return end, mixed
