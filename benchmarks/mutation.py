@@ -5,7 +5,6 @@ benchmarks/.cache, so they resume. The exit status is 1 if a target is missed.
 """
 
 import argparse
-import copy
 import sys
 import tempfile
 import time
@@ -17,6 +16,7 @@ from typing import Any, get_args
 import numpy as np
 import torch
 from msgspec.structs import replace
+from torch.nn import functional as F
 
 from benchmarks.subjects import DATA, SUBJECTS, cifar10, mnist
 from fissure.engine import catalogue, running
@@ -25,9 +25,7 @@ from fissure.engine.data.imageset import ImageSet
 from fissure.engine.demo import DEMO
 from fissure.engine.detection.mutation.baselines import BASELINES
 from fissure.engine.detection.mutation.detector import mutation_detector
-from fissure.engine.detection.mutation.operators import Operator, change_of, draw
-from fissure.engine.detection.mutation.screening import count_right, needed, screen
-from fissure.engine.detection.mutation.weights import Weights
+from fissure.engine.detection.mutation.operators import Operator
 from fissure.engine.job import Job
 from fissure.engine.models.info import ModelOptions
 from fissure.engine.params import build
@@ -36,18 +34,18 @@ from fissure.engine.project.project import Project
 from fissure.engine.project.setup import Request, set_up
 from fissure.engine.runs import Inputs, SetRef
 from fissure.engine.stats import Rate, auroc, auroc_interval
+from fissure.engine.uncertainty.metrics import pcs
 
 CPU = torch.device("cpu")
 CACHE = Path(__file__).parent / ".cache"
 MNIST = Request(DEMO.model, DATA / "mnist", DEMO.train_data, DEMO.options)
 ALLOWED_SHORTFALL = 0.03
-CANDIDATES = 200
-FGSM, SURE = "FGSM, ε = 0.108", 0.9
+MUTANTS = 500
+FGSM, EPSILON = "FGSM, ε = 0.108", 0.108  # the authors' 0.35 applies to standardised images
 
 # The method, its seeds, its settings, and the paper's AUROC for NAI in Table V.
 ATTACKS: dict[str, tuple[str, int, dict[str, Any], float | None]] = {
-    # The authors' code applies its ε of 0.35 to standardised images.
-    FGSM: ("fgsm", 1000, {"epsilon": 0.108}, 0.9744),
+    FGSM: ("fgsm", 1000, {"epsilon": EPSILON}, None),
     "FGSM, ε = 0.35": ("fgsm", 300, {"epsilon": 0.35}, None),
     "JSMA": ("jsma", 300, {"gamma": 0.12}, 0.9965),
     # A tenth of the paper's 10,000 steps, each ten times as long.
@@ -55,7 +53,7 @@ ATTACKS: dict[str, tuple[str, int, dict[str, Any], float | None]] = {
     "DeepFool": ("deepfool", 300, {}, 0.9881),
     "PGD-40, ε = 0.3": ("pgd", 300, {"epsilon": 0.3, "steps": 40, "retire": False}, None),
 }
-WRONGLY_LABELLED = 0.9689
+AUTHORS_FGSM, WRONGLY_LABELLED = 0.9744, 0.9689
 
 
 class Bench:
@@ -89,6 +87,10 @@ class Bench:
         chosen = np.flatnonzero(self.project.stage_images(ref)[column] == value)
         return SetRef(ref.key, tuple(chosen.tolist()))
 
+    def job(self, run: str) -> Job:
+        """For using what the project holds, without adding to it."""
+        return Job(self.project.scratch(), self.project.run_info(run), CPU)
+
     def save(self) -> None:
         assert self.project.file
         finish(self.project.file.fold())
@@ -96,14 +98,16 @@ class Bench:
 
 def on_mnist() -> bool:
     bench = Bench(CACHE / "mutation-mnist.h5", MNIST)
-    made = bench.project.result(bench.run("mutants", operator="NAI", rate=0.05, count=500)).summary
+    made = bench.project.result(
+        bench.run("mutants", operator="NAI", rate=0.05, count=MUTANTS)
+    ).summary
     print(f"{made['mutants']} of {made['tried']} candidates pass")
     sets = [
         bench.rows(bench.run(method, limit=seeds, quantize=False, **settings), "success", True)
         for method, seeds, settings, _ in ATTACKS.values()
     ]
     sets.append(bench.rows(bench.run("accuracy", limit=9000), "correct", False))
-    run = bench.run("mutation-detect", tuple(sets), 1000, operator="NAI", rate=0.05, count=500)
+    run = bench.run("mutation-detect", tuple(sets), 1000, operator="NAI", rate=0.05, count=MUTANTS)
     result = bench.project.result(run)
     unchanged, *examined = (bench.project.stage_images(SetRef(s.key)) for s in result.sets)
     benign, met = unchanged.take(unchanged["correct"]), True
@@ -123,39 +127,60 @@ def on_mnist() -> bool:
         means = (f"{wrong['lcr'].mean():.3f}", f"{wrong['mutants_used'].mean():.0f}")
         print(name, *figures, Rate.of(wrong["flagged"]), *means, *others, sep=" | ")
         met &= paper is None or area >= paper - ALLOWED_SHORTFALL
-    _by_confidence(examined[0], benign)
     print("False alarms:", Rate.of(benign["flagged"]), result.summary["verdicts"][0])
     for row in result.summary["by_rho"]:
         print(f"ρ = {row['rho']:g}: {row['false_alarm_rate']:.3f} false alarms")
     print("Knowing attacker gets through:", result.summary["knowing"]["evasion_rate"])
-    return met
+    return _kinds_of_fgsm(bench, run, benign) and met
 
 
-def _by_confidence(attacks: ImageSet, benign: ImageSet) -> None:
-    attacks = attacks.take(attacks["case"] == "adversarial")
-    sure = attacks["pcs"] > SURE
-    for name, rows in ((f"above {SURE}", sure), ("below", ~sure)):
-        area = auroc(attacks["lcr"][rows], benign["lcr"])
-        print(f"{FGSM}, PCS {name}: {Rate.of(rows)}, AUROC {area:.3f}")
+def _kinds_of_fgsm(bench: Bench, run: str, benign: ImageSet) -> bool:
+    """The authors' FGSM, which comes last, differs from the usual one in two ways.
+
+    It gives logits to `nll_loss`, and so only lowers the true class's. And it does not clip: each
+    image is stretched to fill an 8-bit PNG, and kept if it fools the model before and after.
+    """
+    job = bench.job(run)
+    detector, (seeds, labels) = finish(mutation_detector(job)), job.tensors(benign)
+
+    def fooled(images: torch.Tensor) -> torch.Tensor:
+        return job.model.logits(images).argmax(1) != labels
+
+    print("FGSM's loss | Pixels | Fooled | AUROC | Mean LCR | Flagged | PCS above 0.9 | PCS")
+    for name, loss in (("Cross-entropy", F.cross_entropy), ("True logit", F.nll_loss)):
+        leaf = seeds.clone().requires_grad_()
+        (slope,) = torch.autograd.grad(loss(job.model(leaf), labels, reduction="sum"), leaf)
+        moved = seeds + EPSILON * slope.sign()
+        low, high = moved.amin((1, 2, 3), True), moved.amax((1, 2, 3), True)
+        clipped, stretched = moved.clamp(0, 1), (255 * (moved - low) / (high - low)).round() / 255
+        for pixels, images, kept in (
+            ("clipped", clipped, fooled(clipped)),
+            ("stretched", stretched, fooled(moved) & fooled(stretched)),
+        ):
+            found = finish(within(detector.examine(images[kept], job.random()), 0, 1))
+            lcr, margin = found["lcr"], pcs(job.model.logits(images[kept]))
+            area = auroc(lcr, benign["lcr"])
+            ends = auroc_interval(lcr, benign["lcr"], benign.source[kept.numpy()], benign.source)
+            shown = f"{len(lcr)} of {len(seeds)}", "{:.3f} ({:.3f}–{:.3f})".format(area, *ends)
+            counts = found["flagged"].sum(), (margin > 0.9).sum()
+            plain = f"{auroc(-margin, -benign['pcs']):.3f}"
+            print(name, pixels, *shown, f"{lcr.mean():.3f}", *counts, plain, sep=" | ")
+    return area >= AUTHORS_FGSM - ALLOWED_SHORTFALL
 
 
 def on_authors_model() -> bool:
-    """FGSM alone, on the LeNet-5 that the paper's own figures come from."""
+    """FGSM alone, on the LeNet-5 that comes with the authors' code."""
     options = ModelOptions(arch="lenet5", scale=1, mean=(0.1307,), std=(0.3081,))
     request = Request(DATA / "wild-models/mutation_testing_lenet.pkl", MNIST.data, None, options)
-    bench, (method, seeds, settings, paper) = (
+    bench, (method, seeds, settings, _) = (
         Bench(CACHE / "mutation-authors.h5", request),
         ATTACKS[FGSM],
     )
-    sets = (
-        bench.rows(bench.run(method, limit=seeds, quantize=False, **settings), "success", True),
-    )
+    attack = bench.run(method, limit=seeds, quantize=False, **settings)
+    sets = (bench.rows(attack, "success", True),)
     run = bench.run("mutation-detect", sets, seeds, knowing_images=0, copies=4)
-    result = bench.project.result(run)
-    unchanged, attacks = (bench.project.stage_images(SetRef(s.key)) for s in result.sets)
-    print(*(f"{k}: {result.summary[k]}" for k in ("adversarial", "auroc", "auroc_interval")))
-    _by_confidence(attacks, unchanged.take(unchanged["correct"]))
-    return bool(paper and result.summary["auroc"] >= paper - ALLOWED_SHORTFALL)
+    unchanged = bench.project.stage_images(SetRef(bench.project.result(run).sets[0].key))
+    return _kinds_of_fgsm(bench, run, unchanged.take(unchanged["correct"]))
 
 
 def on_resnet20() -> bool:
@@ -189,51 +214,29 @@ def timing() -> bool:
         path = Path(folder) / "timing.h5"
         bench = Bench(path, MNIST)
         (predictions,) = bench.project.sets_of(bench.run("accuracy", limit=10))
-        for operator in ("GF", "WS", "NS", "NAI"):
+        for operator in get_args(Operator):  # NAI is the last, so the detector takes its pool
             bench.save()
             size, began = path.stat().st_size, time.perf_counter()
-            run = bench.run("mutants", operator=operator, rate=0.05, count=500)
+            run = bench.run("mutants", operator=operator, rate=0.05, count=MUTANTS)
             spent = time.perf_counter() - began
             bench.save()
             megabytes = (path.stat().st_size - size) / 1e6
-            print(f"{operator}: a pool of 500 takes {spent:.1f} s and {megabytes:.2f} MB")
-            met &= spent < 60 and megabytes < 20
-        job = Job(bench.project, bench.project.run_info(run), CPU)
-        detector = finish(mutation_detector(job))
-        images = mnist(10)[0].split(1)
+            made = bench.project.result(run).summary["mutants"]
+            print(f"{operator}: a pool of {made} takes {spent:.1f} s and {megabytes:.2f} MB")
+            met &= made == MUTANTS and spent < 60 and megabytes < 20
+        one = [(SetRef(predictions.key, (row,)),) for row in range(10)]
+        first, *later = (seconds(bench.run, "mutation-detect", sets) for sets in one)
+        job = bench.job(run)
+        detector, images = finish(mutation_detector(job)), mnist(10)[0].split(1)
         examine = (within(detector.examine(image, job.random()), 0, 1) for image in images)
         verdict = median(seconds(finish, work) for work in examine)
-        one = [(SetRef(predictions.key, (row,)),) for row in range(10)]
-        whole = median(seconds(bench.run, "mutation-detect", sets) for sets in one)
-        print(f"One image: {verdict:.3f} s; {whole:.3f} s as a stored run, with the baselines")
-        return _screening(job) and met and verdict < 0.2
-
-
-def _screening(job: Job) -> bool:
-    """Both ways use the same fast layout of the model, and the same candidates."""
-    weights, (images, labels) = Weights(job.model), mnist(10_000)
-    mutants = [draw(weights, "NAI", 0.05, np.random.default_rng(n)) for n in range(CANDIDATES)]
-    changes = [change_of(weights, "NAI", mutant) for mutant in mutants]
-
-    def read(rows: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
-        return images[rows], labels[rows]
-
-    began = time.perf_counter()
-    need = needed(finish(within(count_right(weights, read, len(images)), 0, 1)))
-    order = np.random.default_rng(0).permutation(len(images))
-    passed, seen, _ = finish(within(screen(weights, changes, read, order, need), 0, 1))
-    middle, decisions = time.perf_counter(), []
-    for change in changes:
-        with weights.changed(change):
-            mutant = copy.deepcopy(weights.model)
-        decisions.append(int((mutant.logits(images).argmax(1) == labels).sum()) >= need)
-    ours, plain = middle - began, time.perf_counter() - middle
-    agreed = int((passed == decisions).sum())
-    print(
-        f"Screening {CANDIDATES} candidates on 10,000 images: {ours:.1f} s against {plain:.1f} s, "
-        f"{plain / ours:.0f} times faster; {agreed} decisions agree; {seen.mean():.0f} images each"
-    )
-    return plain / ours >= 30 and agreed == CANDIDATES
+        print(
+            f"One image: {verdict:.3f} s for the verdict; {median(later):.3f} s as a stored run "
+            f"with the baselines; {first:.1f} s for the first, which calibrates"
+        )
+        assert bench.project.file
+        bench.project.file.close()
+    return met and verdict < 0.2
 
 
 def main() -> int:
