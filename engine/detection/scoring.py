@@ -38,7 +38,7 @@ def describe_trial(
     benign, attacks = trial.benign, trial.attacks
     examined = trial.sets if job.inputs.sets else [trial.unchanged, *trial.sets]
     summary: dict[str, Any] = {"images": sum(map(len, examined)), "threshold": threshold}
-    summary |= {"benign": len(benign), **_rate(_flagged([benign]), "false_alarm_rate")}
+    summary |= {"benign": len(benign), **rate_summary(flagged_rate([benign]), "false_alarm_rate")}
     summary |= _figures(attacks, benign)
     summary["sets"] = [_set_figures(images, benign) for images in trial.sets]
     areas = [one["auroc"] for one in summary["sets"] if one["auroc"] is not None]
@@ -47,7 +47,7 @@ def describe_trial(
     summary["knowing"] = None
     if trial.knowing:
         summary["knowing"] = _set_figures(trial.knowing, benign)
-        summary["knowing"] |= _rate(_evaded(trial.knowing), "evasion_rate")
+        summary["knowing"] |= rate_summary(_evaded(trial.knowing), "evasion_rate")
     if not benign:
         text = "The model gets no evaluation image right, so there is nothing to compare with."
         return Result(summary, (Note(text, "warning"),), trial.shown)
@@ -61,24 +61,24 @@ def extended(result: Result, summary: dict[str, Any], *blocks: Block) -> Result:
     return Result(result.summary | summary, (*result.blocks, *blocks), result.sets, result.closeup)
 
 
-def _flagged(parts: list[Part]) -> Rate:
+def flagged_rate(parts: list[Part], column: str = "flagged") -> Rate:
     if not parts:
         return Rate(0, 0, 0)
     flagged, source = (
-        np.concatenate([part.images[column] for part in parts]) for column in ("flagged", "source")
+        np.concatenate([part.images[name] for part in parts]) for name in (column, "source")
     )
     return Rate.of(flagged, source)
 
 
-def _rate(rate: Rate, key: str) -> dict[str, Any]:
+def rate_summary(rate: Rate, key: str) -> dict[str, Any]:
     return rate.summary(key) if rate.total else {key: None, f"{key}_interval": None}
 
 
 def _figures(parts: list[Part], benign: Part) -> dict[str, Any]:
-    caught = _flagged(parts)
+    caught = flagged_rate(parts)
     value, interval = charts.area(parts, benign) if caught.total and benign else (None, None)
     figures = {"adversarial": caught.total, "auroc": value, "auroc_interval": interval}
-    return figures | _rate(caught, "detection_rate")
+    return figures | rate_summary(caught, "detection_rate")
 
 
 def _set_figures(images: ImageSet, benign: Part) -> dict[str, Any]:
@@ -87,7 +87,7 @@ def _set_figures(images: ImageSet, benign: Part) -> dict[str, Any]:
         "name": images.name,
         **_figures([Part.of(images, ADVERSARIAL)], benign),
         "benign": len(harmless),
-        **_rate(_flagged([harmless]), "false_alarm_rate"),
+        **rate_summary(flagged_rate([harmless]), "false_alarm_rate"),
     }
 
 
@@ -99,12 +99,12 @@ def _evaded(images: ImageSet) -> Rate:
 
 def _headlines(trial: Trial, params: DetectorParams, summary: dict[str, Any]) -> Iterator[Headline]:
     if trial.attacks:
-        yield _flagged(trial.attacks).headline(
+        yield flagged_rate(trial.attacks).headline(
             "Attacks caught",
             "Of the attacks that fooled the model. They were made without regard to the detector.",
             (*ATTACKS, *where(flagged=True)),
         )
-    yield _flagged([trial.benign]).headline(
+    yield flagged_rate([trial.benign]).headline(
         "False alarms",
         "The share of benign images that are flagged, measured on images that played no part in "
         "setting the threshold.",

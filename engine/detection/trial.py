@@ -50,8 +50,8 @@ def examine_set(
     # A photo without a label must not be called benign beside a verdict that says otherwise.
     truth_known = job.workspace.data_info(images.data).labelled or not on_one_image(job)
 
-    def examine(batch: Batch) -> Steps[Findings]:
-        found = (yield from detector.examine(batch.images, batch.random)) if detector else {}
+    def sort_out(batch: Batch) -> Steps[Findings]:
+        yield None
         # A set's own columns may speak of another model, so the originals are classified here.
         before = job.tensors(originals.take(batch.columns["source"]))[0]
         changed = (before != batch.images).flatten(1).any(1)
@@ -64,10 +64,19 @@ def examine_set(
         cases = [correct.cpu().numpy(), attacked.cpu().numpy()]
         case = np.select(cases, [BENIGN, ADVERSARIAL], WRONGLY_LABELLED)
         truth: Findings = {"correct": correct, "case": case} if truth_known else {}
-        return {**found, "prediction": prediction, "confidence": confidence, **truth}
+        return {"prediction": prediction, "confidence": confidence, **truth}
 
     images = replace(images, columns=images.columns | {"source": images.source})
-    return (yield from job.per_image(stage, images, examine))
+    if detector is None:
+        return (yield from job.per_image(stage, images, sort_out))
+    # Two stages: the first needs the project, and the costly second can go to a cluster.
+    images = yield from within(job.per_image(f"{stage}-cases", images, sort_out), 0, 0.05)
+    return (yield from within(job.per_image(stage, images, partial(_examine, detector)), 0.05, 1))
+
+
+def _examine(detector: Detector, batch: Batch) -> Steps[Findings]:
+    found = yield from detector.examine(batch.images, batch.random)
+    return {name: values for name, values in found.items() if name != "prediction"}
 
 
 def run_trial(job: Job, params: DetectorParams, detector: Detector) -> Work[None]:
