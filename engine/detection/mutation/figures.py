@@ -10,6 +10,7 @@ from fissure.engine.columns import declare_column
 from fissure.engine.detection import charts
 from fissure.engine.detection.mutation.baselines import BASELINES, Baseline
 from fissure.engine.detection.mutation.sprt import ADVERSARIAL, NORMAL, UNDECIDED, Sprt
+from fissure.engine.detection.scoring import flagged_rate, rate_summary
 from fissure.engine.detection.trial import ATTACKS, KNOWING, Part, Trial
 from fissure.engine.results import Cell, Condition, Curves, Series, Shade, Table, Where, where
 from fissure.engine.stats import Rate, auroc, percent
@@ -35,14 +36,6 @@ def highest_rho(tests: dict[float, Sprt], changed: np.ndarray) -> np.ndarray:
 
 def _joined(parts: Sequence[Part], column: str) -> np.ndarray:
     return np.concatenate([part.images[column] for part in parts] or [np.empty(0)])
-
-
-def _rate(parts: Sequence[Part], outcomes: np.ndarray) -> Rate:
-    return Rate.of(outcomes, _joined(parts, "source"))
-
-
-def _keyed(rate: Rate, key: str) -> dict[str, Any]:
-    return rate.summary(key) if rate.total else {key: None, f"{key}_interval": None}
 
 
 def _cell(rate: Rate, images: Where) -> Cell:
@@ -76,15 +69,15 @@ def verdict_table(parts: Sequence[Part]) -> Table:
 
 
 def _flagged_at(parts: Sequence[Part], rho: float) -> Rate:
-    return _rate(parts, _joined(parts, "highest_rho") >= rho)
+    return Rate.of(_joined(parts, "highest_rho") >= rho, _joined(parts, "source"))
 
 
 def rho_summary(trial: Trial, rhos: Sequence[float]) -> list[dict[str, Any]]:
     return [
         {
             "rho": rho,
-            **_keyed(_flagged_at(trial.attacks, rho), "detection_rate"),
-            **_keyed(_flagged_at([trial.benign], rho), "false_alarm_rate"),
+            **rate_summary(_flagged_at(trial.attacks, rho), "detection_rate"),
+            **rate_summary(_flagged_at([trial.benign], rho), "false_alarm_rate"),
         }
         for rho in rhos
     ]
@@ -126,8 +119,8 @@ def baseline_summary(trial: Trial) -> dict[str, Any]:
         summary[name] = {
             "auroc": value,
             "auroc_interval": interval,
-            **_keyed(_rate(attacks, _joined(attacks, flags)), "detection_rate"),
-            **_keyed(_rate([benign], benign.images[flags]), "false_alarm_rate"),
+            **rate_summary(flagged_rate(attacks, flags), "detection_rate"),
+            **rate_summary(flagged_rate([benign], flags), "false_alarm_rate"),
             "sets": [
                 {
                     "name": p.name,
@@ -152,7 +145,7 @@ def baseline_table(trial: Trial) -> Table:
         (
             Cell(name, images),
             *(
-                _cell(_rate(parts, _joined(parts, flag)), (*images, Condition(flag, "=", True)))
+                _cell(flagged_rate(parts, flag), (*images, Condition(flag, "=", True)))
                 for flag in flags
             ),
         )
