@@ -10,7 +10,9 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
+from typing import TypeVar
 
+import dask
 import numpy as np
 import torch
 from distributed import Client, Future, KilledWorker, LocalCluster
@@ -28,44 +30,63 @@ LOCAL = "local"
 _CONNECT_SECONDS, _POLL_SECONDS = 10, 0.2
 _AHEAD = 3  # shards in flight for each worker: they are stored in order, so some must wait
 _CORES_PER_WORKER = 4
+_MOST_PARCELS = 6  # of tensors: every worker holds them, and a run may make a dozen models
 _RESUME = "What was done is kept. Resume the run, with or without the cluster."
+# Dask has its workers return freed memory at once, which undoes `keep_freed_memory`.
+_NO_TRIMMING = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}
+
+T = TypeVar("T")
+
+# It prints a traceback when a connection breaks, which is reported here in plain words.
+logging.getLogger("distributed.batched").setLevel(logging.WARNING)
 
 
 class DaskCluster:
     def __init__(self, address: str) -> None:
         self.address = address
         self.devices: set[str] = set()  # of the workers that have answered
-        self._threads: int | None = None
-        self._sent: dict[str, str] = {}  # a tensor's digest -> the parcel that holds it
+        self._own_workers = 0
+        self._scheduler = ""  # the id of the one that holds the parcels
+        self._parcels: dict[str, set[str]] = {}  # their tensors' digests; the last used is last
         self._stack = ExitStack()
+        self._connect()
+
+    def _connect(self) -> None:
+        self._stack.close()
         try:
-            target = self._start_workers() if address.lower() == LOCAL else address
+            target = self._start_workers() if self.address.lower() == LOCAL else self.address
             client = Client(target, timeout=_CONNECT_SECONDS, set_as_default=False)
             self._client = self._stack.enter_context(client)
         except (OSError, ValueError, RuntimeError) as error:
             self._stack.close()
             raise UserError(
-                f"The cluster at {address} cannot be reached ({first_line(error)}).",
+                f"The cluster at {self.address} cannot be reached ({first_line(error)}).",
                 "Give the scheduler's address, such as tcp://node1:8786; or local.",
             ) from error
 
     def _start_workers(self) -> LocalCluster:
-        workers = torch.cuda.device_count() or max(free_cores() // _CORES_PER_WORKER, 1)
-        self._threads = max(free_cores() // workers, 1)
-        cluster = LocalCluster(
-            n_workers=workers,
-            threads_per_worker=1,
-            host="127.0.0.1",
-            dashboard_address=None,
-            memory_limit=None,  # a shard that lacks memory halves its own batches
-            silence_logs=logging.ERROR,
-        )
+        self._own_workers = torch.cuda.device_count() or max(free_cores() // _CORES_PER_WORKER, 1)
+        with dask.config.set(_NO_TRIMMING):
+            cluster = LocalCluster(
+                n_workers=self._own_workers,
+                threads_per_worker=1,
+                host="127.0.0.1",
+                dashboard_address=None,
+                memory_limit=None,  # a shard that lacks memory halves its own batches
+                silence_logs=logging.ERROR,
+            )
         return self._stack.enter_context(cluster)
 
+    def _catch_up(self) -> None:
+        """Since the last stage, the scheduler may have gone and been started again."""
+        if self._client.status != "running":
+            self._connect()
+        if (scheduler := self._ask(self._client.scheduler_info)["id"]) != self._scheduler:
+            self._scheduler, self._parcels = scheduler, {}
+
     def close(self) -> None:
-        for name in set(self._sent.values()):
-            self._withdraw(name)
-        self._sent.clear()
+        while self._parcels:
+            self._withdraw(self._parcels.popitem()[0])
         self._stack.close()
 
     def spread(
@@ -79,17 +100,21 @@ class DaskCluster:
             packed, tensors = pack(work, device)
         except CannotTravel:
             return False
+        self._catch_up()
+        workers_here = self._own_workers
+        threads = max(torch.get_num_threads() // workers_here, 1) if workers_here else None
         flying: deque[tuple[Shard, Future]] = deque()
         order = None
         try:
             parcels = self._send_tensors(tensors)
-            order = Order(self._send(packed), parcels, threads=self._threads)
+            order = Order(self._send(packed), parcels, threads=threads)
             fraction = 0.0
             while True:
                 workers = self._ask(self._client.nthreads)
                 for shard in islice(shards, max(_AHEAD * max(len(workers), 1) - len(flying), 0)):
                     sent = partial(compute, order, _in_memory(shard))
-                    flying.append((shard, self._client.submit(sent, key=_unique("shard"))))
+                    submit = partial(self._client.submit, sent, key=_unique("shard"))
+                    flying.append((shard, self._ask(submit)))
                 if not flying:
                     return True
                 if findings := self._findings(flying[0][1]):
@@ -115,10 +140,17 @@ class DaskCluster:
         return findings
 
     def _send_tensors(self, tensors: dict[str, Tensor]) -> tuple[str, ...]:
-        if new := {name: tensor for name, tensor in tensors.items() if name not in self._sent}:
+        sent = {name for held in self._parcels.values() for name in held}
+        if new := {name: tensor for name, tensor in tensors.items() if name not in sent}:
             torch.save(new, file := io.BytesIO())
-            self._sent |= dict.fromkeys(new, self._send(file.getvalue()))
-        return tuple({self._sent[name] for name in tensors})
+            self._parcels[self._send(file.getvalue())] = set(new)
+        needed = tuple(name for name, held in self._parcels.items() if not held.isdisjoint(tensors))
+        for name in needed:
+            self._parcels[name] = self._parcels.pop(name)
+        for name in list(self._parcels)[: -max(_MOST_PARCELS, len(needed))]:
+            del self._parcels[name]
+            self._withdraw(name)
+        return needed
 
     def _send(self, content: bytes) -> str:
         parcel = Parcel(_unique("parcel"), content)
@@ -131,7 +163,7 @@ class DaskCluster:
             ) from error
         return parcel.name
 
-    def _ask(self, question: Callable[[], dict]) -> dict:
+    def _ask(self, question: Callable[[], T]) -> T:
         try:
             if self._client.status != "running":
                 raise OSError("the connection is closed")

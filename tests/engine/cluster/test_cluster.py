@@ -9,6 +9,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 import torch
+from msgspec.structs import replace
 from torch import nn
 
 import fissure
@@ -16,7 +17,7 @@ from fissure import resources
 from fissure.engine import running
 from fissure.engine.cluster import connect
 from fissure.engine.progress import finish
-from tests.support import CPU, demo_project, plain
+from tests.support import CPU, demo_network, demo_project, plain
 
 distributed = pytest.importorskip("distributed")
 
@@ -94,6 +95,21 @@ def test_an_audit_from_the_command_line(dask, command, digits_file, tmp_path):
     assert there["summary"] == command.json(*start, tmp_path / "b.h5", status=1)["summary"]
 
 
+def test_a_detectors_shards_travel(dask, digits_file):
+    project, inputs = demo_project(digits_file, limit=6)
+    attack = running.start(project, "fgsm", {"epsilon": 0.3}, inputs)
+    finish(running.execute(project, attack, CPU))
+    inputs = replace(inputs, sets=project.sets_of(attack))
+    here, there = (
+        running.start(project, "feature-squeezing", {"knowing_images": 0}, inputs) for _ in range(2)
+    )
+    finish(running.execute(project, here, CPU))
+    with closing(connect(dask.scheduler.address)) as project.cluster:
+        finish(running.execute(project, there, CPU))
+    assert project.run_info(there).device == "a cluster (CPU)"
+    assert project.result(there).summary == project.result(here).summary
+
+
 class Unusual(nn.Module):
     def forward(self, x):
         return x.flatten(1).cumsum(1)[:, -10:]
@@ -118,6 +134,49 @@ def test_a_killed_workers_shards_are_redone(dask, digits_file):
         finish(work)
     assert busy not in dask.nthreads()
     assert_same(project, run, digits_file, "pgd", **settings)
+
+
+def test_only_the_latest_models_stay_on_the_workers(dask, digits_file, monkeypatch):
+    monkeypatch.setattr("fissure.engine.cluster.client._MOST_PARCELS", 2)
+    with closing(connect(dask.scheduler.address)) as cluster:
+        for number in (0, 1, 2, 0):
+            network = demo_network()
+            network[-1].bias.data[number] += 1000
+            run = fissure.run("accuracy", plain(network), digits_file, limit=2)
+            project, inputs = run._project, run._project.run_info(run.id).inputs
+            project.cluster = cluster
+            again = running.start(project, "accuracy", {}, inputs)
+            finish(running.execute(project, again, CPU))
+            found = project.stage_images(project.sets_of(again)[0])
+            assert found["prediction"].tolist() == [number] * 2
+        assert {len(own) for own in parcels(dask)} == {2}
+
+
+def test_a_run_goes_on_once_its_scheduler_is_back(digits_file, monkeypatch):
+    def scheduler(port):
+        return distributed.LocalCluster(
+            n_workers=1,
+            threads_per_worker=1,
+            processes=False,
+            protocol="tcp://",
+            host="127.0.0.1",
+            scheduler_port=port,
+            dashboard_address=None,
+            memory_limit=None,
+            silence_logs=logging.CRITICAL,
+        )
+
+    monkeypatch.setattr("fissure.engine.cluster.client._CONNECT_SECONDS", 2)
+    with scheduler(0) as first, closing(connect(first.scheduler_address)) as cluster:
+        port = first.scheduler.port
+        project, run, work = begin(digits_file, "fgsm", cluster)
+        next(step for step in work if step.fraction > 0.1)
+        first.close()
+        with pytest.raises(fissure.UserError, match="has gone"):
+            finish(work)
+        with scheduler(port):
+            finish(running.execute(project, run, CPU))
+    assert_same(project, run, digits_file, "fgsm")
 
 
 def test_an_address_where_nothing_listens_is_refused(command, tmp_path, monkeypatch):
