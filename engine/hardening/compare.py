@@ -34,14 +34,17 @@ class CompareParams(ProofParams):
 def _before_and_after(job: Job) -> tuple[str, str]:
     """A model comes after those that it was made from, whichever of the two was chosen."""
     first, (second,) = str(job.inputs.model), job.inputs.others
-    ancestors = []
-    parent = job.info.parent
-    while parent:
-        ancestors.append(parent)
-        info = job.workspace.model_info(parent)
-        parent = info.parent or info.replaces
-    second_is_older = {second, job.workspace.model_info(second).replaces} & set(ancestors)
-    return (second, first) if second_is_older else (first, second)
+    info_of = job.workspace.model_info
+
+    def as_made(model: str) -> str:
+        while earlier := info_of(model).replaces:  # the same weights, with other settings
+            model = earlier
+        return model
+
+    ancestor = job.info.parent
+    while ancestor and as_made(ancestor) != as_made(second):
+        ancestor = info_of(ancestor).parent
+    return (second, first) if ancestor else (first, second)
 
 
 def _require_comparable(job: Job, _: CompareParams) -> None:
@@ -61,6 +64,14 @@ def _require_comparable(job: Job, _: CompareParams) -> None:
             f"{first.name} and {second.name} do not number the same classes alike.",
             "Audit each one, and put both runs in one report.",
         )
+    if not job.data.labelled:
+        labels = (view.imported(None).labels for view in (job, job.on_model(job.inputs.others[0])))
+        if not np.array_equal(*labels):
+            raise UserError(
+                f"{job.data.name} has no labels, so each model would be scored against its own "
+                "answers, and both would seem faultless.",
+                "Compare them on labelled images.",
+            )
 
 
 def work(job: Job, params: CompareParams) -> Work[None]:

@@ -3,8 +3,8 @@
 from fissure.engine.errors import UserError
 from fissure.engine.project.project import DELETED, Project
 from fissure.engine.project.setup import chosen_inputs
-from fissure.engine.records import Record, read_meta
-from fissure.engine.runs import Label, run_key
+from fissure.engine.records import Record, read_meta, to_json
+from fissure.engine.runs import Label, StageHeader, run_key
 
 
 def label_of(project: Project, entry: str) -> Label:
@@ -43,13 +43,27 @@ def delete_runs(project: Project, ids: list[str]) -> list[str]:
     needed = {chosen_inputs(project).model}
     needed |= {model for run in kept for model in (run.inputs.model, *run.inputs.others)}
     needed |= {model for run in kept for model in _models_made(project, run.id)}
+    needed |= {model for run in kept for model in _models_tested(project, run.id)}
     for model in reversed(project.ids("models")):
         if model in needed or model not in made:
             info = project.model_info(model)
             needed |= {info.parent, info.replaces}
     entries = [*(run_key(run) for run in gone), *(f"models/{model}" for model in made - needed)]
-    project.records.commit({f"{entry}/{DELETED}": Record() for entry in entries})
+    marks = {f"{entry}/{DELETED}": Record() for entry in entries}
+    project.records.commit(marks, delete=_offers_of(project, made - needed))
     return entries
+
+
+def _offers_of(project: Project, models: set[str]) -> list[str]:
+    """The shared answers by which a later run would use one of these models again."""
+    answers = {to_json(model) for model in models}
+    shared = project.records.under("shared") if models else []
+    return [key for key in shared if project.records.json(key) in answers]
+
+
+def _models_tested(project: Project, run: str) -> list[str | None]:
+    headers = (k for k in project.records.under(run_key(run, "stages")) if k.endswith("/header"))
+    return [read_meta(project.records, key, StageHeader).model for key in headers]
 
 
 def _models_made(project: Project, run: str) -> list[str]:

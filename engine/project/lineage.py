@@ -16,14 +16,22 @@ from fissure.engine.runs import Inputs
 
 
 def counterpart(project: Project, model: str | None) -> str | None:
-    """The model's parent; else the latest model made from it; else the latest other one."""
+    """The model's parent; else the latest model made from it; else the latest other one.
+
+    The model that a run settled on goes before those that it only tried.
+    """
     if model is None:
         return None
     if parent := project.model_info(model).parent:
         return latest_settings(project, parent)
-    current = {latest_settings(project, id): None for id in project.ids("models")}
-    others = [id for id in current if id != latest_settings(project, model)]
-    children = [id for id in others if project.model_info(id).parent == model]
+    current = {id: latest_settings(project, id) for id in project.ids("models")}
+    own = latest_settings(project, model)
+    others = [id for id in dict.fromkeys(current.values()) if id != own]
+    children = [id for id in others if current.get(str(project.model_info(id).parent)) == own]
+    if len(children) > 1:
+        made = (project.model_made_by(run.id) for run in project.runs() if not run.parent)
+        results = {current.get(id) for id in made if id}
+        children.sort(key=results.__contains__)
     return next(reversed(children or others), None)
 
 

@@ -41,23 +41,27 @@ class Request:
 
 
 def first_inputs(project: Project, method: Method | None = None) -> Inputs:
-    """The project's first model, with its latest settings, and its first data of each kind."""
+    """The project's first model, with its latest settings, and its first data of each kind.
+
+    Images that have been split give way to their parts.
+    """
     models = project.ids("models") if method is None or Takes.MODEL in method.takes else []
     data = {project.data_info(id).purpose: id for id in reversed(project.ids("data"))}
+    data |= _parts(project, data.get("evaluation"))
     return Inputs(
         model=latest_settings(project, models[0]) if models else None,
-        data=_unseen_part(project, data.get("evaluation"), data.get("training")),
+        data=data.get("evaluation"),
         train_data=data.get("training"),
     )
 
 
-def _unseen_part(project: Project, data: str | None, train: str | None) -> str | None:
-    """Of images from which the training images were split off, the rest."""
-    whole = project.data_info(train).split_from if train else None
-    if not data or project.data_info(data).sha256 != whole:
-        return data
-    parts = (id for id in project.ids("data") if project.data_info(id).split_from == whole)
-    return next((id for id in parts if project.data_info(id).purpose == "evaluation"), data)
+def _parts(project: Project, data: str | None) -> dict[Purpose, str]:
+    """Those into which these images have been split."""
+    if data is None:
+        return {}
+    whole = project.data_info(data).sha256
+    infos = {id: project.data_info(id) for id in project.ids("data")}
+    return {info.purpose: id for id, info in infos.items() if info.split_from == whole}
 
 
 def _split(
@@ -103,7 +107,7 @@ def chosen_inputs(project: Project) -> Inputs:
     return Inputs(
         model=latest_settings(project, chosen.model) if chosen.model else first.model,
         data=data,
-        train_data=train if _unseen_part(project, data, train) == data else None,
+        train_data=None if train in _parts(project, data).values() else train,
     )
 
 

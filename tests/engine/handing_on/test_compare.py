@@ -74,3 +74,11 @@ def test_models_that_cannot_see_the_same_images_are_refused(digits_file):
     wider = nn.Sequential(nn.Conv2d(3, 1, 1), demo_network())
     with pytest.raises(fissure.UserError, match="same images"):
         fissure.run("compare", plain(demo_network()), digits_file, against=plain(wider), **QUICK)
+
+
+def test_two_models_are_not_each_scored_against_their_own_answers(digits):
+    unlabelled = fissure.load_data(digits[0][:40])
+    other = demo_network()
+    other[-1].bias.data[8] += 1000
+    with pytest.raises(fissure.UserError, match="own answers"):
+        fissure.run("compare", plain(demo_network()), unlabelled, against=plain(other), **QUICK)

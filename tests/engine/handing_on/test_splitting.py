@@ -5,6 +5,9 @@ import fissure
 from fissure import resources
 from fissure.engine.data.arrays import from_arrays
 from fissure.engine.data.splitting import split
+from fissure.engine.progress import finish
+from fissure.engine.project.setup import Request, first_inputs, set_up
+from tests.support import CPU, demo_project
 
 
 def test_every_image_goes_to_one_part_and_each_class_is_split_alike():
@@ -30,6 +33,13 @@ def test_later_commands_never_score_on_the_training_part(command, digits_file, t
     assert "training images" in command.refused(
         *start, "--data", digits_file, "--seeds", "training"
     )
+
+
+def test_a_split_holds_though_the_project_had_training_images(digits, digits_file):
+    earlier = from_arrays("earlier", digits[0][:20], digits[1][:20], "training")
+    project, inputs = demo_project(digits_file, train_data=earlier)
+    parts = finish(set_up(project, Request(split=0.5), inputs, CPU))
+    assert first_inputs(project) == parts != inputs
 
 
 def test_a_share_must_leave_both_parts(digits_file):
