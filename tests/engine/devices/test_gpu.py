@@ -70,12 +70,15 @@ def test_running_out_of_memory_loses_nothing(gpu, pair, monkeypatch):
     from fissure.engine.attacks import fgsm
 
     def greedy(judge, rows, images):
+        batches.append(len(rows))
         if len(rows) > 2:
             torch.empty(2**50, dtype=torch.uint8, device=gpu)
         return loss_gradient(judge, rows, images)
 
-    everything, loss_gradient = pair[1], fgsm.loss_gradient
+    everything, loss_gradient, batches = pair[1], fgsm.loss_gradient, []
     whole = sets_of(everything.project, everything.run("fgsm", gpu))[0][0]
     monkeypatch.setattr(fgsm, "loss_gradient", greedy)
     halved = sets_of(everything.project, everything.run("fgsm", gpu))[0][0]
+    assert batches[0] > 2 >= batches[-1]
+    assert halved.source.tolist() == whole.source.tolist()
     assert halved["success"].tolist() == whole["success"].tolist()
