@@ -11,6 +11,7 @@ from msgspec import structs
 from fissure.engine.attacks.attack import QuantizeKey, check_epsilon
 from fissure.engine.attacks.budget import LEVELS, Budget
 from fissure.engine.data.imageset import ImageSet
+from fissure.engine.errors import UserError
 from fissure.engine.generation.standings import BENIGN, DROPOUTS, ENTRANTS, Entrant, describe
 from fissure.engine.job import Batch, Findings, Job, PerImage
 from fissure.engine.jobs import Method, Step, Takes, method_named, register
@@ -128,15 +129,21 @@ def settings_for(name: str, params: ComparisonParams) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if key in fields}
 
 
-def _generators(job: Job, params: ComparisonParams, inputs: Inputs) -> list[str]:
+def _obstacle(job: Job, name: str) -> UserError | None:
+    return method_named(name).obstacle(structs.replace(job.inputs, sets=()), job.info)
+
+
+def _check(job: Job, params: ComparisonParams) -> None:
     """A generator that was asked for must be able to run. Of the usual ones, any may drop out."""
-    if params.generators is None:
-        usual = () if job.inputs.sets else _USUAL
-        return [name for name in usual if not method_named(name).obstacle(inputs, job.info)]
-    for name in params.generators:
-        if obstacle := method_named(name).obstacle(inputs, job.info):
+    for name in params.generators or ():
+        if obstacle := _obstacle(job, name):
             raise obstacle
-    return list(params.generators)
+
+
+def _generators(job: Job, params: ComparisonParams) -> list[str]:
+    if params.generators is not None:
+        return list(params.generators)
+    return [] if job.inputs.sets else [name for name in _USUAL if not _obstacle(job, name)]
 
 
 def _run(job: Job, name: str, params: ComparisonParams, inputs: Inputs) -> Work[Entrant]:
@@ -162,6 +169,7 @@ def _run(job: Job, name: str, params: ComparisonParams, inputs: Inputs) -> Work[
         method=name,
         images=SetRef(key) if key else None,
         seeds=result.summary.get("seeds", 0),
+        skipped=result.summary.get("skipped", 0),
         findings=result.summary.get("findings"),
         seconds=made.run.seconds,
         rule=result.summary.get("rule") or str(settled.budget),
@@ -179,6 +187,7 @@ def _given(job: Job, number: int, ref: SetRef) -> Entrant:
         method=maker.method,
         images=ref,
         seeds=summary.get("seeds", 0),
+        skipped=summary.get("skipped", 0) if "seeds_broken" in summary else 0,
         rule=_images(job, ref).name,
     )
 
@@ -258,7 +267,7 @@ def _enter(job: Job, number: int, running: Work[Entrant] | Entrant, place: PerIm
 def work(job: Job, params: ComparisonParams) -> Work[None]:
     assert params.passes
     inputs = structs.replace(job.inputs, sets=())
-    names = _generators(job, params, inputs)
+    names = _generators(job, params)
     dropouts = job.kept_as(DROPOUTS, Dropouts)
     if dropouts is None:
         choosing = choose_dropouts(job, params.placement, params.rate, params.target_vro)
@@ -291,6 +300,7 @@ register(
         params=ComparisonParams,
         work=work,
         describe=describe,
+        check=_check,
         takes=(Takes.MODEL, Takes.SETS),
         needs=("layers",),
         paper='Zhang, Xie, Ma, Du, Hu, Liu, Zhao and Sun, "Towards Characterizing Adversarial '

@@ -1,5 +1,6 @@
 """The tables and plots of a comparison of generators."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -30,6 +31,7 @@ from fissure.engine.uncertainty.metrics import PATTERNS
 from fissure.engine.uncertainty.sampling import Dropouts
 
 BENIGN, DROPOUTS, ENTRANTS = "benign", "dropouts", "entrants"
+_OVERRUN = 1.2  # of the time limit, beyond which the contest was not quite even
 
 declare_column("l2", "L2 change", "The length of the whole change, with pixels from 0 to 1.")
 declare_column("on_map", "On the map", "Whether its PCS and VRO were measured.")
@@ -43,6 +45,7 @@ class Entrant(Struct, frozen=True, kw_only=True):
     images: SetRef | None
     seeds: int
     rule: str
+    skipped: int = 0  # seeds that it made no search from
     findings: int | None = None  # where more were counted than were stored
     seconds: float | None = None  # None for a set that an earlier run made
     cut_short: bool = False
@@ -84,6 +87,7 @@ class _Standing:
             "seconds": entrant.seconds,
             "rule": entrant.rule,
             "seeds": self.broken.total,
+            "skipped": entrant.skipped,
             "seeds_broken": self.broken.hits,
             **self.broken.summary("success_rate"),
             "findings": self.findings,
@@ -149,25 +153,45 @@ def _headlines(standings: list[_Standing]) -> Iterator[Headline]:
     )
 
 
+def _budget_notes(own: list[Entrant], params: Any) -> Iterator[Note]:
+    limits = [f"{params.seconds:g} seconds"] if params.seconds else []
+    limits += [f"{params.steps:,} tries for each seed"] if params.steps else []
+    yield Note(f"Each generator was given {' and '.join(limits)}. Some finish sooner.")
+    if late := [entrant.title for entrant in own if entrant.cut_short]:
+        yield Note(f"Stopped when the time was up: {', '.join(late)}.", "warning")
+    allowed = _OVERRUN * (params.seconds or math.inf)
+    if slow := [f"{e.title} ({e.seconds:.1f} s)" for e in own if (e.seconds or 0) > allowed]:
+        text = "Took longer than that, as preparing and confirming are not cut short"
+        yield Note(f"{text}: {', '.join(slow)}.", "warning")
+    if len({entrant.seeds for entrant in own}) > 1:
+        yield Note("Not all got through the same seeds in the time given.", "warning")
+
+
 def _notes(standings: list[_Standing], params: Any) -> Iterator[Note]:
     own = [standing.entrant for standing in standings if standing.entrant.seconds is not None]
     if own:
-        limits = [f"{params.seconds:g} seconds"] if params.seconds else []
-        limits += [f"{params.steps:,} tries for each seed"] if params.steps else []
-        yield Note(f"Each generator had up to {' and '.join(limits)}. Some finish sooner.")
-    if late := [entrant.title for entrant in own if entrant.cut_short]:
-        yield Note(f"Stopped when the time was up: {', '.join(late)}.", "warning")
-    if len({entrant.seeds for entrant in own}) > 1:
-        yield Note("Not all got through the same seeds in the time given.", "warning")
+        yield from _budget_notes(own, params)
     if len(own) < len(standings):
-        yield Note("The given sets were made with budgets and seeds of their own.", "warning")
+        text = (
+            "The given sets were made with budgets and seeds of their own. Where a set is a "
+            "selection, only its own seeds are counted."
+        )
+        yield Note(text, "warning")
     if any(standing.entrant.method.startswith("kuk") for standing in standings):
-        yield Note("KuK also seeks odd answers that are right. Only its wrong ones count here.")
+        yield Note(
+            "KuK spends most of its budget on odd answers that are right. Only its confirmed "
+            "cases that are wrong count here."
+        )
     for standing in standings:
-        found = standing.found
+        entrant, found = standing.entrant, standing.found
+        if entrant.skipped:
+            yield Note(
+                f"{entrant.title} did not search {entrant.skipped:,} of its {entrant.seeds:,} "
+                "seeds. They count as unbroken."
+            )
         if found and "geometric" in found.columns and found["geometric"].any():
             text = (
-                f"{standing.entrant.title}: {percent(round(found['geometric'].mean(), 2))} of the "
+                f"{entrant.title}: {percent(round(found['geometric'].mean(), 2))} of the "
                 "kept findings were moved or turned. They lie in no ε-ball, and some may truly "
                 "show another class."
             )

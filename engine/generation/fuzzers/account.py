@@ -35,11 +35,12 @@ def describe(job: Job, params: FuzzParams) -> Result:
     sources = len(np.unique(job.seeds.source[: ledger.reached]))
     broken = Rate(now.broken, ledger.seeds, min(ledger.seeds, sources))
     summary: dict[str, Any] = {
-        "images": len(images or ()),
+        "images": ledger.reached,
         "seeds": ledger.seeds,
         "seeds_broken": now.broken,
         **broken.summary("success_rate"),
         "findings": now.findings,
+        "kept": len(images or ()),
         "tried": now.tried,
         "skipped": ledger.skipped,
         "not_reached": ledger.total - ledger.reached,
@@ -54,7 +55,7 @@ def describe(job: Job, params: FuzzParams) -> Result:
     if images and "geometric" in images.columns:
         summary["geometric"] = int(images["geometric"].sum())
     points = list(dict.fromkeys([*ledger.history, now]))
-    found, raised = _findings_headline(now, summary["images"]), _gauge_curves(ledger, points)
+    found, raised = _findings_headline(now, summary["kept"]), _gauge_curves(ledger, points)
     blocks: list[Block] = [
         broken.headline(
             "Seeds broken",
@@ -103,7 +104,10 @@ def _nothing_found(ledger: Ledger) -> str:
         return "The model is wrong before any change, so there is nothing to search for."
     if ledger.skipped == ledger.seeds:
         return f"No search was made: {ledger.guidance.why_skipped}"
-    return "Nothing was found. That is no proof of robustness: an attack searches far harder."
+    return (
+        "Nothing was found, so this run has no images to pass on. That is no proof of robustness: "
+        "allow more steps, or use an attack, which searches far harder."
+    )
 
 
 def _cautions(job: Job, ledger: Ledger, images: ImageSet | None) -> Iterator[Note]:

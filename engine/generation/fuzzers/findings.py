@@ -1,6 +1,7 @@
 """Fuzzers propose; this decides what is a finding, and which findings are stored."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -106,10 +107,10 @@ class Harvest(Stateful):
     def __init__(self, seeds: int, most: int) -> None:
         self._most = most
         self.counts = torch.zeros(seeds, dtype=torch.long, device="cpu")
-        self.fingerprints = self.counts.new_zeros(0)
+        self._seen: set[int] = set()  # a fingerprint of each finding
 
     def sift(self, found: Columns) -> Columns:
-        counts, seen = self.counts.numpy(), set(self.fingerprints.tolist())
+        counts, seen = self.counts.numpy(), self._seen
         places = np.full(len(found["row"]), self._most)
         for number, (row, image) in enumerate(zip(found["row"], found["images"], strict=True)):
             digest = hashlib.blake2b(row.tobytes() + image.tobytes(), digest_size=7).digest()
@@ -117,6 +118,12 @@ class Harvest(Stateful):
                 seen.add(fingerprint)
                 places[number] = counts[row]
                 counts[row] += 1
-        self.fingerprints = self.counts.new_tensor(list(seen))
         found = found | {"first_finding": places == 0}
         return {name: values[places < self._most] for name, values in found.items()}
+
+    def saved(self, prefix: str = "") -> dict[str, np.ndarray]:
+        return super().saved(prefix) | {f"{prefix}fingerprints": np.fromiter(self._seen, np.int64)}
+
+    def restore(self, arrays: Mapping[str, np.ndarray], prefix: str = "") -> None:
+        super().restore(arrays, prefix)
+        self._seen = set(arrays[f"{prefix}fingerprints"].tolist())

@@ -208,7 +208,9 @@ class FolFuzz(Fuzzer):
             "mean_fol",
             {"second_order": "exact" if self.exact else "finite difference"},
             why_skipped="the loss is too flat to climb (FOL of "
-            f"{self.params.least_fol:g} or less).",
+            f"{self.params.least_fol:g} or less). That is usual where a model is very sure, and "
+            "is no sign of robustness. Give FOL-Fuzz many more images, or the least sure ones "
+            "(“Rank images” finds them), or use DeepXplore, which searches every seed.",
         )
 
 

@@ -2,12 +2,17 @@ import numpy as np
 import pytest
 import torch
 
+from fissure.engine.errors import UserError
 from fissure.engine.generation.comparison import ComparisonParams, settings_for
 from fissure.engine.jobs import method_named
+from fissure.engine.models.capture import capture
+from fissure.engine.models.network import Network
 from fissure.engine.params import build
 from fissure.engine.project.examples import columns_of
 from fissure.engine.results import Bars, Scatter, matching
 from fissure.engine.runs import SetRef
+from tests.engine.attacks.harness import Case, grid_images
+from tests.engine.fuzzers.rig import Rig, small_network
 from tests.support import demo_network
 
 QUICK = {"rate": 0.3, "passes": 10}
@@ -67,6 +72,25 @@ def test_an_attack_is_stopped_when_its_time_is_up(lenet, monkeypatch):
     outcome = lenet.run("compare-generators", generators="cw", seconds=0.2, **QUICK)
     assert outcome.summary["generators"][0]["seeds"] == 0
     assert any("time was up" in getattr(block, "text", "") for block in outcome.result.blocks)
+
+
+def test_skipped_seeds_and_time_over_the_limit_are_owned_up_to(lenet, monkeypatch):
+    ticks = iter(range(10**6))
+    monkeypatch.setattr("fissure.engine.running.time.perf_counter", lambda: next(ticks) / 100)
+    settings = {"generators": "fol-fuzz,kuk", "seconds": 0.1, "steps": 40, **QUICK}
+    outcome = lenet.using(limit=2).run("compare-generators", **settings)
+    fol_fuzz, kuk = outcome.summary["generators"]
+    assert (fol_fuzz["skipped"], kuk["skipped"], kuk["seeds"]) == (2, 0, 2)
+    said = " ".join(getattr(block, "text", "") for block in outcome.result.blocks)
+    assert "FOL-Fuzz did not search 2 of its 2" in said and "not cut short: KuK (" in said
+
+
+def test_a_generator_that_cannot_run_is_refused_before_a_run_is_recorded():
+    images = grid_images(4, (3, 6, 6))
+    graph = Network(capture(small_network(images), (3, 6, 6)))
+    case = Case(graph, images, capabilities=("layers",))
+    with pytest.raises(UserError, match="gradient"):
+        Rig(case.project, case.inputs).start("compare-generators", generators="adapt")
 
 
 def test_given_sets_alone_run_no_generator(lenet):

@@ -59,7 +59,7 @@ def test_findings_are_real_and_keep_to_the_rule(lenet, name):
 
     counts = np.unique(columns["source"], return_counts=True)[1]
     assert summary["seeds_broken"] == len(counts) == columns["first_finding"].sum()
-    assert counts.max() <= 3 and summary["findings"] >= summary["images"] == len(images)
+    assert counts.max() <= 3 and summary["findings"] >= summary["kept"] == len(images)
     assert summary["tried"] <= summary["seeds"] * EFFORT[name]["steps"]
     broken, findings, _ = (block for block in outcome.result.blocks if isinstance(block, Curves))
     line = broken.series[0]
@@ -114,7 +114,7 @@ def test_seeds_that_are_all_wrong_give_a_result(name):
     right = small_case()
     case = Case(right.network, right.images, (right.labels + 1) % 5)
     outcome = Rig(case.project, case.inputs).run(name, steps=3)
-    assert outcome.summary["seeds"] == outcome.summary["images"] == 0
+    assert outcome.summary["seeds"] == outcome.summary["kept"] == 0 < outcome.summary["images"]
     assert "nothing to search for" in notes(outcome)
 
 
@@ -148,6 +148,8 @@ def test_the_same_image_is_one_finding_and_only_the_first_few_are_kept():
 
     harvest = Harvest(seeds=2, most=2)
     assert harvest.sift(found([0, 0, 1], [1, 1, 1]))["row"].tolist() == [0, 1]
+    saved, harvest = harvest.saved(), Harvest(seeds=2, most=2)
+    harvest.restore(saved)
     later = harvest.sift(found([0, 0, 0], [1, 2, 3]))
     assert later["images"].tolist() == [[2]] and not later["first_finding"].any()
     assert harvest.counts.tolist() == [3, 1]
@@ -181,6 +183,12 @@ def test_a_checkpoint_survives_closing_the_project(digits_file, lenet, tmp_path,
     project.file.close()
 
 
+def test_a_seed_that_is_too_flat_comes_with_advice(lenet):
+    outcome = lenet.using(limit=1).run("fol-fuzz")
+    assert (outcome.summary["skipped"], outcome.summary["tried"]) == (1, 0)
+    assert "no sign of robustness" in outcome.result.closeup[1].text and not outcome.result.sets
+
+
 def test_one_image_gets_a_closeup(lenet):
     outcome = lenet.using(limit=1).run("dlfuzz", steps=20, form="original")
     assert outcome.summary["seeds_broken"] == 1 and len(outcome.result.closeup) == 2
@@ -194,7 +202,7 @@ def test_command_line_from_fuzzing_to_export_and_report(command, digits_file, tm
     fuzzed = command.json("run", "deepxplore", *project, *subject, "--set", "steps=15")
     command("export", tmp_path / "p.h5", fuzzed["run"], "--to", tmp_path / "found.npz")
     with np.load(tmp_path / "found.npz") as file:
-        assert len(file["images"]) == fuzzed["summary"]["images"] > 0
+        assert len(file["images"]) == fuzzed["summary"]["kept"] > 0
         assert {"clean_prediction", "prediction", "success", "distance", "source"} <= set(file)
     settings = ("--set", "generators=fgsm", "--set", "rate=0.3", "--set", "passes=5")
     given = ("--inputs", fuzzed["run"], "--limit", 8, "--report", tmp_path / "r.html")
