@@ -73,12 +73,13 @@ class DetectorParams(Params):
         int,
         About(
             "Knowing attacker's steps",
-            "More is stronger and slower.",
+            "More is stronger and slower. Steps beyond 120 go only to the images that are still "
+            "stopped.",
             1,
             100_000,
             advanced=True,
         ),
-    ] = 120
+    ] = 240
     epsilon: Annotated[
         float | None,
         About(

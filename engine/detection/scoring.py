@@ -21,6 +21,12 @@ from fissure.engine.job import Job
 from fissure.engine.results import Block, Headline, Note, Result, where
 from fissure.engine.stats import Rate
 
+NO_GUARANTEE = (
+    "Stopping the knowing attacker is no guarantee. It is one general attack at one budget: a "
+    "longer or tailor-made one may do better, and a defence that rounds pixels can hold at one ε "
+    "and fall at a larger one."
+)
+
 
 def describe_trial(
     job: Job,
@@ -126,7 +132,7 @@ def _headlines(trial: Trial, params: DetectorParams, summary: dict[str, Any]) ->
         yield evaded.headline(
             "Knowing attacker gets through",
             f"Someone who knows the detector fools the model unflagged, within {params.budget}. A "
-            "stronger attack can only raise this.",
+            "stronger attack can only raise this, and so can a larger budget.",
             where(set=KNOWING, case=ADVERSARIAL, flagged=False),
         )
 
@@ -148,6 +154,8 @@ def _cautions(job: Job, trial: Trial) -> Iterator[Note]:
     if job.run.complete and not trial.knowing:
         text = "No attacker who knows the detector was tried. Expect one to do far better."
         yield Note(text, "warning")
+    elif trial.knowing and (evaded := _evaded(trial.knowing)).hits < evaded.total:
+        yield Note(NO_GUARANTEE)
 
 
 def _verdict(trial: Trial, label: str, threshold: float | None) -> Result:

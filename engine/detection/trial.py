@@ -48,7 +48,8 @@ def examine_set(
     assert job.inputs.model
     originals = job.workspace.data_images(images.data, job.inputs.model, None)
     # A photo without a label must not be called benign beside a verdict that says otherwise.
-    truth_known = job.workspace.data_info(images.data).labelled or not on_one_image(job)
+    gives_verdict = detector is not None and on_one_image(job)
+    truth_known = job.workspace.data_info(images.data).labelled or not gives_verdict
 
     def sort_out(batch: Batch) -> Steps[Findings]:
         yield None

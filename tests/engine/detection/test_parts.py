@@ -116,3 +116,30 @@ def test_the_knowing_attacker_passes_a_detector_that_catches_plain_pgd():
     assert (watchman.suspicion(images, None) < 0.03).all()
     assert (images - case.images).abs().max() <= 0.2 + 1e-6
     assert torch.equal((images * 255).round() / 255, images)
+
+
+class BlindToOneClass:
+    """Flags every answer but one, and gives no hint of which."""
+
+    def __init__(self, model, unseen):
+        self.model, self.unseen = model, unseen
+
+    def suspicion(self, images, random):
+        return 0 * images.flatten(1).sum(1)
+
+    def examine(self, images, random):
+        yield None
+        flagged = (self.model.logits(images).argmax(1) != self.unseen).numpy()
+        return {"score": flagged.astype(float), "flagged": flagged}
+
+
+def test_further_steps_try_one_wrong_class_after_another():
+    case = small_case()
+    detector, open_to = BlindToOneClass(case.model, 3), case.labels != 3
+    through = []
+    for steps in (120, 280):
+        batch = Batch(case.images, case.labels, seeded(), {})
+        with torch.device("meta"):
+            attack = knowing_attack(case.model, detector, Budget("linf", 0.5), steps, batch)
+            through.append(finish(within(attack, 0, 1))["prediction"][open_to] == 3)
+    assert through[1].all() and not through[0].all()
