@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal, Self, get_args
 
 import numpy as np
 from msgspec import structs
@@ -20,6 +20,7 @@ from fissure.engine.detection.detector import DetectorParams, fitted_detector
 from fissure.engine.errors import UserError
 from fissure.engine.job import Batch, Findings, Job
 from fissure.engine.jobs import Method, Step, Takes, method_named, register
+from fissure.engine.models.info import ModelInfo
 from fissure.engine.params import About
 from fissure.engine.progress import Steps, Work, holding_at, within
 from fissure.engine.records import Record
@@ -90,6 +91,10 @@ class MatrixParams(DetectorParams):
         About("Epochs", "Of the defences that train. Auto suits the model.", 1, 10_000, True),
     ] = None
 
+    def settled(self, model: ModelInfo) -> Self:
+        """A detector's attacker starts from confident PGD, and every row gets the same seeds."""
+        return replace(super().settled(model), knowing_images=min(self.knowing_images, self.images))
+
 
 def _parts(start: float, end: float, weights: list[int]) -> Iterator[tuple[float, float]]:
     edges = (start + (end - start) * np.cumsum([0, *weights]) / max(sum(weights), 1)).tolist()
@@ -114,9 +119,9 @@ def _guard(job: Job, params: MatrixParams, name: str) -> Work[Guard]:
     return _model_guard(job, params, name, method.title, model)
 
 
-def _other_models(job: Job, params: MatrixParams) -> Iterator[Guard]:
+def check(job: Job, params: MatrixParams) -> None:
     own = job.info
-    for model in dict.fromkeys(job.inputs.others):
+    for model in job.inputs.others:
         info = job.workspace.model_info(model)
         same_outputs = all(
             info.label_map.get(c) == own.label_map.get(c) for c in job.data.class_names
@@ -126,8 +131,12 @@ def _other_models(job: Job, params: MatrixParams) -> Iterator[Guard]:
                 f"{info.name} does not take the same images and classes as {own.name}.",
                 "Choose models that were made from it.",
             )
-        title = f"Model {model}: {info.name.removeprefix(own.name + ', ')}"
-        yield _model_guard(job, params, f"model-{model}", title, model)
+
+
+def _other_models(job: Job, params: MatrixParams) -> Iterator[Guard]:
+    for model in dict.fromkeys(job.inputs.others):
+        name = job.workspace.model_info(model).name.removeprefix(f"{job.info.name}, ")
+        yield _model_guard(job, params, f"model-{model}", f"Model {model}: {name}", model)
 
 
 def _rule(job: Job, guards: list[Guard], column: Column, batch: Batch) -> Steps[Findings]:
@@ -142,7 +151,6 @@ def _rule(job: Job, guards: list[Guard], column: Column, batch: Batch) -> Steps[
 
 def work(job: Job, params: MatrixParams) -> Work[None]:
     assert job.inputs.model
-    others = list(_other_models(job, params))
     columns, notes = yield from within(sort_sets(job, params, params.images), 0, 0.05)
     guards = [_model_guard(job, params, UNDEFENDED, "No defence", job.inputs.model)]
     left_out: dict[str, str] = {}
@@ -153,7 +161,7 @@ def work(job: Job, params: MatrixParams) -> Work[None]:
             guards.append((yield from within(_guard(job, params, name), *share, title)))
         except UserError as error:
             left_out[name] = str(error)
-    guards += others
+    guards += _other_models(job, params)
     if len(guards) == 1:
         raise UserError(
             "None of the chosen defences can be used.", " ".join(dict.fromkeys(left_out.values()))
@@ -186,6 +194,7 @@ register(
         params=MatrixParams,
         work=work,
         describe=describe,
+        check=check,
         takes=(Takes.MODEL, Takes.SETS, Takes.OTHER_MODELS),
         needs=("gradients",),
         paper='Zhang, Xie, Ma, Du, Hu, Liu, Zhao and Sun, "Towards Characterizing Adversarial '

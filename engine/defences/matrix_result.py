@@ -11,6 +11,7 @@ from fissure.engine.data.imageset import ImageSet
 from fissure.engine.defences.matrix_guards import UNDEFENDED, Row
 from fissure.engine.defences.matrix_sets import CONFIDENT, Column, Family
 from fissure.engine.detection.detector import DetectorParams
+from fissure.engine.detection.scoring import NO_GUARANTEE
 from fissure.engine.detection.trial import KNOWING
 from fissure.engine.job import Job
 from fissure.engine.jobs import method_named
@@ -135,7 +136,7 @@ def _figures(matrix: _Matrix, row: Row) -> dict[str, Any]:
     def of(part: _Part) -> dict[str, Any] | None:
         if (rate := part.rate(row)) is None:
             return None
-        return {"images": rate.total, "handled": rate.hits, **rate.summary("success_rate")}
+        return {"images": rate.total, "handled": rate.hits, **rate.summary("handled_rate")}
 
     common = matrix.common(row)
     return {
@@ -146,7 +147,7 @@ def _figures(matrix: _Matrix, row: Row) -> dict[str, Any]:
         "attacks": of(matrix.attacks),
         "confident_pgd": of(matrix.confident),
         "knowing": of(matrix.knowing),
-        "common": common and {"success_rate": common[0], "success_rate_interval": [*common[1:]]},
+        "common": common and {"handled_rate": common[0], "handled_rate_interval": [*common[1:]]},
         "uncommon": of(matrix.uncommon),
     }
 
@@ -253,6 +254,8 @@ def _notes(job: Job, plan: Plan, matrix: _Matrix) -> Iterator[Note]:
         attack = child(job, row.knowing_stage)
         doubts = job.workspace.result(attack.run.id).summary.get("unresolved", ()) if attack else ()
         yield from (Note(f"{row.title}: {text}", "warning") for text in doubts)
+    if any((rate := matrix.knowing.rate(row)) and rate.hits for row in matrix.defences):
+        yield Note(NO_GUARANTEE)
     yield Note(
         "All but the last column were made against the undefended model, and count only images "
         "that fooled it or, where they are called benign, that it gets right. The last counts "

@@ -15,7 +15,7 @@ from fissure.engine.results import Heatmap, Table, matching
 from fissure.engine.runs import SetRef
 from tests.engine.attacks.harness import Case, grid_images, linear
 from tests.engine.defences.driving import run, run_in_pieces
-from tests.support import demo_network
+from tests.support import CPU, demo_network
 
 BRIEF = {"images": 16, "knowing_images": 4, "knowing_steps": 12, "effort": "quick"}
 CHEAP = "feature-squeezing,input-transformation"
@@ -58,9 +58,9 @@ def test_a_detector_row_is_that_detector_s_own_verdicts(studied):
     alone = replace(inputs, sets=inputs.sets[:1])
     _, own = run(project, alone, "feature-squeezing", knowing_images=0)
     figures = result.summary["defences"]["feature-squeezing"]
-    assert figures["attacks"]["success_rate"] == own.summary["detection_rate"]
-    halves = [figures[part]["success_rate"] for part in ("benign", "attacks")]
-    assert figures["common"]["success_rate"] == pytest.approx(np.mean(halves))
+    assert figures["attacks"]["handled_rate"] == own.summary["detection_rate"]
+    halves = [figures[part]["handled_rate"] for part in ("benign", "attacks")]
+    assert figures["common"]["handled_rate"] == pytest.approx(np.mean(halves))
 
 
 def test_every_cell_leads_to_the_images_that_were_missed(studied):
@@ -118,6 +118,22 @@ def test_two_classes_without_layers(right):
     _, result = run(case.project, case.inputs, "defence-matrix", defences=defences, **BRIEF)
     assert "layers" in result.summary["left_out"]["mutation-detect"]
     assert result.summary["defences"]["feature-squeezing"]["knowing"]["images"] == 1
+
+
+def test_every_row_is_attacked_on_the_same_images(demo):
+    settings = BRIEF | {"images": 2, "defences": CHEAP}
+    summary = run(*demo(), "defence-matrix", **settings)[1].summary
+    assert [row["knowing"]["images"] for row in summary["defences"].values()] == [2, 2, 2]
+
+
+def test_a_model_for_other_images_is_refused_before_a_run_is_recorded(demo):
+    project, inputs = demo()
+    other = project.load_model(inputs.model).placed(CPU)
+    other.info = replace(other.info, input_shape=(1, 29, 29))
+    added = project.add_model(other, lambda _: {})
+    with pytest.raises(UserError, match="same images and classes"):
+        run(project, replace(inputs, others=(added,)), "defence-matrix")
+    assert not project.runs()
 
 
 def test_from_the_command_line_without_training_images(command, tmp_path, digits_file):
