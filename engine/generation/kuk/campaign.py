@@ -1,6 +1,5 @@
 """The job round either search: seeds in batches, each target through the referee, and storage."""
 
-import math
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
@@ -14,7 +13,15 @@ from fissure.engine.attacks.effort import trial_seconds
 from fissure.engine.columns import Columns, join_columns
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.devices import is_out_of_memory
-from fissure.engine.generation.kuk.outcome import CASES, DROPOUTS, MISSED, TRAIL, describe
+from fissure.engine.generation.kuk.outcome import (
+    BEGAN,
+    CASES,
+    DROPOUTS,
+    MISSED,
+    TRAIL,
+    deadline,
+    describe,
+)
 from fissure.engine.generation.kuk.referee import Referee
 from fissure.engine.generation.kuk.settings import KukParams
 from fissure.engine.generation.kuk.targets import PATTERNS, Targets
@@ -27,7 +34,6 @@ from fissure.engine.records import Record
 from fissure.engine.uncertainty.sampling import Dropouts, Sampler, choose_dropouts
 
 _CALIBRATING, _SEARCHING = 0.03, 0.95  # shares of the run, and of a batch
-_BEGAN = "began"  # the seconds that calibration took, which a time limit leaves out
 
 Watch = Callable[[Position], None]
 
@@ -81,7 +87,7 @@ def _work(search: Search, job: Job, params: KukParams) -> Work[None]:
     if dropouts is None:
         choosing = choose_dropouts(job, params.placement, params.rate, params.target_vro)
         dropouts = yield from within(choosing, 0, _CALIBRATING)
-        job.keep(_BEGAN, Record(job.run.seconds))
+        job.keep(BEGAN, Record(job.run.seconds))
         job.keep(DROPOUTS, Record(dropouts))
     campaign = _Campaign(search, job, params, Sampler(job.model, dropouts))
     yield from within(campaign.run(), _CALIBRATING, 1, "Searching")
@@ -91,8 +97,7 @@ class _Campaign:
     def __init__(self, search: Search, job: Job, params: KukParams, sampler: Sampler) -> None:
         self._search, self._job, self._params, self._sampler = search, job, params, sampler
         self._together = max(job.model.batch_size // search.batch_share(params), 1)  # targets
-        allowed = math.inf if params.seconds is None else params.seconds
-        self._deadline = (job.kept_as(_BEGAN, float) or 0.0) + allowed
+        self._deadline = deadline(job, params)
 
     @property
     def _out_of_time(self) -> bool:

@@ -1,5 +1,6 @@
 """The figures and plots of a search for uncommon patterns."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -31,6 +32,7 @@ from fissure.engine.uncertainty.sampling import Dropouts
 # A stage's name is also that of a kept record: how many of the given images it has dealt with.
 CASES, MISSED = "cases", "missed"
 DROPOUTS, TRAIL = "dropouts", "trail"
+BEGAN = "began"  # the seconds that calibration took, which a time limit leaves out
 
 _MEANINGS = {
     "LL": "unsure yet stable",
@@ -53,12 +55,14 @@ def describe(round_name: str, job: Job, params: KukParams) -> Result:
     )
     given = job.kept_as(CASES, int) or 0
     summary = {"images": given, "seeds": len(rows["source"]) // len(params.patterns)}
+    summary["not_reached"] = len(job.seeds) - given
     trail = job.live[TRAIL].record() if TRAIL in job.live else job.kept(TRAIL)
     search = tuple(_search_plots(trail, round_name)) if trail and trail.arrays else ()
     blocks: list[Block] = [*_headlines(rows, params)] if stages else []
     blocks += search if TRAIL in job.live else ()
     blocks += [_map(), _table(rows, params)] if stages else []
     blocks += () if TRAIL in job.live else search[1:]  # the map has taken over from the dots
+    blocks += _endings(job, params, summary, rows) if job.run.complete else ()
     blocks += _notes(job, params, dropouts, given - summary["seeds"])
     return Result(
         summary | _counts(rows) | _details(rows, params, dropouts),
@@ -186,6 +190,28 @@ def _search_plots(trail: Record, round_name: str) -> Iterator[Curves]:
         "Best fitness",
         tuple(lines),
     )
+
+
+def _endings(job: Job, params: KukParams, summary: dict[str, int], rows: Columns) -> Iterator[Note]:
+    """What the reader of a finished search would otherwise have to guess."""
+    if summary["not_reached"] or job.run.seconds >= deadline(job, params):
+        text = (
+            f"The time ran out after {summary['images']:,} of the {len(job.seeds):,} images. "
+            "Targets that were still being searched were judged as they stood."
+        )
+        yield Note(text, "warning")
+    if summary["seeds"] and not rows["confirmed"].any():
+        text = (
+            "No case was confirmed, so this run has no images to pass on. A larger ε or a longer "
+            "search may find some."
+        )
+        yield Note(text, "warning")
+
+
+def deadline(job: Job, params: KukParams) -> float:
+    """On the run's clock."""
+    allowed = math.inf if params.seconds is None else params.seconds
+    return (job.kept_as(BEGAN, float) or 0.0) + allowed
 
 
 def _notes(job: Job, params: KukParams, dropouts: Dropouts, skipped: int) -> Iterator[Note]:

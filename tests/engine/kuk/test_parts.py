@@ -116,6 +116,16 @@ def test_windowed_masks_keep_the_mean_and_are_unrelated(layout):
     assert np.median(abs(correlations)) == pytest.approx(0.6745 / 1260**0.5, rel=0.1)
 
 
+def test_votes_from_windowed_masks_vary_as_independent_ones_do():
+    layer = WindowedDropout(0.4)
+    layer.generator = seeded()
+    margin = torch.randn(120, generator=seeded(1)).expand(1000, -1)
+    margin = margin - margin.mean() + 0.02  # about four votes in ten dissent
+    shares = torch.stack([(layer(margin).sum(1) < 0).float().mean() for _ in range(400)])
+    binomial = shares.mean() * (1 - shares.mean()) / 1000
+    assert 0.3 < shares.mean() < 0.5 and 0.8 < shares.var() / binomial < 1.3
+
+
 @pytest.mark.parametrize("size", [(6, 8), (7, 8)])
 @pytest.mark.parametrize("ceil_mode", [False, True])
 def test_the_quick_pool_is_the_ordinary_one(size, ceil_mode):

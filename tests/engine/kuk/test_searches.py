@@ -16,7 +16,7 @@ from fissure.engine.models.architectures import ARCHITECTURES
 from fissure.engine.models.capture import capture
 from fissure.engine.models.network import Network
 from fissure.engine.progress import finish
-from fissure.engine.results import Curves
+from fissure.engine.results import Curves, Note
 from fissure.engine.runs import SetRef
 from fissure.engine.uncertainty.placement import dropout_sites
 from fissure.engine.uncertainty.sampling import Dropouts, Sampler
@@ -33,6 +33,10 @@ both = pytest.mark.parametrize("name", BRIEF)
 
 def brief(name, **more):
     return BRIEF[name] | {"rate": RATE, "passes": 10, "confirm_passes": 40} | more
+
+
+def notes(result):
+    return " ".join(block.text for block in result.blocks if isinstance(block, Note))
 
 
 def measured_by_pytorch(image, passes=400):
@@ -103,6 +107,33 @@ def test_the_papers_rule_finds_what_is_not_there(digits_file):
     assert missed.reference and len(project.stage_images(SetRef(missed.key))) == 2
     with pytest.raises(UserError, match="no images"):
         project.sets_of(run)
+    assert "No case was confirmed" in notes(result) and "time ran out" not in notes(result)
+
+
+@both
+def test_only_the_last_measurement_confirms(name, digits_file, monkeypatch):
+    """Every count during the search claims that the target is met."""
+
+    def all_dissent(_, images, passes, random):
+        yield
+        return torch.full((len(images),), passes)
+
+    monkeypatch.setattr(Sampler, "dissent", all_dissent)
+    monkeypatch.setattr("fissure.engine.generation.kuk.gradient._PROMISING", -1)
+    project, inputs = demo_project(digits_file, limit=2)
+    settings = brief(name, pattern="HH", epsilon="1/255", rate=0.1)
+    summary = executed(project, inputs, name, settings)[1].summary
+    assert (summary["found"], summary["confirmed"]) == (2, 0)
+
+
+def test_a_search_that_runs_out_of_time_says_so(digits_file, monkeypatch):
+    ticks = iter(range(10**6))
+    monkeypatch.setattr("fissure.engine.running.time.perf_counter", lambda: next(ticks) / 100)
+    project, inputs = demo_project(digits_file, limit=3)
+    run = running.start(project, "kuk", brief("kuk", seconds=0.05), inputs, largest_shard=1)
+    result = finish(running.execute(project, run, CPU))
+    assert (result.summary["images"], result.summary["not_reached"]) == (1, 2)
+    assert "The time ran out after 1 of the 3" in notes(result)
 
 
 def stored(project, result):
