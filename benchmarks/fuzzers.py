@@ -85,7 +85,7 @@ def measure(model: str, method: str, settings: dict[str, Any]) -> dict[str, Any]
         other = fissure.load_model(SUBJECTS["robust-lenet5"].model_path, scale=1, mean=0, std=1)
         settings = settings | {"against": other}
     found = run(model, method, **{"steps": STEPS[model]} | settings)
-    if found.summary["images"]:
+    if found.summary["kept"]:
         verify(model, found)
     return found.summary
 
@@ -116,11 +116,11 @@ def print_fuzzers(model: str) -> bool:
     all_found = True
     for row, (method, settings) in (ROWS | (LENET_ROWS if model == "lenet5" else {})).items():
         got = kept(f"{model} {row}", partial(measure, model, method, settings))
-        all_found &= row not in FUZZERS or got["images"] > 0
+        all_found &= row not in FUZZERS or got["kept"] > 0
         low, high = got["success_rate_interval"]
         print(
             f"| {row} | {got['seeds_broken']} of {got['seeds']} ({100 * low:.0f}–{high:.0%}) "
-            f"| {got['findings']:,} | {got['images']:,} "
+            f"| {got['findings']:,} | {got['kept']:,} "
             f"| {got['median_relative_distance'] or 0:.2f} | {guidance_text(got)} |",
             flush=True,
         )
