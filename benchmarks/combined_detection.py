@@ -74,7 +74,7 @@ def measure(project: Project) -> None:
         for method, settings, seeds in ATTACKS.values()
     ]
     inputs = replace(inputs, sets=tuple(project.sets_of(run)[0] for run in attacks))
-    settings = {"knowing_images": KNOWING_IMAGES}
+    settings = {"knowing_images": KNOWING_IMAGES, "knowing_steps": 120}
     summaries = {
         name: project.result(completed(project, name, settings, inputs)).summary
         for name in ("combined-detect", "feature-squeezing", "binary-classifier")

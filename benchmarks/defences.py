@@ -75,7 +75,7 @@ def once(project: Project, step: Step, inputs: list[Run] | None = None) -> Run:
     return fissure.run(method, project=project, limit=limit, inputs=inputs or (), **settings)
 
 
-def figure(found: dict[str, Any] | None, key: str = "success_rate") -> str:
+def figure(found: dict[str, Any] | None, key: str = "handled_rate") -> str:
     if not found or found[key] is None:
         return "–"
     low, high = found[f"{key}_interval"]

@@ -37,6 +37,7 @@ def main() -> None:
     keys = {"limit": chosen.images, "quantize": False}
     with fissure.open_project(path) as project:
         settings = {"train_data": mnist, "minutes": chosen.minutes, **CRITERIA, **keys}
+        settings["further_checks"] = False
         hardened = once(project, 0, "harden", original, mnist, **settings)
         before, after = (
             once(project, place, "autoattack", model, mnist, **keys).summary

@@ -70,5 +70,6 @@ def keyed_generator(device: torch.device, *key: object) -> torch.Generator:
 def is_out_of_memory(error: BaseException) -> bool:
     if isinstance(error, MemoryError | torch.OutOfMemoryError):
         return True
-    signs = ("out of memory", "can't allocate memory", "not enough memory")
+    signs: tuple[str, ...] = ("out of memory", "can't allocate memory", "not enough memory")
+    signs += ("ALLOC_FAILED", "Invalid buffer size")  # cuBLAS and cuDNN; Apple's GPU
     return isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)

@@ -103,6 +103,8 @@ def execute(
     run = workspace.run_info(run_id)
     if run.complete:
         return workspace.result(run_id)
+    if workspace.cluster and run.parent is None:
+        workspace.cluster.devices.clear()
     method = method_named(run.method)
     params = build(method.params, run.params)
     job = Job(

@@ -1,5 +1,8 @@
+import multiprocessing
 import sys
 
 from fissure.cli import main
 
-sys.exit(main())
+if __name__ == "__main__":
+    multiprocessing.freeze_support()  # a frozen app starts its local workers through itself
+    sys.exit(main())

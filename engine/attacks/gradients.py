@@ -4,15 +4,19 @@ import torch
 from torch import Tensor
 
 from fissure.engine.attacks.judge import Judge
+from fissure.engine.models.classifier import Classifier
 
 _HUGE = 1e12  # stands for an infinite slope, whose sign is still right
 
 
-def tracked(judge: Judge, images: Tensor) -> tuple[Tensor, Tensor]:
-    """The images as a leaf that gradients can be taken for, and their logits."""
+def tracked(judge: Judge, images: Tensor, view: Classifier | None = None) -> tuple[Tensor, Tensor]:
+    """The images as a leaf that gradients can be taken for, and their logits.
+
+    `view` gives the same answers as the judge's model, and other gradients.
+    """
     leaf = images.detach().requires_grad_()
     with torch.enable_grad():
-        return leaf, judge.model(leaf)
+        return leaf, (view or judge.model)(leaf)
 
 
 def gradient_of(

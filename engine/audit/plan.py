@@ -96,7 +96,7 @@ def _detector_settings(params: AuditParams) -> dict[str, object]:
 
 def _detector_seconds(trial: Trial, count: int, passes: int) -> float:
     """`passes` of the model go into one verdict."""
-    attacks = (count * 41 + _KNOWING_IMAGES * 120 * min(passes, 9)) * trial.step
+    attacks = (count * 41 + _KNOWING_IMAGES * 180 * min(passes, 9)) * trial.step
     return attacks + (3 * count + trial.calibrating) * passes * trial.forward
 
 

@@ -3,6 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
+from fissure.engine.attacks.softening import is_wide
 from fissure.engine.audit.criteria import AuditParams
 from fissure.engine.audit.trial import Trial
 from fissure.engine.models.info import ModelInfo
@@ -10,7 +11,6 @@ from fissure.engine.training.drills import OVERSHOOT, Drill
 from fissure.engine.training.history import Check
 from fissure.engine.training.loop import TIMED_CHECKS
 from fissure.engine.training.recipes import Recipe, against_attacks
-from fissure.engine.training.softening import is_wide
 from fissure.engine.training.watching import PROBE_STEPS, balanced
 
 RACE_SHARE = 0.2  # of the time, for all the trials together

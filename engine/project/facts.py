@@ -50,6 +50,7 @@ def assumptions(project: Project, inputs: Inputs) -> list[str]:
 def warnings(project: Project, inputs: Inputs) -> list[str]:
     model = project.model_info(inputs.model) if inputs.model else None
     found = list(model.warnings) if model else []
+    trained = [m for m in (model, *map(project.model_info, inputs.others)) if m and m.parent]
     for data in (project.data_info(id) for id in (inputs.data, inputs.train_data) if id):
         found += data.warnings
         if not data.labelled:
@@ -59,9 +60,9 @@ def warnings(project: Project, inputs: Inputs) -> list[str]:
                 "predictions change, not whether they are right."
             )
         parts = map(project.data_info, project.ids("data"))
-        if model and model.parent and any(part.split_from == data.sha256 for part in parts):
+        if trained and any(part.split_from == data.sha256 for part in parts):
             found.append(
-                f"A part of {data.name} was split off for training, so {model.name} may have "
+                f"A part of {data.name} was split off for training, so {trained[0].name} may have "
                 "learnt from these very images. Score it on the evaluation part."
             )
         if data.purpose == "evaluation" and not data.set_aside:

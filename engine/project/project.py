@@ -252,6 +252,8 @@ class Project:
     def sets_of(self, run: str) -> tuple[SetRef, ...]:
         """The image sets that a run hands on to other methods."""
         refs = tuple(SetRef(shown.key) for shown in self.result(run).sets if not shown.reference)
+        if not refs and self.run_info(run).complete:
+            raise UserError(f"Run {run} has no images: it found or made none.", "Choose another.")
         if not refs:
             raise UserError(f"Run {run} has no images.", "Choose another run, or resume this one.")
         return refs

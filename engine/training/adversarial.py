@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Self
 
+from fissure.engine.attacks.softening import is_wide
+from fissure.engine.training.timing import ATTACK_STEP, Pace
 from fissure.engine.errors import UserError
 from fissure.engine.job import Job
 from fissure.engine.jobs import Method, Step, Takes, register
@@ -17,7 +19,6 @@ from fissure.engine.training.outcome import describe_new_model
 from fissure.engine.training.proof import Proof
 from fissure.engine.training.recipes import Recipe, against_attacks
 from fissure.engine.training.settings import NEEDS, TuningParams, require_budget
-from fissure.engine.training.softening import is_wide
 
 _TRAINING = 0.9  # of the run
 
@@ -102,6 +103,13 @@ def work(job: Job, params: AdversarialParams) -> Work[None]:
     yield from within(Proof(job, params).measure(made), _TRAINING, 1)
 
 
+def estimate(job: Job, params: AdversarialParams) -> float:
+    recipe = params.recipe(job.info)
+    pace, passes = Pace.of(job, recipe), 1 + (params.loss == "trades") + ATTACK_STEP * params.steps
+    training = pace.training(recipe, params.training_count(job), passes)
+    return training + pace.proof(params, 1, robust=True)
+
+
 register(
     Method(
         name="adversarial-training",
@@ -112,6 +120,7 @@ register(
         params=AdversarialParams,
         work=work,
         describe=describe_new_model,
+        estimate=estimate,
         takes=(Takes.MODEL, Takes.EVALUATION, Takes.TRAINING),
         needs=NEEDS,
         paper='Madry, Makelov, Schmidt, Tsipras and Vladu, "Towards Deep Learning Models Resistant '

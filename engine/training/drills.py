@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fissure.engine.attacks.budget import Budget
+from fissure.engine.attacks.softening import attacker_view
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.job import Job
 from fissure.engine.models.classifier import Classifier
@@ -18,7 +19,6 @@ from fissure.engine.training.history import History
 from fissure.engine.training.loop import Lesson, cross_entropy, train
 from fissure.engine.training.perturbing import Objective, climb, random_start, wrongness
 from fissure.engine.training.recipes import Recipe
-from fissure.engine.training.softening import attacker_view
 from fissure.engine.training.thresholds import first_layer_spread, keep_single_pixels, pair_filters
 from fissure.engine.training.watching import Watch
 

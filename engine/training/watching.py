@@ -8,14 +8,15 @@ import torch
 from torch import Tensor
 
 from fissure.engine.attacks.budget import Budget
+from fissure.engine.attacks.softening import attacker_view, is_wide
 from fissure.engine.data.imageset import ImageSet
+from fissure.engine.devices import is_out_of_memory
 from fissure.engine.job import Job
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.progress import Steps
 from fissure.engine.stats import Rate
 from fissure.engine.training.history import Check
 from fissure.engine.training.perturbing import climb, random_start, wrongness
-from fissure.engine.training.softening import attacker_view, is_wide
 
 # In units of ε, and shrinking. Images that have fallen are dropped after each leg.
 _PROBE_LEGS = ((1.0, 1.0), (0.75,) * 3, (0.5,) * 5, (0.25,) * 5, (0.1,) * 5)
@@ -52,15 +53,22 @@ class Watch:
 
 
 def _accuracy(job: Job, model: Classifier, images: ImageSet, budget: Budget | None) -> Steps[Rate]:
-    outcomes = []
-    for start in range(0, len(images), model.batch_size):
-        batch, labels = job.tensors(images.take(slice(start, start + model.batch_size)))
-        right = model.logits(batch).argmax(1) == labels
-        yield None
-        if budget:
-            # The same starts at every check, so that checks differ only by their weights.
-            yield from _probe(model, batch, labels, right, budget, job.random("probe", start))
-        outcomes.append(right.cpu().numpy())
+    outcomes, start, size = [], 0, model.batch_size
+    while start < len(images):
+        try:
+            batch, labels = job.tensors(images.take(slice(start, start + size)))
+            right = model.logits(batch).argmax(1) == labels
+            yield None
+            if budget:
+                # The same starts at every check, so that checks differ only by their weights.
+                yield from _probe(model, batch, labels, right, budget, job.random("probe", start))
+        except Exception as error:
+            if not is_out_of_memory(error) or size == 1:
+                raise
+            size //= 2
+        else:
+            outcomes.append(right.cpu().numpy())
+            start += size
     return Rate.of(np.concatenate(outcomes), images.source)
 
 

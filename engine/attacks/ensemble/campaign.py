@@ -11,6 +11,7 @@ from fissure.engine.attacks.ensemble.losses import Loss
 from fissure.engine.attacks.ensemble.rounding import see_through_rounding
 from fissure.engine.attacks.gradients import gradient_of, tracked
 from fissure.engine.attacks.judge import Judge
+from fissure.engine.models.classifier import Classifier
 from fissure.engine.progress import Steps
 
 T = TypeVar("T")
@@ -27,6 +28,7 @@ class Campaign:
         self.random = random
         self.passes = 1  # averaged in each query
         self.straight_through = False
+        self.view: Classifier | None = None  # of the model, through which gradients are taken
         self.inset = False  # gradients are taken just inside [0,1], where sqrt and log have one
         self.images = judge.clean.clone()  # the attempts that came closest
         self.closest = torch.full_like(judge.clean_logits[:, 0], -torch.inf)  # their margins
@@ -59,7 +61,7 @@ class Campaign:
         gradient = torch.zeros_like(images)
         for part in self._batches(len(images)):
             for _ in range(self.passes):
-                leaf, logits = tracked(self.judge, images[part])
+                leaf, logits = tracked(self.judge, images[part], self.view)
                 total[part] += logits.detach()
                 if self.straight_through:
                     see_through_rounding(logits)

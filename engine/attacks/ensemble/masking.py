@@ -15,7 +15,9 @@ from fissure.engine.attacks.ensemble.campaign import Campaign
 from fissure.engine.attacks.ensemble.rounding import rounding_steps
 from fissure.engine.attacks.gradients import tracked
 from fissure.engine.attacks.judge import Judge
+from fissure.engine.attacks.softening import attacker_view
 from fissure.engine.columns import declare_column
+from fissure.engine.models.classifier import Classifier
 from fissure.engine.progress import Steps, holding_at
 
 _WIDESPREAD = 0.1  # the share of images that makes a sign more than an oddity
@@ -81,7 +83,7 @@ UNLIMITED = Sign(
     "unlimited_failed",
     "Stood without a limit",
     "The gradient attack failed even when it could change the image without limit.",
-    "Gave Square more queries and more images.",
+    "Tried a smoothed gradient through the first layers, and gave Square more queries and images.",
 )
 SIGNS = (ZERO, NOT_FINITE, SATURATED, ROUNDING, RANDOM, BLACK_BOX, UNLIMITED)
 
@@ -98,6 +100,7 @@ class Watch:
         self.campaign = campaign
         self._blind = False  # the gradients stayed useless, whatever was done about them
         self.straight_through: tuple[bool, ...] = (False,)  # the ways to take gradients
+        self.softened: Classifier | None = None  # a view whose gradients work where its own fail
         self.before_squares()
         self._flags = campaign.judge.flags
         for column in (*(sign.column for sign in SIGNS), "in_doubt"):
@@ -106,7 +109,7 @@ class Watch:
     @property
     def gradients_mislead(self) -> bool:
         """In a way that only Square can make up for."""
-        return self._blind or bool(self._flags[BLACK_BOX.column].any())
+        return self._blind or bool(self.softened or self._flags[BLACK_BOX.column].any())
 
     def check_outputs(self, passes: int) -> None:
         campaign, judge = self.campaign, self.campaign.judge
@@ -152,19 +155,29 @@ class Watch:
         rows = campaign.standing()[: min(_UNLIMITED_IMAGES, judge.model.batch_size)]
         if not len(rows):
             return
+        stood = yield from self._stand_without_limit(rows, None)
+        if 2 * len(stood) <= len(rows):
+            return
+        self._mark(UNLIMITED, stood)
+        if "layers" in judge.model.info.capabilities:
+            view = attacker_view(judge.model, soft=True)
+            stood = yield from self._stand_without_limit(rows, view)
+            self.softened = view if 2 * len(stood) <= len(rows) else None
+        self._blind |= self.softened is None
+
+    def _stand_without_limit(self, rows: Tensor, view: Classifier | None) -> Steps[Tensor]:
+        campaign, judge = self.campaign, self.campaign.judge
         whole = Budget(judge.budget.norm, None).widest(judge.clean)
         budget = Budget(judge.budget.norm, whole, quantize=False)
         free = Campaign(
             Judge(judge.model, judge.clean[rows], judge.labels[rows], budget), campaign.random
         )
-        free.passes = campaign.passes
+        free.passes, free.view = campaign.passes, view
         free.straight_through, free.inset = campaign.straight_through, campaign.inset
         seeds, loss = free.standing(), losses.tempered(free.judge)
         climbing = anneal(free, seeds, free.judge.clean[seeds], loss, _UNLIMITED_STEPS)
         yield from holding_at(None, climbing)
-        if 2 * len(free.standing()) > len(rows):
-            self._mark(UNLIMITED, rows[free.standing()])
-            self._blind = True
+        return rows[free.standing()]
 
     def before_squares(self) -> None:
         self._survivors = self.campaign.standing()

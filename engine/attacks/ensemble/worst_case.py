@@ -54,6 +54,11 @@ def worst_case(campaign: Campaign, params: WorstCaseParams) -> Steps[None]:
             yield from run(this.gradients)
         if first:
             yield from watch.check_without_limit()
+        if watch.softened:
+            campaign.view = watch.softened
+            aimed.zero_()
+            yield from run(this.gradients, planned=False)
+            campaign.view = None
         watch.before_squares()
         yield from run(this.squares)
         watch.check_black_box()

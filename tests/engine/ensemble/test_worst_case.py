@@ -7,7 +7,7 @@ from torch import nn
 import fissure
 from fissure.engine.results import Note, Table, matching
 from tests.engine.attacks.harness import Case, grid_images, linear, seeded
-from tests.support import demo_network
+from tests.support import demo_network, plain
 
 SHAPE = (3, 6, 6)
 
@@ -183,3 +183,21 @@ def test_each_broken_image_names_its_attack(sample):
     for name, count in tables(outcome)["What broke the images"].rows:
         found = matching(count.images, outcome.columns).sum()
         assert found == outcome.summary["broken_by"][name.text]
+
+
+def test_a_threshold_in_the_first_layer_is_seen_past():
+    """Only pixels above 0.6 count, and most of those that could be raised there have no slope."""
+    threshold = nn.Conv2d(1, 1, 1)
+    threshold.weight.data.fill_(1), threshold.bias.data.fill_(-0.6)
+    count = nn.Linear(36, 2)
+    count.weight.data = torch.stack([torch.zeros(36), torch.ones(36)])
+    count.weight.data[1, 0], count.bias.data = 0.01, torch.tensor([3.2, 0.0])
+    images = torch.full((12, 1, 6, 6), 0.3)
+    images[:, 0, 0, 0], images[6:, 0, 1:] = 0.9, 0.45
+    data = fissure.load_data(images, [0] * 11 + [1])
+    model = plain(nn.Sequential(threshold, nn.ReLU(), nn.Flatten(), count))
+    run = fissure.run("worst-case", model, data, epsilon=0.27, quantize=False)
+    # Thirty pixels at 0.72 give 3.6, which wins; pixels at 0.57 give nothing.
+    assert run.columns["success"][:11].tolist() == [False] * 6 + [True] * 5
+    assert "unlimited-attack-fails" in run.summary["masked_gradients"]
+    assert run.summary["unresolved"] == [] and "Square" not in run.summary["broken_by"]

@@ -6,6 +6,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from fissure.engine.attacks.budget import Budget
+from fissure.engine.attacks.softening import attacker_view
 from fissure.engine.models.architectures import ARCHITECTURES
 from fissure.engine.models.capture import capture
 from fissure.engine.models.network import Network
@@ -13,7 +14,6 @@ from fissure.engine.progress import finish, within
 from fissure.engine.training.drills import Drill, Sparring, trades_loss
 from fissure.engine.training.loop import Lesson
 from fissure.engine.training.mixup import mixed_loss, mixing_points
-from fissure.engine.training.softening import attacker_view
 from fissure.engine.training.thresholds import keep_single_pixels, pair_filters
 from tests.engine.attacks.harness import classifier, grid_images, linear, seeded
 from tests.support import demo_network

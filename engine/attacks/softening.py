@@ -1,8 +1,8 @@
-"""A view of a model for the attacks inside its training: the same answers, better gradients.
+"""A view of a model for its attackers: the same answers, better gradients.
 
 Against a wide budget, a network learns to threshold pixels in its first layer. A pixel below the
-threshold, or beaten in its pooling window, then has no gradient. A short attack never moves it, and
-the network learns to withstand that attack alone.
+threshold, or beaten in its pooling window, then has no gradient. A short attack never moves it, so
+the network looks more robust than it is, and in training learns to withstand that attack alone.
 """
 
 import copy
@@ -37,7 +37,9 @@ def attacker_view(model: Classifier, *, soft: bool) -> Classifier:
         if before >= 0 and wiring[before].op == "ReLU" and uses[before + 1] == 1:
             # They commute, and after the pooling there are fewer values.
             layers[before], layers[index] = layers[index], layers[before]
-    for kind, softer in ((nn.ReLU, _SoftRelu), (nn.MaxPool2d, _SoftPool)) if soft else ():
+    for kind, softer in (
+        ((nn.ReLU, lambda _: _SoftRelu()), (nn.MaxPool2d, _SoftPool)) if soft else ()
+    ):
         if (first := next((i for i, x in enumerate(layers) if type(x) is kind), None)) is not None:
             layers[first] = softer(layers[first])
     return copy.deepcopy(model, {id(old): new for old, new in zip(own, layers, strict=True)})
@@ -46,18 +48,14 @@ def attacker_view(model: Classifier, *, soft: bool) -> Classifier:
 class _SoftRelu(nn.Module):
     """Its slope fades below zero. A constant leak would cancel in a pair of filters."""
 
-    def __init__(self, layer: nn.Module) -> None:
-        super().__init__()
-        self.layer = layer
-
     def forward(self, x: Tensor) -> Tensor:
         if x.ndim != 4:
-            return self.layer(x)
+            return x.relu()
         z = x.detach()
         sample = z[:_SAMPLED]
         width = (sample - sample.mean((0, 2, 3), True)).abs_().mean((0, 2, 3), True)
         slope = (z / (_WIDTH * width + 1e-12)).sigmoid_()
-        return torch.addcmul(self.layer(z), slope, x - z)
+        return torch.addcmul(z.relu(), slope, x - z)
 
 
 class _SoftPool(nn.Module):
