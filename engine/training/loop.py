@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from time import monotonic
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from fissure.engine.data.imageset import ImageSet
+from fissure.engine.devices import is_out_of_memory
 from fissure.engine.errors import UserError
 from fissure.engine.job import Job
 from fissure.engine.models.classifier import Classifier
@@ -21,6 +21,7 @@ from fissure.engine.training.augment import augmented
 from fissure.engine.training.checkpoints import State, weights_of
 from fissure.engine.training.history import History, divergence_text
 from fissure.engine.training.material import in_memory
+from fissure.engine.training.optimising import descend, optimiser_for
 from fissure.engine.training.recipes import Recipe
 from fissure.engine.training.watching import Watch
 
@@ -28,7 +29,6 @@ _CHECKPOINT_SECONDS = 20
 _LOSS_POINTS = 100
 _MOST_CHECKS = 50
 TIMED_CHECKS = 8
-_STEEPEST = 2.0
 _EXPLODED = 1e6
 _SOUND = 10  # times the first loss, or that of a guess
 
@@ -44,6 +44,13 @@ class Lesson:
     random: torch.Generator
     attacked: Tensor | None = None  # what the adversary made of the images
 
+    def in_parts(self, count: int) -> list["Lesson"]:
+        count = min(count, max(len(self.rows) // 2, 1))  # BatchNorm needs two images in each
+        pieces = (whole.tensor_split(count) for whole in (self.images, self.labels, self.rows))
+        return [
+            Lesson(x, y, rows, self.done, self.random) for x, y, rows in zip(*pieces, strict=True)
+        ]
+
 
 Loss = Callable[[Classifier, Lesson], Tensor]  # in training mode, with dropout on
 Adversary = Callable[[Classifier, Lesson], Steps[Tensor]]  # in evaluation mode, before the loss
@@ -55,6 +62,14 @@ class Diverged(UserError):
 
     def __init__(self, history: History) -> None:
         super().__init__(divergence_text(history), "Train again with a lower learning rate.")
+
+
+class _NoRoom(UserError):
+    def __init__(self) -> None:
+        super().__init__(
+            "Memory ran out, even with the fewest images at a time. The training so far is kept.",
+            "Close other programs or choose another device, and resume the run.",
+        )
 
 
 def cross_entropy(model: Classifier, lesson: Lesson) -> Tensor:
@@ -78,7 +93,7 @@ def train(
 
     For a training that has ended, it only puts the final weights into `model`.
     """
-    optimiser = _optimiser(model.requires_grad_(), recipe)
+    optimiser = optimiser_for(model.requires_grad_(), recipe)
     state = State(job, name, model, optimiser, History(), weights_of(model), {})
     state.restore()
     history = state.history
@@ -108,6 +123,7 @@ class _Training:
         self.per_epoch = math.ceil((count - 1) / self.size) if self.size > 1 else count
         self.checks = TIMED_CHECKS if self.recipe.seconds else min(self.recipe.epochs, _MOST_CHECKS)
         self.order = (-1, np.arange(0))  # an epoch, and its order of the images
+        self.parts = 1  # of each batch; more once memory has run out
 
     def run(self) -> Work[None]:
         state, history, recipe = self.state, self.state.history, self.recipe
@@ -121,11 +137,11 @@ class _Training:
                         state.save()
                         saved = monotonic()
                     note = f"Epoch {min(int(history.epochs) + 1, recipe.epochs)}"
-                    yield Progress(
-                        history.done, note + f" of {recipe.epochs}" * (not recipe.seconds)
-                    )
+                    note += f" of {recipe.epochs}" * (not recipe.seconds)
+                    note += f", each batch in {self.parts} parts to save memory" * (self.parts > 1)
+                    yield Progress(history.done, note)
                     resumed = now
-        except GeneratorExit:
+        except (GeneratorExit, _NoRoom):
             state.save()
             raise
         if kept := state.sound if history.diverged else state.best:
@@ -144,16 +160,44 @@ class _Training:
                 self.state.publish()
             if history.done >= 1:
                 return
-            lesson = self._lesson()
-            if self.adversary:
-                attacked = yield from self.adversary(self.state.model.eval(), lesson)
-                lesson = replace(lesson, attacked=attacked)
-            self._learn(lesson)
+            self._learn((yield from self._gradients()))
             yield None
+
+    def _gradients(self) -> Steps[float]:
+        """Leaves the next batch's in the weights, and gives its loss. Parts of it add up."""
+        while True:
+            try:
+                parts = self._lesson().in_parts(self.parts)
+                if self.adversary:
+                    for place, part in enumerate(parts):
+                        attacked = yield from self.adversary(self.state.model.eval(), part)
+                        parts[place] = replace(part, attacked=attacked)
+                self.state.optimiser.zero_grad()
+                count = sum(len(part.rows) for part in parts)
+                return sum(self._backward(part, len(part.rows) / count) for part in parts)
+            except Exception as error:
+                if not is_out_of_memory(error):
+                    raise
+                if self.parts >= self.size // 2:
+                    raise _NoRoom from error
+                self.parts = min(2 * self.parts, self.size // 2)
+
+    @torch.enable_grad()
+    def _backward(self, part: Lesson, share: float) -> float:
+        model = self.state.model.train(self.size > 1)
+        with model.graph.dropout_on(part.random):
+            loss = share * self.loss(model, part)
+        loss.backward()
+        return loss.item()
 
     def _check(self, watch: Watch) -> Steps[None]:
         state, history = self.state, self.state.history
-        check = yield from watch.check(state.job, state.model.eval(), history.epochs)
+        try:
+            check = yield from watch.check(state.job, state.model.eval(), history.epochs)
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise _NoRoom from error
+            raise
         history.checks.append(check)
         # The weights that it began with are no candidate, and a tie goes to the later ones.
         if watch.merit and history.steps:
@@ -175,13 +219,10 @@ class _Training:
         images = augmented(images, self.recipe.augment, random)
         return Lesson(images, labels, torch.from_numpy(rows).to(job.device), history.done, random)
 
-    @torch.enable_grad()
-    def _learn(self, lesson: Lesson) -> None:
+    def _learn(self, value: float) -> None:
         state, history, recipe = self.state, self.state.history, self.recipe
-        model = state.model.train(self.size > 1)
-        with model.graph.dropout_on(lesson.random):
-            loss = self.loss(model, lesson)
-        if not (value := loss.item()) < _EXPLODED:  # written so, a NaN counts too
+        model = state.model
+        if not value < _EXPLODED:  # written so, a NaN counts too
             history.diverged = True
             return
         if history.first_loss is None:
@@ -192,7 +233,7 @@ class _Training:
             state.sound, history.sound_at = weights_of(model), history.epochs
         done = (history.steps + 1) / (self.per_epoch * recipe.epochs)
         done = min(max(done, history.seconds / recipe.seconds if recipe.seconds else 0), 1)
-        _descend(state.optimiser, loss, recipe.rate_over(history.done, done))
+        descend(state.optimiser, recipe.rate_over(history.done, done))
         if self.after_step:
             self.after_step(model.eval(), history.done, done)
         history.unplotted.append(value)
@@ -211,31 +252,3 @@ class _Training:
 def _mark(done: float, marks: int) -> int:
     """How many of so many evenly spaced marks have been reached."""
     return math.floor(done * marks + 1e-9)
-
-
-def _descend(optimiser: torch.optim.Optimizer, loss: Tensor, rate: float) -> None:
-    for group in optimiser.param_groups:
-        group["lr"] = rate * group["haste"]
-    optimiser.zero_grad()
-    loss.backward()
-    if isinstance(optimiser, torch.optim.SGD):
-        # Without BatchNorm, one steep early step kills most of a network's ReLUs for good.
-        weights = [tensor for group in optimiser.param_groups for tensor in group["params"]]
-        torch.nn.utils.clip_grad_norm_(weights, _STEEPEST)
-    with torch.device("cpu"):  # where Adam counts its steps
-        optimiser.step()
-
-
-def _optimiser(model: Classifier, recipe: Recipe) -> torch.optim.Optimizer:
-    layers = [weights for layer in model.graph.layers if (weights := list(layer.parameters()))]
-    if not layers:
-        raise UserError(f"{model.info.name} has no weights to train.", "Choose another model.")
-    groups: list[dict[str, Any]] = [
-        {"params": layers[0], "haste": recipe.first_layer},
-        {"params": [tensor for layer in layers[1:] for tensor in layer], "haste": 1.0},
-    ]
-    rate, decay = recipe.learning_rate, recipe.weight_decay
-    if recipe.optimiser == "adam":
-        return torch.optim.Adam(groups, rate, (0.9, recipe.memory), weight_decay=decay)
-    momentum, nesterov = 0.9 * (recipe.optimiser != "sgd"), recipe.optimiser == "nesterov"
-    return torch.optim.SGD(groups, rate, momentum, weight_decay=decay, nesterov=nesterov)

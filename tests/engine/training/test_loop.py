@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 import torch
 
+from fissure.engine.attacks.budget import Budget
 from fissure.engine.data.imageset import Bank, ImageSet
+from fissure.engine.errors import UserError
 from fissure.engine.progress import finish, within
 from fissure.engine.training import loop
 from fissure.engine.training.lineage import offspring
@@ -73,6 +75,46 @@ def test_a_time_limit_hurries_the_schedule_and_outlasts_a_stop(bench, monkeypatc
     work.close()
     _, history = trained(job, recipe=recipe)
     assert history.done == 1 and history.steps <= 11 and 10 <= history.seconds <= 12
+
+
+def limited(model, most):
+    """The model runs out of memory on more images than that."""
+
+    def refuse(_, inputs):
+        if len(inputs[0]) > most:
+            raise torch.OutOfMemoryError
+
+    model.register_forward_pre_hook(refuse)
+    return model
+
+
+def test_with_little_memory_parts_of_a_batch_add_up_to_the_same_step(bench):
+    def adversary(model, lesson):
+        yield None
+        return lesson.images.roll(1, 3) + 0 * model.logits(lesson.images).sum()
+
+    job, recipe = bench.job(), Recipe("sgd", 0.1, 22, 1)  # batches of 22, 22 and 4
+    keys = {"adversary": adversary, "watch": Watch(job.imported("calibration"), Budget("linf", 1))}
+    roomy, expected = trained(job, recipe=recipe, name="roomy", **keys)
+    cramped = limited(offspring(job, "test"), 5)
+    found = finish(train(job, cramped, job.imported("training"), recipe, **keys))
+    torch.testing.assert_close(cramped.state_dict(), roomy.state_dict())
+    assert found.checks == expected.checks
+    assert np.allclose(found.losses, expected.losses, atol=1e-6)
+
+
+def test_with_no_memory_at_all_the_training_so_far_is_kept(bench):
+    def loss(model, lesson):
+        if lesson.done > 0.5:
+            raise MemoryError
+        return cross_entropy(model, lesson)
+
+    job, lessons = bench.job(), []
+    with pytest.raises(UserError, match="resume the run"):
+        trained(job, loss)
+    resumed, _ = trained(job, lambda *given: lessons.append(1) or cross_entropy(*given))
+    assert len(lessons) == 4
+    assert_same_weights(resumed, trained(job, name="unbroken")[0])
 
 
 def test_sets_of_bytes_and_of_floats_are_joined_without_loss():
