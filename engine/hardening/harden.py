@@ -5,6 +5,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from fissure.engine import running
 from fissure.engine.audit.trial import run_trial
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.hardening.harden_plan import RACE_SHARE, Plan, make_plan, merit
@@ -32,12 +33,15 @@ from fissure.engine.training.history import History, history_of
 from fissure.engine.training.lineage import offspring, trained_once
 from fissure.engine.training.loop import Diverged
 from fissure.engine.training.material import fit_to_learn, in_memory
+from fissure.engine.training.recipes import against_attacks
 from fissure.engine.training.settings import NEEDS
+from fissure.engine.training.timing import Pace
 from fissure.engine.training.watching import Watch
 
 _TRAINING, _AUDITED = 0.85, 0.98  # shares of the run
 _RESERVE = 0.02  # of the time, for the last step and for storing the model
 _TRIAL_EPOCHS = 0.3  # of the most
+_MOST_PASSES = 10  # plain steps that an image costs in an epoch, with its share of the trials
 
 
 def work(job: Job, params: HardenParams) -> Work[None]:
@@ -49,6 +53,16 @@ def work(job: Job, params: HardenParams) -> Work[None]:
     auditing = run_child(job, AUDIT, "audit", params.criteria, replace(job.inputs, model=made))
     yield from within(auditing, _TRAINING, _AUDITED)
     yield from within(AuditedProof.of(job, params).measure(made, fresh=False), _AUDITED, 1)
+
+
+def estimate(job: Job, params: HardenParams) -> float:
+    """The original's audit is timed. The new model's takes longer, as more images stand."""
+    recipe = replace(against_attacks(job.info), epochs=params.epochs)
+    pace = Pace.of(job, recipe)
+    training = pace.training(recipe, len(job.imported("training")), _MOST_PASSES)
+    audit = running.estimate(job.workspace, "audit", params.criteria, job.inputs, job.device) or 0
+    keys = AuditedProof.of(job, params).params.settled(job.info)
+    return min(training, 60 * params.minutes) + audit + pace.proof(keys, 1, robust=True)
 
 
 def _train(job: Job, params: HardenParams, model: Classifier) -> Work[History]:
@@ -118,6 +132,7 @@ register(
         params=HardenParams,
         work=work,
         describe=describe_hardening,
+        estimate=estimate,
         takes=(Takes.MODEL, Takes.EVALUATION, Takes.TRAINING),
         needs=NEEDS,
         rank=0,

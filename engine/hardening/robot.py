@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 from msgspec.structs import replace
 
+from fissure.engine import running
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.hardening.robot_params import RobotParams
 from fissure.engine.hardening.robot_record import Course, Trial, course_of, trial_name
@@ -20,16 +21,16 @@ from fissure.engine.runs import Inputs, SetRef
 from fissure.engine.selection.select import CHOSEN, PAPER, pool_refs
 from fissure.engine.training.lineage import model_made, offspring, trained_once
 from fissure.engine.training.loop import Diverged, train
-from fissure.engine.training.material import fit_to_learn, given_sets, joined
+from fissure.engine.training.material import check_sets, fit_to_learn, given_sets, joined
 from fissure.engine.training.proof import Proof
 from fissure.engine.training.settings import NEEDS
+from fissure.engine.training.timing import ATTACK_STEP, Pace
 
 _BEFORE, _AFTER = 0.05, 0.9  # the rounds lie between these shares of the work
 _GENERATING = 3  # takes about as long as so many retrainings
 
 
 def work(job: Job, params: RobotParams) -> Work[None]:
-    given_sets(job)  # refuses held-out sources before anything is computed
     training = (yield from fit_to_learn(job, job.imported("training"))).head(params.training_images)
     course = course_of(job)
     if course.original is None:
@@ -48,6 +49,31 @@ def work(job: Job, params: RobotParams) -> Work[None]:
             course.stopped = "no-cases"
         job.keep("course", Record(course))
     yield from within(_score_once(job, params, course), _AFTER, 1)
+
+
+def estimate(job: Job, params: RobotParams) -> float:
+    """If it uses its whole budget, and each generator makes one case from every image."""
+    recipe, images = params.recipe(job.info), params.training_count(job)
+    pace, given = Pace.of(job, recipe), sum(map(len, given_sets(job)))
+    generating, generated = 0.0, 0
+    generators = {} if given and params.rounds == 1 else params.generators(job.info)
+    for name, settings in generators.items():
+        seeds = min(params.seeds_for(name, job.info), images)
+        inputs = replace(job.inputs, sets=(), seeds="training", limit=seeds)
+        seconds = running.estimate(job.workspace, name, settings, inputs, job.device)
+        generating, generated = generating + (seconds or pace.attack(seeds)), generated + seeds
+    shares = params.shares * len(params.strategy)
+    total = learned = 0.0
+    for rounds in range(1, params.rounds + 1):
+        pool, making = (given, 0.0) if given and rounds == 1 else (generated, generating)
+        cases = pool * (params.repeats or 1)
+        total += making + ATTACK_STEP * pace.step * pool
+        total += sum(pace.training(recipe, images + learned + share * cases) for share in shares)
+        learned += max(shares) * cases
+        if params.seconds is not None and total >= params.seconds:
+            break
+    total += pace.proof(params, rounds * len(shares), "calibration")
+    return total + pace.proof(params, len(shares))
 
 
 def _score_once(job: Job, params: RobotParams, course: Course) -> Work[None]:
@@ -165,6 +191,8 @@ register(
         params=RobotParams,
         work=work,
         describe=describe,
+        estimate=estimate,
+        check=check_sets,
         takes=(Takes.MODEL, Takes.TRAINING, Takes.SETS),
         needs=NEEDS,
         paper=PAPER,

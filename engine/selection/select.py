@@ -10,9 +10,11 @@ from fissure.engine.data.imageset import ImageSet
 from fissure.engine.errors import UserError
 from fissure.engine.job import Job
 from fissure.engine.jobs import Method, Step, Takes, register
+from fissure.engine.marks import marks_of
 from fissure.engine.models.info import ModelInfo
 from fissure.engine.params import About, Params
 from fissure.engine.progress import Progress, Work, within
+from fissure.engine.records import Record
 from fissure.engine.results import Block, Condition, Headline, Note, Result, ShownSet, Where, where
 from fissure.engine.runs import SetRef
 from fissure.engine.selection import select_figures as figures
@@ -134,7 +136,12 @@ def work(job: Job, params: SelectParams) -> Work[None]:
     sets, _ = pool_of(job)
     pool, starts = shared_columns(sets), np.cumsum([0, *map(len, sets)])
     random = np.random.default_rng([job.run.seed, job.random("choice").initial_seed()])
-    rows = choose(params.strategy, pool, params.wanted(int(starts[-1])), params.sections, random)
+    marks = np.concatenate([marks_of(job.workspace, images.bank.key, images) for images in sets])
+    if marked := int((marks != "").sum()):
+        job.keep("marked", Record(marked))
+    fit = np.flatnonzero(marks == "")
+    choices = {column: values[fit] for column, values in pool.items()}
+    rows = fit[choose(params.strategy, choices, params.wanted(len(fit)), params.sections, random)]
     name = f"{params.strategy}, {len(rows):,} of {starts[-1]:,} cases"
     done = len(job.stage(CHOSEN) or ())
     while done < len(rows):
@@ -208,6 +215,9 @@ def _notes(job: Job, params: SelectParams, data: str, summary: dict[str, Any]) -
         notes.append(Note(text, "warning"))
     elif job.run.complete and (params.count or 0) > summary["pool"]:
         notes.append(Note(f"The pool has fewer than {params.count:,} cases, so all were taken."))
+    if marked := job.kept_as("marked", int):
+        text = f"Cases marked as mislabelled or changed in meaning ({marked:,}) were passed over."
+        notes.append(Note(text))
     if len(summary["fol"]) > 1 and params.strategy in ("BE-ST", "KM-ST"):
         text = (
             "Only some cases have an L∞ budget, so there are two kinds of FOL, which cannot be "
@@ -233,6 +243,7 @@ register(
         params=SelectParams,
         work=work,
         describe=describe,
+        check=lambda job, _: _given(job),
         takes=(Takes.MODEL, Takes.SEEDS, Takes.SETS),
         needs=("gradients",),
         paper=PAPER,

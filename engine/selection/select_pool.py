@@ -13,6 +13,7 @@ from fissure.engine.job import Batch, Findings, Job
 from fissure.engine.progress import Steps, Work
 from fissure.engine.runs import RunInfo
 from fissure.engine.selection.fol import fol_l2, fol_linf, logits_loss_and_gradient
+from fissure.engine.selection.scores import logit_scores
 
 KINDS = {"linf": "within the L∞ budget", "l2": "length of the gradient"}
 _SLACK = 1e-6  # float32 cannot hold a change of exactly ε
@@ -23,6 +24,7 @@ declare_column(
     "Kind of FOL",
     "linf is measured within the budget round the original; l2 is the length of the gradient.",
 )
+declare_column("linf_budget", "L∞ budget", "The ε under which the case was made, if it had one.")
 declare_column("zol", "Loss (ZOL)", "The cross-entropy against the true class.")
 declare_column("gini", "Gini impurity", "0 when the model is sure, and higher as it hesitates.")
 declare_column("new_error", "New error", "The model is wrong here, and was right on the original.")
@@ -56,7 +58,7 @@ def measure_pool(job: Job, stage: str, images: ImageSet) -> Work[ImageSet]:
 
 def _measure(job: Job, originals: ImageSet, batch: Batch) -> Steps[Findings]:
     yield None
-    logits, loss, gradient = logits_loss_and_gradient(job.model, batch.images, batch.labels)
+    logits, _, gradient = logits_loss_and_gradient(job.model, batch.images, batch.labels)
     gradient = gradient.nan_to_num(0, 0, 0)
     fol, within = fol_l2(gradient), torch.zeros_like(batch.labels, dtype=torch.bool)
     if np.isfinite(budgets := batch.columns["linf_budget"]).any():
@@ -65,21 +67,12 @@ def _measure(job: Job, originals: ImageSet, batch: Batch) -> Steps[Findings]:
         # A run that began from changed images has its ball round those, which are not known here.
         within = change.abs().amax((1, 2, 3)) <= epsilon + _SLACK
         fol = torch.where(within, fol_linf(gradient, change, epsilon).clamp_min(0), fol)
-    probabilities = logits.cpu().double().softmax(1).numpy()
-    labels, prediction = batch.labels.cpu().numpy(), probabilities.argmax(1)
+    labels = batch.labels.cpu().numpy()
+    scores = logit_scores(logits, labels)
     was_right = batch.columns.get("clean_prediction", labels) == labels
     return {
         "fol": fol.cpu().double(),
         "fol_kind": np.where(within.cpu().numpy(), "linf", "l2"),
-        "zol": loss,
-        "gini": _gini(probabilities),
-        "prediction": prediction,
-        "confidence": probabilities.max(1),
-        "new_error": (prediction != labels) & was_right,
+        **{name: scores[name] for name in ("zol", "gini", "logit_gap", "prediction", "confidence")},
+        "new_error": ~scores["correct"] & was_right,
     }
-
-
-def _gini(probabilities: np.ndarray) -> np.ndarray:
-    """1 − Σp², as the chance that two draws differ: this form does not round sure answers to 0."""
-    rising = np.sort(probabilities, 1)
-    return 2 * (rising[:, 1:] * rising.cumsum(1)[:, :-1]).sum(1)

@@ -41,7 +41,7 @@ def multisection(
 def choose(
     strategy: Strategy, pool: Columns, count: int, sections: int, random: np.random.Generator
 ) -> np.ndarray:
-    """Sorted rows, from the columns `fol`, `fol_kind` and `gini`.
+    """Sorted rows, from the columns `fol`, `fol_kind`, `gini` and `logit_gap`.
 
     The two kinds of FOL have different units, so each is ranked alone and gives its share.
     """
@@ -51,7 +51,8 @@ def choose(
     if strategy == "random":
         return np.sort(random.choice(size, count, replace=False))
     if strategy == "DeepGini":
-        return np.sort(np.argsort(-pool["gini"], kind="stable")[:count])
+        # The impurity of the surest answers rounds to 0, and the lead in logits still orders them.
+        return np.sort(np.lexsort((pool["logit_gap"], -pool["gini"]))[:count])
     chosen = []
     for kind in np.unique(pool["fol_kind"]):
         rows = np.flatnonzero(pool["fol_kind"] == kind)

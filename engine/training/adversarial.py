@@ -5,7 +5,6 @@ from functools import partial
 from typing import Annotated, Self
 
 from fissure.engine.attacks.softening import is_wide
-from fissure.engine.training.timing import ATTACK_STEP, Pace
 from fissure.engine.errors import UserError
 from fissure.engine.job import Job
 from fissure.engine.jobs import Method, Step, Takes, register
@@ -19,6 +18,7 @@ from fissure.engine.training.outcome import describe_new_model
 from fissure.engine.training.proof import Proof
 from fissure.engine.training.recipes import Recipe, against_attacks
 from fissure.engine.training.settings import NEEDS, TuningParams, require_budget
+from fissure.engine.training.timing import ATTACK_STEP, Pace
 
 _TRAINING = 0.9  # of the run
 

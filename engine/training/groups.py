@@ -145,7 +145,7 @@ def _given(job: Job) -> Work[list[Group]]:
 
 def _usable(job: Job, images: ImageSet) -> Work[np.ndarray]:
     """An attack's failures are no cases. A pattern's cases need not fool the model."""
-    allowed = np.isin(images.source, (yield from fit_to_learn(job, images)).source)
+    allowed = np.isin(images.positions, (yield from fit_to_learn(job, images)).positions)
     attacked = {"success", "clean_prediction"} <= set(images.columns)
     return allowed & fooling(images) if attacked and "pattern" not in images.columns else allowed
 

@@ -11,6 +11,7 @@ from fissure.engine.data.imageset import Bank, ImageSet
 from fissure.engine.data.pixels import as_bytes, as_floats, compact
 from fissure.engine.errors import UserError
 from fissure.engine.job import Job
+from fissure.engine.marks import marks_of
 from fissure.engine.progress import Steps, Work, within
 from fissure.engine.records import Record
 from fissure.engine.results import Note
@@ -73,6 +74,11 @@ def given_sets(job: Job) -> list[ImageSet]:
     return sets
 
 
+def check_sets(job: Job, _: object) -> None:
+    """The `Method.check` of whatever learns from image sets."""
+    given_sets(job)
+
+
 def refuse_held_out(job: Job, images: ImageSet) -> None:
     """A case has the role of its source image, however much it has been changed."""
     data = job.workspace.data_info(images.data)
@@ -91,8 +97,9 @@ def refuse_held_out(job: Job, images: ImageSet) -> None:
 
 
 def fit_to_learn(job: Job, images: ImageSet) -> Work[ImageSet]:
-    """Refuses held-out sources, and leaves out those that are copies of held-out images."""
+    """Refuses held-out sources, and leaves out copies of held-out images and marked images."""
     refuse_held_out(job, images)
+    images = _unmarked(job, images)
     if not job.inputs.data:
         return images
     copies = yield from job.shared(
@@ -112,6 +119,21 @@ def fit_to_learn(job: Job, images: ImageSet) -> Work[ImageSet]:
     return images.take(allowed)
 
 
+def _unmarked(job: Job, images: ImageSet) -> ImageSet:
+    """Either kind of mark says that the label is not what the image shows."""
+    marked = marks_of(job.workspace, images.bank.key, images) != ""
+    if marked.all():
+        raise UserError(
+            f"{images.name} cannot be used for training: all its images are marked as mislabelled "
+            "or changed in meaning.",
+            "Choose other images, or take marks away in the inspector.",
+        )
+    if marked.any():
+        counts = job.kept_as("marked", dict[str, int]) or {}
+        job.keep("marked", Record(counts | {images.name: int(marked.sum())}))
+    return images.take(~marked)
+
+
 def _copies(job: Job, data: str) -> Steps[list[int]]:
     assert job.inputs.model
     held_out = set((yield from _digests(job.imported(None))))
@@ -129,10 +151,14 @@ def _digests(images: ImageSet) -> Steps[list[bytes]]:
 
 
 def left_out_notes(job: Job) -> list[Note]:
-    if not (count := job.kept_as("copies", int)):
-        return []
-    text = (
-        f"Training images that are copies of evaluation or calibration images ({count:,}) were "
-        "left out, with any cases made from them."
-    )
-    return [Note(text, "warning")]
+    notes = []
+    if count := job.kept_as("copies", int):
+        text = (
+            f"Training images that are copies of evaluation or calibration images ({count:,}) were "
+            "left out, with any cases made from them."
+        )
+        notes.append(Note(text, "warning"))
+    if marked := job.kept_as("marked", dict[str, int]):
+        listed = "; ".join(f"{count:,} of {name}" for name, count in marked.items())
+        notes.append(Note(f"Left out, as marked mislabelled or changed in meaning: {listed}."))
+    return notes

@@ -15,11 +15,12 @@ from fissure.engine.results import Note, Result
 from fissure.engine.training.history import History
 from fissure.engine.training.lineage import offspring, trained_once
 from fissure.engine.training.loop import Loss, cross_entropy, train
-from fissure.engine.training.material import fit_to_learn, given_sets, in_memory, joined
+from fissure.engine.training.material import check_sets, fit_to_learn, given_sets, in_memory, joined
 from fissure.engine.training.mixup import manifold_mixup, mixing_points
 from fissure.engine.training.outcome import describe_new_model
 from fissure.engine.training.proof import Proof
 from fissure.engine.training.settings import NEEDS, TuningParams
+from fissure.engine.training.timing import Pace
 
 _TRAINING = 0.85  # of the run
 
@@ -70,6 +71,13 @@ def work(job: Job, params: RetrainParams) -> Work[None]:
     yield from within(Proof(job, params).measure(made), _TRAINING, 1)
 
 
+def estimate(job: Job, params: RetrainParams) -> float:
+    recipe, images = params.recipe(job.info), params.training_count(job)
+    cases, pace = sum(map(len, given_sets(job))), Pace.of(job, recipe)
+    added = images if params.mixup and cases else cases
+    return pace.training(recipe, images + added) + pace.proof(params, 1)
+
+
 def describe(job: Job, params: RetrainParams) -> Result:
     result = describe_new_model(job, params)
     cases = job.kept_as("cases", list[tuple[str, int]])
@@ -93,6 +101,8 @@ register(
         params=RetrainParams,
         work=work,
         describe=describe,
+        estimate=estimate,
+        check=check_sets,
         takes=(Takes.MODEL, Takes.SETS, Takes.TRAINING),
         needs=NEEDS,
         rank=30,

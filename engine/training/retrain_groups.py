@@ -19,7 +19,7 @@ from fissure.engine.training.groups import GroupsParams, Lineup, line_up
 from fissure.engine.training.history import History, history_of, learning_curves
 from fissure.engine.training.lineage import model_made, offspring, trained_once
 from fissure.engine.training.loop import Diverged
-from fissure.engine.training.material import left_out_notes
+from fissure.engine.training.material import check_sets, left_out_notes
 from fissure.engine.training.proof import ORIGINAL, Proof, Scores, accuracy_in
 from fissure.engine.training.retrain import retrain
 from fissure.engine.training.settings import NEEDS
@@ -29,6 +29,7 @@ from fissure.engine.training.three_numbers import (
     shown_sets,
     transfer_warning,
 )
+from fissure.engine.training.timing import Pace
 from fissure.engine.training.watching import balanced
 
 _MAKING = 0.15  # of the run
@@ -56,6 +57,13 @@ def work(job: Job, params: GroupsParams) -> Work[None]:
     names = map(_name, range(len(lineup.groups)))
     best = max(names, key=lambda name: _merit(history_of(job, name)))
     job.keep("model", Record(model_made(job, best)))
+
+
+def estimate(job: Job, params: GroupsParams) -> float:
+    recipe, models = params.recipe(job.info), 1 + len(job.inputs.sets or params.groups)
+    pace = Pace.of(job, recipe)
+    each = pace.training(recipe, params.training_count(job), 2 if params.mixup else 1)
+    return (models * each + pace.proof(params, models)) / (1 - _MAKING)
 
 
 def _merit(history: History) -> float:
@@ -219,6 +227,8 @@ register(
         params=GroupsParams,
         work=work,
         describe=describe,
+        estimate=estimate,
+        check=check_sets,
         takes=(Takes.MODEL, Takes.SETS, Takes.TRAINING),
         needs=NEEDS,
         paper='Zhang, "Uncertainty-Guided Testing and Robustness Enhancement for Deep Learning '

@@ -68,6 +68,9 @@ class TuningParams(ProofParams):
         recipe = self.recipe(model)
         return replace(super().settled(model), **{k: getattr(recipe, k) for k in _RECIPE_KEYS})
 
+    def training_count(self, job: Job) -> int:
+        return len(job.imported("training").head(self.training_images))
+
     def watch(self, job: Job, trained: ImageSet) -> Watch:
         merit = balanced if self.keep == "best" else None
         probed = usual_probed(len(trained))

@@ -246,7 +246,7 @@ def test_given_cases_are_the_first_pool_unless_they_are_held_out(home):
     trials = run(home, cases("training"), **WEAK)[1].summary["trials"]
     assert [trial["pool"] for trial in trials] == [10, 96]
     with pytest.raises(UserError, match="made from evaluation images"):
-        run(home, cases("evaluation"))
+        start(home, cases("evaluation"))
 
 
 def test_every_attack_and_generator_is_offered_with_settings_that_it_accepts(home):

@@ -9,6 +9,7 @@ from fissure import UserError
 from fissure.engine import running
 from fissure.engine.columns import join_columns
 from fissure.engine.data.arrays import from_arrays
+from fissure.engine.marks import set_mark
 from fissure.engine.progress import finish
 from fissure.engine.results import Curves, Headline, Note, Table, matching
 from fissure.engine.runs import SetRef
@@ -27,6 +28,7 @@ def chosen_from(fol, strategy, count, seed=0, kinds=None):
     pool = {
         "fol": fol,
         "gini": fol,
+        "logit_gap": -fol,
         "fol_kind": np.full(len(fol), "l2") if kinds is None else kinds,
     }
     return choose(strategy, pool, count, 4, np.random.default_rng(seed))
@@ -172,6 +174,16 @@ def test_stopped_at_every_step_and_placed_by_hand(case):
     assert found.summary == expected.summary and torch.equal(found.images, expected.images)
 
 
+def test_marked_cases_are_passed_over(case):
+    (ref,) = attacked(case)
+    images = case.project.stage_images(ref)
+    errors = np.flatnonzero(images["success"])
+    for row, mark in zip(errors, ("changed", "mislabelled"), strict=False):
+        set_mark(case.project, ref.key, row, images, mark)
+    found = case.finish(start(case, [ref], share=1))
+    assert found["source"].tolist() == images.source[errors[2:]].tolist()
+
+
 def test_a_pool_without_errors_is_a_result(case):
     run = start(case, attacked(case, epsilon=0))
     result = finish(running.execute(case.project, run, CPU))
@@ -188,4 +200,4 @@ def test_bad_input(case):
     other = from_arrays("other", case.images.numpy(), case.labels.numpy(), "training")
     case.inputs = replace(case.inputs, data=finish(case.project.add_data(other)))
     with pytest.raises(UserError, match="different imported images"):
-        case.finish(start(case, sets + attacked(case)))
+        start(case, sets + attacked(case))

@@ -1,3 +1,5 @@
+import time
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -6,17 +8,20 @@ import torch
 
 import fissure
 from fissure import resources
+from fissure.engine import running
+from fissure.engine.marks import set_mark
 from fissure.engine.models.architectures import ARCHITECTURES
 from fissure.engine.progress import finish
 from fissure.engine.results import Headline, Note, matching
 from fissure.engine.runs import SetRef
 from fissure.engine.stats import Rate
 from fissure.engine.training.lineage import offspring
+from fissure.engine.training.material import fit_to_learn, left_out_notes
 from fissure.engine.training.proof import Scores
 from fissure.engine.training.retrain import RetrainParams, retrain
 from fissure.engine.training.three_numbers import transfer_warning
 from tests.engine.training.bench import BRIEF, Bench, accuracy, assert_same_weights
-from tests.support import demo_network, plain
+from tests.support import CPU, demo_network, plain
 
 WIDE = BRIEF | {"epsilon": 0.3}
 SHAPE = (3, 12, 16)
@@ -71,8 +76,39 @@ def test_cases_from_held_out_images_are_refused_through_any_number_of_runs(digit
     bench = Bench.of_digits(digits, slice(100))
     scored_again = bench.run("accuracy", sets=[bench.cases(seeds, limit=3)])
     with pytest.raises(fissure.UserError, match=f"from {seeds} images.*--seeds training"):
-        bench.run(method, BRIEF, sets=[scored_again])
-    assert bench.project.ids("models") == [bench.inputs.model]
+        bench.start(method, BRIEF, sets=[scored_again])
+    assert bench.project.ids("runs")[-1] == scored_again
+
+
+def test_marked_images_are_not_learned_from(bench):
+    (ref,) = bench.project.sets_of(bench.cases())
+    job, cases = bench.job(), bench.project.stage_images(ref)
+    set_mark(bench.project, ref.key, 1, cases, "changed")
+    set_mark(bench.project, ref.key, 2, cases, "mislabelled")
+    for images, marked in ((cases, {1, 2}), (job.imported("training"), {2})):
+        assert set(images.source) - set(finish(fit_to_learn(job, images)).source) == marked
+    assert "2 of FGSM" in left_out_notes(job)[0].text
+
+
+@pytest.mark.parametrize(
+    ("method", "longer"),
+    [
+        ("retrain", {"mixup": True, "epochs": 100}),
+        ("retrain-groups", {"epochs": 100}),
+        ("adversarial-training", {"steps": 500}),
+        ("robot", {"rounds": 50, "strategy": "all"}),
+        ("harden", {"epochs": 1000}),
+    ],
+)
+def test_the_estimate_grows_with_the_work(bench, monkeypatch, method, longer):
+    monkeypatch.setattr(time, "perf_counter", count(step=2).__next__)
+    settings = {"epochs": 1} | ({"minutes": 10_000} if method == "harden" else {})
+    settings |= {"generator": "fgsm", "rounds": 1} if method == "robot" else {}
+    short, long = (
+        running.estimate(bench.project, method, settings | more, bench.inputs, CPU)
+        for more in ({}, longer)
+    )
+    assert 0 < short < long / 2 and not bench.project.ids("runs")
 
 
 def test_copies_of_evaluation_images_are_left_out_with_their_cases(digits):
