@@ -23,7 +23,7 @@ _SPREAD = 0.25
 
 
 def is_wide(budget: Budget) -> bool:
-    return budget.norm == "linf" and budget.epsilon >= _WIDE
+    return budget.norm == "linf" and (budget.asked or 0) >= _WIDE
 
 
 def attacker_view(model: Classifier, *, soft: bool) -> Classifier:
