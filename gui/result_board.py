@@ -91,12 +91,14 @@ class ResultBoard(QWidget):
         arranged = [[cards[place] for place in line] for line in lines]
         if arranged == self._arranged:
             return
-        self._arranged = arranged
+        earlier, self._arranged = [card for line in self._arranged for card in line], arranged
         while item := self._lines.takeAt(0):
             old = item.layout()
             assert isinstance(old, QBoxLayout)
-            while old.takeAt(0):
-                pass
+            # Not takeAt: while its item lives, Qt misses changes of the card's height.
+            for card in earlier:
+                old.removeWidget(card)
+            old.deleteLater()
         for line in arranged:
             layout = row()
             grows = isinstance(line[0], ChartCard) and not isinstance(line[0].block, Table)

@@ -126,7 +126,10 @@ def _guides(axes: Axes, guides: tuple[Guide, ...], text: Text) -> None:
 
 
 def _curves(axes: Axes, plot: Curves, text: Text) -> None:
-    axes.locator_params("x", nbins=5)  # values of ε are long, and would run into each other
+    places = {x for series in plot.series for x in series.x}
+    counted = len(places) > 2 and all(x % 1 == 0 for x in places)
+    # Values of ε are long, and would run into each other.
+    axes.locator_params("x", nbins=5, integer=counted)
     lines: list[object] = []
     colours = _colours([series.shade for series in plot.series])
     dashes = _DASHES[:1] if any(series.style == "dashed" for series in plot.series) else _DASHES
@@ -208,6 +211,8 @@ def _bars(axes: Axes, plot: Bars, text: Text) -> None:
     _name_ticks(axes, [bar.name for bar in plot.bars], text)
     if plot.y_range:
         axes.set_ylim(*plot.y_range)
+    if (heights < 0).any():
+        axes.axhline(0, color=COLOURS["muted"], linewidth=0.8)
     axes.grid(axis="y")
 
 

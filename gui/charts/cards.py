@@ -62,7 +62,7 @@ class VerdictCard(Card):
         restyle(self.outcome, "role", _TONES[block.outcome])
         restyle(self, "tone", _TONES[block.outcome])
         self._sentence.setText(block.sentence)
-        self._reasons.setText("\n".join(block.reasons))
+        self._reasons.setText("\n".join(f"• {reason}" for reason in block.reasons))
         self._scope.setText(block.scope)
 
 
@@ -97,7 +97,7 @@ class HeadlineCard(Card):
         """The detail stands beside the figure if it fits there, and otherwise below it."""
         metrics, lines = self._detail.fontMetrics(), self._block.detail.split(" · ")
         wanted = max(map(metrics.horizontalAdvance, lines)) + self.value.sizeHint().width()
-        beside = wanted + 3 * GAP <= self.width()
+        beside = wanted + 3 * GAP + 2 * self.frameWidth() + 2 <= self.width()
         self._detail.setWordWrap(not beside)
         self._detail.setText(("\n" if beside else " · ").join(lines))
         ways = QBoxLayout.Direction

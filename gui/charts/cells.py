@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pyqtgraph as pg
 from PySide6.QtCore import QPointF, QRectF, Qt
-from PySide6.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent
+from PySide6.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent, QResizeEvent
 from PySide6.QtWidgets import QToolTip, QWidget
 
 from fissure.engine.results import Bars, Heatmap, Where
@@ -14,7 +14,7 @@ from fissure.gui.widgets import scaled_font, tip
 
 _RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 _CENTRE = Qt.AlignmentFlag.AlignCenter
-_WIDEST_NAME = 110
+_WIDEST_NAME, _FEW_ROWS = 110, 6
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class _Areas(QWidget):
         painter.drawText(box, align, shown)
 
     def outline_picked(self, painter: QPainter) -> None:
-        painter.setPen(pg.mkPen(colours().adversarial, width=2))
+        painter.setPen(pg.mkPen(colours().text, width=2))
         for area in self.areas():
             if area.name == self._selection.pick_name:
                 painter.drawRect(area.box)
@@ -80,12 +80,12 @@ class BarsChart(_Areas):
 
     def show_block(self, block: Bars) -> None:
         self._block = block
-        self.setMinimumHeight((len(block.bars) + 1) * (self.line + 2))
+        self.setMinimumHeight((len(block.bars) + 1) * (self.line + 2) + 1)
         self.update()
 
     def areas(self) -> list[Area]:
         block = self._block
-        stride = min((self.height() - self.line) / max(len(block.bars), 1), 3 * self.line)
+        stride = min((self.height() - self.line - 3) / max(len(block.bars), 1), 3 * self.line)
         return [
             Area(
                 QRectF(1, 1 + at * stride, self.width() - 2, stride),
@@ -101,6 +101,10 @@ class BarsChart(_Areas):
         names = self.name_width([bar.name for bar in block.bars]) + GAP // 2
         room = self.width() - names - GAP - self.fontMetrics().horizontalAdvance("100.00")
         low, high = block.y_range or (min([0, *block.heights]), max([0, *block.heights]))
+        signed = low < 0 and not block.y_range
+        if signed:  # with zero in the middle, a loss cannot be read as a gain
+            low, high = -max(-low, high), max(-low, high)
+        form = "+.6g" if signed else ".6g"
         scale = room / (high - low or 1)
         with QPainter(self) as painter:
             bottom = 0.0
@@ -113,14 +117,21 @@ class BarsChart(_Areas):
                 self.write(
                     painter,
                     figure,
-                    f"{height:.0f}%" if block.y_range == (0, 100) else f"{height:.6g}",
+                    f"{height:.0f}%"
+                    if block.y_range == (0, 100)
+                    else f"{height:{form}}"
+                    if height
+                    else "0",
                     theme.muted,
                     _RIGHT,
                 )
                 track.moveLeft(track.left() + scale * max(min(height, 0) - low, 0))
                 track.setWidth(scale * (abs(height) - max(low, 0)))
                 painter.fillRect(track, QColor(theme.series([bar.shade])[0]))
-            self.write(painter, QRectF(names, bottom, room, self.line), block.y_label, theme.muted)
+            if signed:
+                painter.fillRect(QRectF(names + GAP + room / 2, 1, 1, bottom), QColor(theme.muted))
+            label = QRectF(names + GAP, bottom, room, self.line + 2)
+            self.write(painter, label, block.y_label, theme.muted)
             self.outline_picked(painter)
 
 
@@ -133,12 +144,20 @@ class HeatmapChart(_Areas):
         self._block = block
         self._values = {(row, column): value for row, column, value in block.cells}
         self._names = self.name_width([group.name for group in block.rows])
-        self._footer = self.name_width([group.name for group in block.columns])
-        self._slanted = self._footer > 3 * self.line or (
-            len(block.columns) > 7 and self._footer > 24
-        )
-        self._footer = int(self._footer * 0.72) + self.line if self._slanted else self.line
-        self.setMinimumHeight(len(block.rows) * (self.line + 5) + self._footer + self.line + 4)
+        self._footer = self.line
+        self._fit()
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self._fit()
+
+    def _fit(self) -> None:
+        """The columns' names slant only if they have no room side by side."""
+        rows, columns = len(self._block.rows), self._block.columns
+        widest = self.name_width([group.name for group in columns])
+        self._slanted = widest * len(columns) > self._grid().width()
+        self._footer = int(widest * 0.72) + self.line if self._slanted else self.line
+        padding = 5 if rows > _FEW_ROWS else 12
+        self.setMinimumHeight(rows * (self.line + padding) + self._footer + self.line + 4)
         self.update()
 
     def _grid(self) -> QRectF:

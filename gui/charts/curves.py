@@ -40,6 +40,10 @@ class CurvesPlot(Plot):
         self._owners = [(s, place) for s in block.series for place in range(len(s.x))]
         self.points = np.array([(s.x[at], s.y[at]) for s, at in self._owners]).reshape(-1, 2)
         self.ranges = _ranges(block, self.points)
+        left, right = self.ranges["xRange"]
+        counted = len(self.points) and (self.points[:, 0] % 1 == 0).all() and 1 < right - left < 9
+        # There is no round 0.4.
+        self.canvas.getAxis("bottom").setTickSpacing(levels=[(1, 0)] if counted else None)
         self.show_guides(block.guides)
         self.show_landmarks(block.landmarks)
         self.show_legend(keys)
