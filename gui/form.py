@@ -14,6 +14,9 @@ from fissure.gui.widgets import Text, column, holder, restyle, tip
 
 _FIELD_WIDTH = 104
 _WORDS = {"true": "yes", "false": "no", "linf": "L∞ (each pixel)", "l2": "L2 (whole image)"}
+_INITIALS = "pd pcs vro zol fol lsa dsa nc kmnc nbc snac tknc cam ctm pgd trades jpeg"
+_WORDS |= {word: word.upper() for word in _INITIALS.split()} | {"deepgini": "DeepGini"}
+_WORDS |= {"coverage": "coverage"}  # as a choice it is a score, and not the method of that name
 
 
 def _is_share(field: Field) -> bool:
@@ -36,13 +39,19 @@ def labelled(label: str, editor: QWidget, help: str = "") -> QWidget:
 
 
 class Form(QWidget):
-    """`extra` widgets stand among the everyday fields. The advanced ones are folded away."""
+    """`extra` widgets stand among the everyday fields. The advanced ones are folded away.
+
+    `titles` has the methods' titles by name, for settings that pick several methods.
+    """
 
     edited = Signal()
     submitted = Signal()
 
-    def __init__(self, fields: Sequence[Field], extra: Sequence[QWidget] = ()) -> None:
+    def __init__(
+        self, fields: Sequence[Field], extra: Sequence[QWidget], titles: Mapping[str, str]
+    ) -> None:
         super().__init__()
+        self._words = {**titles, **_WORDS}
         self._fields = {field.key: field for field in fields}
         self.editors = {field.key: self._editor(field) for field in fields}
         self._advanced: list[QWidget] = []
@@ -66,7 +75,7 @@ class Form(QWidget):
     def _editor(self, field: Field) -> QLineEdit | QComboBox | Picker:
         if field.kind == "several":
             picker = Picker("chosen", AUTOMATIC if field.optional else "none")
-            picker.offer({choice: choice for choice in field.choices})
+            picker.offer({choice: self._words.get(choice, choice) for choice in field.choices})
             picker.choose(list(field.default or ()))
             picker.edited.connect(self.edited)
             return picker

@@ -1,11 +1,13 @@
 """One method's form: what it is to work on, and its settings."""
 
+from collections.abc import Mapping
+
 from PySide6.QtWidgets import QWidget
 
 from fissure.engine.jobs import Step, Takes
 from fissure.engine.params import About, Field
 from fissure.engine.runs import Inputs, RunInfo, SetRef, run_key
-from fissure.engine.views import MethodView
+from fissure.engine.views import MethodView, Overview, RunEntry
 from fissure.gui.form import Form, labelled
 from fissure.gui.pickers import Picker, SetPicker
 from fissure.gui.workbench import Workbench
@@ -27,7 +29,7 @@ def _limit_field(method: MethodView) -> tuple[Field, ...]:
 
 
 class MethodForm(Form):
-    def __init__(self, method: MethodView) -> None:
+    def __init__(self, method: MethodView, titles: Mapping[str, str]) -> None:
         images = models = None
         extra: list[QWidget] = []
         if {Takes.SEEDS, Takes.SETS} & set(method.takes):
@@ -40,7 +42,7 @@ class MethodForm(Form):
         elif Takes.OTHER_MODELS in method.takes:
             models = Picker("models", "None")
             extra.append(labelled("Further models", models, "Others of the project's models."))
-        super().__init__((*_limit_field(method), *method.fields, _SEED), extra)
+        super().__init__((*_limit_field(method), *method.fields, _SEED), extra, titles)
         self._method, self.images, self.models = method, images, models
         self._first_model: str | None = None
         for picker in filter(None, (images, models)):
@@ -95,14 +97,28 @@ def _made_sets(bench: Workbench) -> dict[SetRef, str]:
     """Of runs that change or choose images, each under the run that made it."""
     unchanged = (Step.SET_UP, Step.UNCERTAINTY, Step.DETECT)
     # The parts of other runs are too many to list, and serve their own run.
-    wholes = {
-        r.info.id for r in bench.overview.runs if bench.step_of(r) in (Step.AUDIT, Step.GENERATE)
-    }
+    runs = bench.overview.runs
+    audits = {r.info.id for r in runs if bench.step_of(r) == Step.AUDIT and not r.info.parent}
     return {
-        ref: f"Run {run.info.id}: {name}"
-        for run in bench.overview.runs
+        ref: _set_title(bench.overview, run, name)
+        for run in runs
         if run.info.complete and bench.step_of(run) not in unchanged
-        if run.info.parent in (None, *wholes)
+        if run.info.parent in (None, *audits)
         for name, ref in run.sets.items()
         if ref.key.startswith(run_key(run.info.id, ""))
     }
+
+
+def _set_title(overview: Overview, run: RunEntry, name: str) -> str:
+    maker = "" if name.startswith(run.title) else f"{run.title}, "
+    origin = " (from training images)" * _from_training(overview, run)
+    return f"Run {run.info.id}: {maker}{name}{origin}"
+
+
+def _from_training(overview: Overview, run: RunEntry) -> bool:
+    """Only such sets can be learned from."""
+    inputs = run.info.inputs
+    if not inputs.sets:
+        return inputs.seeds == "training"
+    makers = (overview.run(ref.key.split("/")[1]) for ref in inputs.sets)
+    return all(maker and _from_training(overview, maker) for maker in makers)

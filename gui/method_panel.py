@@ -2,11 +2,10 @@
 
 import time
 
-from PySide6.QtCore import QTimer
+from PySide6.QtCore import Qt, QTimer
 from PySide6.QtWidgets import QApplication, QComboBox, QFrame
 
 from fissure.engine.errors import UserError
-from fissure.engine.jobs import Step
 from fissure.engine.runs import RunInfo
 from fissure.engine.views import MethodView
 from fissure.engine.worker import Task
@@ -26,7 +25,7 @@ from fissure.gui.widgets import (
 )
 from fissure.gui.workbench import Workbench
 
-_NAMED_BUTTONS = ("audit", "harden")
+_WITH_VERDICT = ("audit", "harden")
 
 
 class MethodPanel(QFrame):
@@ -88,8 +87,9 @@ class MethodPanel(QFrame):
         if methods != self._methods:
             self._methods = methods
             self.methods.clear()
-            for offered in methods:
+            for place, offered in enumerate(methods):
                 self.methods.addItem(offered.title, offered.name)
+                self.methods.setItemData(place, tip(offered.about), Qt.ItemDataRole.ToolTipRole)
             self.methods.setCurrentIndex(
                 max(self.methods.findData(self._last_used.get(bench.step)), 0)
             )
@@ -105,7 +105,7 @@ class MethodPanel(QFrame):
         self._title.setText(method.title)
         self._about.setText(method.about)
         self._about.setToolTip(tip(f"{method.about}\n\n{method.paper}".strip()))
-        self.run_button.setText(method.title if method.name in _NAMED_BUTTONS else "Run")
+        self.run_button.setText(method.title if method.name in _WITH_VERDICT else "Run")
         resumable = shown is not None and bench.state_of(shown) == "stopped"
         restyle(self.run_button, "role", "" if resumable else "primary")
         if method.name not in self._forms:
@@ -118,7 +118,9 @@ class MethodPanel(QFrame):
         self._check()
 
     def _add_form(self, method: MethodView) -> None:
-        form = self._forms[method.name] = MethodForm(method)
+        assert self._bench.catalogue
+        titles = {known.name: known.title for known in self._bench.catalogue.methods}
+        form = self._forms[method.name] = MethodForm(method, titles)
         form.follow(self._bench)
         form.edited.connect(self._check)
         form.submitted.connect(self.run_button.click)
@@ -150,13 +152,14 @@ class MethodPanel(QFrame):
             self._settle.start()
 
     def _forewarning(self) -> str:
-        """Before the first audit, and not only in its verdict."""
+        """Before the first audit or hardening, and not only in its verdict."""
+        assert self.method
         bench = self._bench
         model, data = (
             bench.overview.model,
             bench.overview.data.get(bench.overview.chosen.data or ""),
         )
-        if bench.step != Step.AUDIT or bench.shown_run or not (model and data):
+        if self.method.name not in _WITH_VERDICT or bench.shown_run or not (model and data):
             return ""
         if not data.labelled:
             return "The images have no labels, so an audit can fail the model but not pass it."

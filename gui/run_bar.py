@@ -22,7 +22,7 @@ class RunBar(QWidget):
         self._title, self.state = Elided(bold=True), Elided()
         self.state.setMinimumWidth(self.fontMetrics().horizontalAdvance("Stopped …"))
         self.resume = button("Resume", self._resume, "primary", "Go on from where it stopped")
-        self.use_model = button("Work with this model", self._use_model)
+        self.use_model = button("Work with the new model", self._use_model)
         self.report = button("Report…", exporter.report, "quiet", "One HTML or PDF file to hand on")
         self.export, menu = menu_button("Export", "quiet")
         menu.addAction("Shown images as PNG files…", exporter.shown_images)

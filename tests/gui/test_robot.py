@@ -27,6 +27,11 @@ def test_cases_are_selected_and_then_retrained_with(user, digits, tmp_path):
 
     run("Attack", "FGSM", "Training", epsilon=0.5)
     run("Prioritise", "Select cases", "FGSM", strategy="KM-ST", count=12)
+    assert all(
+        "from training images" in name
+        for name in user.panel.picker.offered.values()
+        if "Run" in name
+    )
     assert user.chart("FOL")
     show("Chosen")
     assert user.gallery.count() == 12 and (user.shown("prediction") != user.shown("label")).all()
