@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -134,7 +135,11 @@ class Inspector(QFrame):
         bench.changed.connect(self._offer_methods)
         bench.changed.connect(self._drop_outdated_photo)
 
-    def _ask(self, call: Call, *, fresh: bool) -> None:
+    def _ask(self, call: Call, *, fresh: bool, then: Callable[[], None] = lambda: None) -> None:
+        def arrived(shown: Inspection) -> None:
+            self._show(shown, fresh=fresh)
+            then()
+
         def ended() -> None:
             if self._task is task:
                 self._busy.clear()
@@ -147,8 +152,8 @@ class Inspector(QFrame):
         self._busy.setText("Working…")
         if fresh:  # until it arrives, there is nothing that the slider could attack
             self.shown = None
-        failed = partial(self._bench.fail, partial(self._ask, call, fresh=fresh))
-        self._task = task = Task(call, partial(self._show, fresh=fresh), failed, progressed, ended)
+        failed = partial(self._bench.fail, partial(self._ask, call, fresh=fresh, then=then))
+        self._task = task = Task(call, arrived, failed, progressed, ended)
         self._bench.engine.probe.submit(task, supersedes="inspect")
 
     def _follow_selection(self) -> None:
@@ -164,7 +169,24 @@ class Inspector(QFrame):
 
     def _show_photo(self, path: Path) -> None:
         self._bench.selection.set_current(None)
-        self._ask(lambda s: s.probe.photo(path), fresh=True)
+        self._ask(lambda s: s.probe.photo(path), fresh=True, then=self._ask_shown_detector)
+
+    def _ask_shown_detector(self) -> None:
+        for method in self._offered:
+            if self._as_in_shown_run(method) is not None:
+                self._apply(method)
+
+    def _as_in_shown_run(self, method: MethodView) -> dict[str, Any] | None:
+        """A detector's settings, so that its verdict goes with the figures beside it."""
+        overview = self._bench.overview
+        run = overview.run(self._bench.shown_run)
+        if not (run and self.shown and method.step == Step.DETECT and run.info.complete):
+            return None
+        same = (run.info.method, run.info.inputs.model) == (
+            method.name,
+            self.shown.focus.inputs.model,
+        )
+        return run.info.params if same else None
 
     def _drop_outdated_photo(self) -> None:
         """A photo belongs to no run: it was judged by the model that was chosen at the time."""
@@ -191,7 +213,7 @@ class Inspector(QFrame):
             )
         empty(self._values)
         for line, (about, value) in enumerate(shown.values):
-            for place, text in enumerate((Text(about.label, "muted"), Elided(value))):
+            for place, text in enumerate((Text(about.label, "muted"), Text(value, wrap=True))):
                 text.setToolTip(tip(about.help))
                 self._values.addWidget(text, line, place)
         self._review.setVisible(shown.mark is not None)
@@ -276,9 +298,10 @@ class Inspector(QFrame):
             "fixed",
             "linf",
         )
-        self._run(method.name, {"epsilon": self.slider.value() / 255} if slides else {})
+        budget = {"epsilon": self.slider.value() / 255} if slides else {}
+        self._run(method.name, self._as_in_shown_run(method) or budget)
 
-    def _run(self, method: str, settings: dict[str, float]) -> None:
+    def _run(self, method: str, settings: dict[str, Any]) -> None:
         if self.shown:
             focus = self.shown.focus
             self._ask(lambda s: s.probe.apply(focus, method, settings), fresh=False)

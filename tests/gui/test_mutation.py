@@ -1,7 +1,6 @@
 from PIL import Image
 
 from fissure import resources
-from fissure.engine.jobs import Step
 
 
 def test_a_run_shows_its_figures_and_a_dropped_photo_gets_a_verdict(
@@ -15,8 +14,6 @@ def test_a_run_shows_its_figures_and_a_dropped_photo_gets_a_verdict(
     Image.fromarray(digits[0][0]).save(photo := tmp_path / "seven.png")
     user.drop(photo)
     user.wait(lambda: user.inspector.shown and user.inspector.shown.title == "seven.png")
-    actions = user.inspector.buttons[Step.DETECT].menu().actions()
-    next(action for action in actions if action.text() == "Mutation detection").trigger()
     user.settle()
     verdict, walk = user.inspector.shown.closeup
     assert user.inspector.shown.label is None and user.inspector.closeup.isVisible()

@@ -6,6 +6,11 @@ from fissure.engine.detection.mutation.sprt import ADVERSARIAL, NORMAL, UNDECIDE
 from fissure.engine.results import Block, Curves, Guide, Headline, Series, Shade
 
 _WORDS = {ADVERSARIAL: "Looks adversarial", NORMAL: "Looks normal", UNDECIDED: "Undecided"}
+_CAVEATS = {
+    ADVERSARIAL: "Some benign images look so too.",
+    NORMAL: "A confident attack looks so too.",
+    UNDECIDED: "The mutants ran out. Run Mutation detection with more.",
+}
 _SHADES: dict[str, Shade] = {ADVERSARIAL: "adversarial", NORMAL: "clean", UNDECIDED: "other"}
 
 
@@ -19,7 +24,7 @@ def walk(test: Sprt, changed: np.ndarray, mutants: int) -> tuple[Block, ...]:
     headline = Headline(
         "Verdict",
         "Testing…" if waiting else _WORDS[verdict],
-        "",  # the inspector is too narrow for more
+        "" if waiting else _CAVEATS[verdict],
         "Undecided means that the mutants ran out first. The test senses nearness to a decision "
         "boundary: it flags some benign images, and a confident attack passes it.",
     )
