@@ -190,7 +190,8 @@ def _heat_map(matrix: _Matrix, params: DetectorParams) -> Heatmap:
         "Images handled rightly",
         "A detector should pass benign images and flag the rest; a defended model should answer "
         "the true class. Each cell leads to the images that were missed. The last column is the "
-        f"hardest test: each defence attacked by someone who knows it, within {params.budget}.",
+        f"hardest test: each defence attacked by someone who knows it, within {params.budget}. "
+        "Even 100% there is no guarantee.",
         "Images",
         "Defence",
         tuple(Group(row.title, where(**{row.missed: True})) for row in matrix.rows),

@@ -121,7 +121,7 @@ def _headlines(trial: Trial, params: DetectorParams, summary: dict[str, Any]) ->
         low, high = worst["auroc_interval"]
         several = len(trial.attacks) > 1
         yield Headline(
-            "Worst AUROC" if several else "AUROC",
+            "Worst AUROC (0.5 is chance)" if several else "AUROC",
             f"{worst['auroc']:.3f}",
             f"{worst['name']} · " * several + f"95% interval {low:.2f}–{high:.2f}",
             "The chance that an attack scores higher than a benign image. 1 is perfect, and 0.5 "

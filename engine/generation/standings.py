@@ -192,7 +192,7 @@ def _notes(standings: list[_Standing], params: Any) -> Iterator[Note]:
         if found and "geometric" in found.columns and found["geometric"].any():
             text = (
                 f"{entrant.title}: {percent(round(found['geometric'].mean(), 2))} of the "
-                "kept findings were moved or turned. They lie in no ε-ball, and some may truly "
+                "kept findings were moved or turned. No budget limits that, and some may truly "
                 "show another class."
             )
             yield Note(text, "warning", (*standing.images, *where(geometric=True)))
@@ -226,7 +226,7 @@ def _bars(standings: list[_Standing]) -> Bars:
     return Bars(
         "Seeds broken",
         "Each seed counts once, however many findings it gave. A looser distance rule makes a "
-        "taller bar easier to reach.",
+        "high share easier to reach.",
         "Generator",
         "Seeds broken (%)",
         tuple(Group(s.entrant.title, s.firsts, "adversarial") for s in standings),

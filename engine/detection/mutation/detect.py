@@ -44,15 +44,17 @@ _LATEST = " If the project has a pool of mutants, auto follows the latest."
 
 @dataclass(frozen=True, kw_only=True)
 class MutationParams(DetectorParams):
-    operator: Annotated[Operator | None, replace(OPERATOR, help=OPERATOR.help + _LATEST)] = None
+    operator: Annotated[
+        Operator | None, replace(OPERATOR, help=OPERATOR.help + _LATEST, advanced=True)
+    ] = None
     rate: Annotated[float | None, replace(RATE, help=RATE.help + _LATEST)] = None
     count: Annotated[int | None, replace(COUNT, help=f"{COUNT.help} Auto is 500.{_LATEST}")] = None
     rho: Annotated[
         float,
         About(
             "Threshold ρ",
-            "How many times the LCR of normal images counts as adversarial. Higher gives fewer "
-            "false alarms, and catches less.",
+            "An image is flagged if the mutants change its answer this many times as often as a "
+            "normal image's. Higher gives fewer false alarms, and catches less.",
             1,
             1000,
         ),
@@ -221,7 +223,7 @@ def _notes(job: Job, calibration: Calibration, test: Sprt) -> Iterator[Note]:
         if fewest > recipe.count:
             text = (
                 f"It takes at least {fewest:,} mutants to call an image {verdict}, and there are "
-                f"{recipe.count:,}. Such images stay undecided."
+                f"{recipe.count:,}. Such images stay undecided: raise “Mutants”."
             )
             yield Note(text, "warning")
     yield Note(

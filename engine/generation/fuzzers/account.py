@@ -59,8 +59,9 @@ def describe(job: Job, params: FuzzParams) -> Result:
     blocks: list[Block] = [
         broken.headline(
             "Seeds broken",
-            "Of the images that the model gets right, those that led to a finding. This says more "
-            "than the count of findings, since one weak image can yield hundreds.",
+            "A seed is an image that the search starts from. Of those that the model gets right, "
+            "these led to a wrong answer. This says more than the count of findings, since one "
+            "weak image can yield hundreds.",
             where(first_finding=True),
         ),
         found,
