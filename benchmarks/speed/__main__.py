@@ -31,9 +31,9 @@ def _cw(**settings: float) -> partial:
 
 # The work, the model, the images on a CPU, and the contest. Each ε breaks about half.
 CONTESTS = (
-    ("pgd", "lenet5", 2048, partial(attacks.pgd, epsilon=0.1)),
+    ("pgd", "lenet5", 2048, partial(attacks.pgd, epsilon=0.075)),
     ("pgd", "resnet20", 128, partial(attacks.pgd, epsilon=0.0025)),
-    ("pgd", "resnet18", 16, partial(attacks.pgd, epsilon=0.0005)),
+    ("pgd", "resnet18", 16, partial(attacks.pgd, epsilon=0.0008)),
     ("deepfool", "lenet5", 512, _DEEPFOOL),
     ("deepfool", "resnet20", 32, _DEEPFOOL),
     ("cw", "lenet5", 256, _cw(constant=1.0, steps=200, learning_rate=0.2)),
