@@ -6,6 +6,7 @@ from PySide6.QtCore import Qt, QTimer
 from PySide6.QtWidgets import QApplication, QComboBox, QFrame
 
 from fissure.engine.errors import UserError
+from fissure.engine.jobs import Takes
 from fissure.engine.runs import RunInfo
 from fissure.engine.views import MethodView
 from fissure.engine.worker import Task
@@ -90,9 +91,7 @@ class MethodPanel(QFrame):
             for place, offered in enumerate(methods):
                 self.methods.addItem(offered.title, offered.name)
                 self.methods.setItemData(place, tip(offered.about), Qt.ItemDataRole.ToolTipRole)
-            self.methods.setCurrentIndex(
-                max(self.methods.findData(self._last_used.get(bench.step)), 0)
-            )
+            self.methods.setCurrentIndex(max(self.methods.findData(self._first_offered()), 0))
         shown = bench.overview.run(bench.shown_run)
         if shown and bench.shown_run != self._followed:
             self.methods.setCurrentIndex(max(self.methods.findData(shown.info.method), 0))
@@ -116,6 +115,13 @@ class MethodPanel(QFrame):
         self.more.setText("Fewer settings" if self.more.isChecked() else "More settings")
         self.form.follow(bench)
         self._check()
+
+    def _first_offered(self) -> str | None:
+        """The method last used, or, in a project without a model, one that needs none."""
+        bench = self._bench
+        if bench.step in self._last_used or bench.overview.model:
+            return self._last_used.get(bench.step)
+        return next((m.name for m in self._methods if Takes.MODEL not in m.takes), None)
 
     def _add_form(self, method: MethodView) -> None:
         assert self._bench.catalogue
