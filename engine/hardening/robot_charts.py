@@ -20,7 +20,7 @@ from fissure.engine.training.three_numbers import CLEAN, FRESH, rate_cell
 Part = Literal["fresh", "transfer", "clean"]
 _PARTS: dict[Part, tuple[str, Shade]] = {
     "fresh": (FRESH, "adversarial"),
-    "transfer": ("Transfer", "retrained"),
+    "transfer": ("Transfer", "detected"),  # not green, which would read as success
     "clean": (CLEAN, "clean"),
 }
 
@@ -55,7 +55,7 @@ def by_round(models: Sequence[Measured], params: RobotParams) -> Curves:
     return Curves(
         "Round by round",
         f"On the calibration images; round 0 is the original. The requirement is for {applies}. "
-        "Bands are 95% intervals.",
+        "Transfer only replays old attacks, and is not robustness. Bands are 95% intervals.",
         "Round",
         "Accuracy (%)",
         tuple(_series(name, shade, part, points) for part, (name, shade) in _PARTS.items()),

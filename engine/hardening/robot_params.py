@@ -47,10 +47,16 @@ class _Plan(Params):
     ] = ("BE-ST",)
     share: Annotated[
         str,
-        About("Share", "The part of the pool to retrain with. To compare several: 1%, 5%, 10%."),
+        About(
+            "Share of cases",
+            "The part of the pool to retrain with. To compare several: 1%, 5%, 10%.",
+        ),
     ] = "10%"
     requirement: Annotated[
-        float, About("Required", "Stop once robustness reaches this, given as 80% or 0.8.", 0, 1)
+        float,
+        About(
+            "Required robustness", "Stop once robustness reaches this, given as 80% or 0.8.", 0, 1
+        ),
     ] = 0.8
     rounds: Annotated[int, About("Rounds", "Stop after so many rounds.", 1, 100, True)] = 5
 

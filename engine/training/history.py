@@ -76,7 +76,7 @@ def _accuracy_curves(history: History, suffix: str) -> Curves:
     lines: list[tuple[str, Sequence[Rate | None], Shade]] = [
         ("Clean", [check.clean for check in checks], "clean"),
         ("Probe attack", [check.probe for check in checks], "adversarial"),
-        ("Transfer", [check.transfer for check in checks], "other"),
+        ("Transfer (not robustness)", [check.transfer for check in checks], "other"),
     ]
     epochs = tuple(check.epochs for check in checks)
     series = tuple(

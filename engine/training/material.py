@@ -92,7 +92,8 @@ def refuse_held_out(job: Job, images: ImageSet) -> None:
         f"{data.name} ({len(np.unique(images.source)):,} of them, such as number "
         f"{images.source[0]}). The new model would be tested on images that it had learned, and "
         "would look better than it is.",
-        "Make the set again from the training images (--seeds training on the command line).",
+        "Run that attack or generator again with “Images” set to “Training images” "
+        "(--seeds training on the command line).",
     )
 
 

@@ -145,7 +145,7 @@ def _headlines(rows: list[_Row]) -> list[Block]:
     labels = {
         "fresh": "Best under a fresh attack",
         "clean": "Best clean accuracy",
-        "transfer": "Best calibration rate (transfer)",
+        "transfer": "Best transfer, not robustness",
     }
     help = "The highest among the groups, so a little flattered. The control got clean images."
     blocks: list[Block] = []
@@ -165,11 +165,11 @@ def _table(rows: list[_Row], proof: Proof, original: dict[str, Where], size: int
 
     caption = (
         f"Each model got {size:,} cases of one group. A group has helped only if it beats the "
-        "control. The calibration rate is the paper's name for transfer: accuracy on the smallest "
-        "changes that fooled the original, which almost any further training undoes. The fresh "
-        f"attack has {proof.params.budget}."
+        "control. Transfer, which the paper calls the calibration rate, is accuracy on the "
+        "smallest changes that fooled the original, which almost any further training undoes. "
+        f"The fresh attack has {proof.params.budget}."
     )
-    header = ("Group", "Clean accuracy", "Accuracy gain", "Calibration rate", "Fresh attack")
+    header = ("Group", "Clean accuracy", "Accuracy gain", "Transfer", "Fresh attack")
     first = cells("Original", proof.scores(ORIGINAL), "–", original)
     others = (cells(row.title, row.scores, str(row.gain), row.images) for row in rows)
     return Table("The groups side by side", caption, header, (first, *others))
@@ -177,8 +177,8 @@ def _table(rows: list[_Row], proof: Proof, original: dict[str, Where], size: int
 
 def _bars(rows: list[_Row]) -> list[Bars]:
     charts = {
-        "transfer": ("Calibration rate (transfer)", "Old attacks, replayed on each new model."),
         "fresh": ("Robust accuracy (fresh attack)", "Each new model, attacked anew. Go by this."),
+        "transfer": ("Transfer, not robustness", "Old attacks, replayed on each new model."),
     }
     return [
         Bars(

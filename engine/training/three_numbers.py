@@ -97,8 +97,8 @@ def transfer_warning(scores: Scores) -> list[Note]:
     if not transfer or not fresh or transfer.value - fresh.value < _MISLEADING_GAP:
         return []
     text = (
-        f"Do not read {percent(transfer.value)} as robustness. It counts images that were made to "
-        f"fool the original model. Attacked afresh, the new model keeps {percent(fresh.value)}."
+        f"Do not read transfer ({percent(transfer.value)}) as robustness: it only replays old "
+        f"attacks. Attacked afresh, the new model keeps {percent(fresh.value)}."
     )
     return [Note(text, "warning")]
 
