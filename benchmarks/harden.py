@@ -28,7 +28,7 @@ def once(project: Project, place: int, method: str, *given: Any, **keys: Any) ->
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--minutes", type=float, default=14)
+    parser.add_argument("--minutes", type=float, default=15)
     parser.add_argument("--images", type=int, default=1000)
     chosen = parser.parse_args()
     original = fissure.load_model(resources.DEMO_MODEL, arch="lenet5", scale=1, mean=0, std=1)

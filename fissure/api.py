@@ -223,10 +223,10 @@ def run(
     build(catalogue.method_named(method).params, settings)
     seed, limit = _whole("seed", seed, 0), None if limit is None else _whole("limit", limit, 1)
     inputs = [inputs] if isinstance(inputs, Run) else inputs
-    against = list(against) if isinstance(against, list | tuple) else [against]
+    others: list[Any] = list(against) if isinstance(against, list | tuple) else [against]
     if seeds not in get_args(Role):
         raise UserError(f"The seeds cannot be {seeds!r}.", f"Give {' or '.join(get_args(Role))}.")
-    earlier = [given for given in (*inputs, model, *against) if isinstance(given, Run)]
+    earlier = [given for given in (*inputs, model, *others) if isinstance(given, Run)]
     home = project._project if project else earlier[0]._project if earlier else stored.Project()
     if any(other._project is not home for other in earlier):
         raise UserError("The runs belong to different projects.", "Make them in one project.")
@@ -234,7 +234,7 @@ def run(
     request = Request(source, _brought(data), _brought(train_data), options, split)
     place, known = choose_device(device), catalogue.method_named(method)
     chosen = finish(set_up(home, request, first_inputs(home, known), place))
-    chosen = finish(with_others(home, known, chosen, [_named(home, m) for m in against], place))
+    chosen = finish(with_others(home, known, chosen, [_named(home, m) for m in others], place))
     sets = tuple(ref for other in inputs for ref in home.sets_of(other.id))
     chosen = replace(chosen, sets=sets, limit=limit, seeds=seeds)
     return Run(home, running.start(home, method, settings, chosen, seed)).resume(device, cluster)

@@ -66,7 +66,7 @@ def _require_comparable(job: Job, _: CompareParams) -> None:
         )
     if not job.data.labelled:
         labels = (view.imported(None).labels for view in (job, job.on_model(job.inputs.others[0])))
-        if not np.array_equal(*labels):
+        if not np.array_equal(next(labels), next(labels)):
             raise UserError(
                 f"{job.data.name} has no labels, so each model would be scored against its own "
                 "answers, and both would seem faultless.",

@@ -92,6 +92,7 @@ def comparison(
     blocks: list[Block] = [
         _headline(f"Under a fresh attack, {proof.params.budget}", old, new, "fresh", attacked),
         _headline(shared.CLEAN, old, new, "clean", clean),
+        shared.transfer_headline(new, picks["transfer"]),
         *shared.transfer_warning(new),
         *_doubts(proof, {ORIGINAL: before, NEW: after}),
         _by_class("Change under attack, by class", attacked, before),

@@ -91,7 +91,7 @@ def trial_table(title: str, caption: str, models: Sequence[Measured], kept: list
     for measured in models:
         if trial := measured.trial:
             name = f"Round {trial.round}\n{trial.strategy} {percent(trial.share)}"
-            name += ", kept" * (trial in kept)
+            name += ", best of its round" * (trial in kept)
             cases = Cell(f"{trial.cases:,}\nof {trial.pool:,}", measured.cases)
         else:
             name, cases = "Original", Cell("–")

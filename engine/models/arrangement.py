@@ -9,7 +9,7 @@ from torch import Tensor
 from fissure.engine.models.graph import Arrangement, Node
 
 # From a file's axes to PyTorch's: as they are, a matrix, a Keras kernel, a depthwise Keras kernel.
-_ORDERS = {2: [(1, 0)], 4: [(3, 2, 0, 1), (2, 3, 0, 1)]}
+_ORDERS: dict[int, list[tuple[int, ...]]] = {2: [(1, 0)], 4: [(3, 2, 0, 1), (2, 3, 0, 1)]}
 
 
 def with_arrangements(nodes: Sequence[Node], in_file: Callable[[str], Tensor | None]) -> list[Node]:

@@ -15,7 +15,8 @@ _SAME_MAP = {*ACTIVATIONS, "BatchNorm2d", "GroupNorm", "Binary", "Dropout"}
 @torch.enable_grad()
 def grad_cam(model: Classifier, images: Tensor) -> Tensor:
     """For each image, what speaks for the model's answer: height × width, from 0 to 1."""
-    wiring, maps = model.graph.wiring, []
+    wiring = model.graph.wiring
+    maps: list[tuple[int, Tensor]] = []  # the last one so far, with its number
 
     def keep_last_map(value: int, made: Tensor) -> None:
         node = wiring[value - 1]

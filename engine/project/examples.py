@@ -53,9 +53,10 @@ class ShownImages:
         """The cases that fool the model if there are any; otherwise its mistakes, or the first."""
         own = [one.name for one in self._shown if not one.reference]
         fooled = (*where(success=True), Condition("distance", ">", 0))
-        for conditions in (fooled, where(correct=False), ()) if own else ():
-            if cases := self.cases_of(Finding("", (*where(set=own[0]), *conditions)), 2):
-                return cases
+        for conditions in (fooled, where(correct=False), ()):
+            for name in own:
+                if cases := self.cases_of(Finding("", (*where(set=name), *conditions)), 2):
+                    return cases
         return []
 
     def _case(self, row: int) -> Case:

@@ -33,7 +33,8 @@ def delete_runs(project: Project, ids: list[str]) -> list[str]:
         else:
             kept.append(run)
     for run in kept:
-        for key in (ref.key for ref in (*run.inputs.sets, *project.result(run.id).sets)):
+        shown = [one.key for one in project.result(run.id).sets]
+        for key in (*(ref.key for ref in run.inputs.sets), *shown):
             if (maker := key.split("/")[1]) in gone:
                 raise UserError(
                     f"Run {run.id} works on the images of run {maker}.",

@@ -43,8 +43,10 @@ class Project:
         self._last_ids: dict[str, int] = {}
         self._id_lock = threading.Lock()
         self._model_infos: dict[str, _StoredModel] = {}
+        self._finished: dict[str, RunInfo] = {}
         self._datasets: dict[str, Dataset] = {}
         self._shards: dict[str, tuple[Columns, bool]] = {}
+        self._last_table: tuple[tuple[str, ...], Columns] | None = None
         self._last_model: tuple[str, Classifier] | None = None
 
     @classmethod
@@ -185,13 +187,13 @@ class Project:
     def image_set(self, ref: SetRef, model: str) -> ImageSet:
         """A stage of a run, as far as it is stored, labelled by the outputs of `model`."""
         header = read_meta(self.records, f"{ref.key}/header", StageHeader)
-        shards = [self._shard(key) for key in self.records.under(f"{ref.key}/shards")]
-        names = shards[0][0] if shards else {}
-        columns = {name: np.concatenate([part[name] for part, _ in shards]) for name in names}
+        shards = tuple(self.records.under(f"{ref.key}/shards"))
+        # The gallery and the inspector ask for a few rows of one large set again and again.
+        columns = dict((self._joined if ref.rows is None else self._last_joined)(shards))
         source = columns.pop("source", np.empty(0, np.int64))
         columns.pop("label", None)
         positions = columns.pop("position", np.arange(len(source)))
-        bank = self._bank(ref.key if shards and shards[0][1] else header.bank)
+        bank = self._bank(ref.key if shards and self._shard(shards[0])[1] else header.bank)
         info = self.model_info(model)
         if bank.shape != info.input_shape:
             raise UserError(
@@ -202,6 +204,17 @@ class Project:
         labels = self._labels(header.data, model)[source]
         images = ImageSet(header.name, header.data, bank, positions, labels, source, columns)
         return images if ref.rows is None else images.take(np.asarray(ref.rows, dtype=np.int64))
+
+    def _joined(self, shards: tuple[str, ...]) -> Columns:
+        parts = [self._shard(key)[0] for key in shards]
+        names = parts[0] if parts else ()
+        return {name: np.concatenate([part[name] for part in parts]) for name in names}
+
+    def _last_joined(self, shards: tuple[str, ...]) -> Columns:
+        last = self._last_table
+        if last is None or last[0] != shards:
+            last = self._last_table = shards, self._joined(shards)
+        return last[1]
 
     def _shard(self, key: str) -> tuple[Columns, bool]:
         """Its columns, and whether it holds pixels."""
@@ -231,7 +244,10 @@ class Project:
                 f"The project has no run {run!r}.",
                 f"Its runs are: {known}." if known else "It has no runs yet.",
             )
-        return read_meta(self.records, run_key(run, "info"), RunInfo)
+        info = self._finished.get(run) or read_meta(self.records, run_key(run, "info"), RunInfo)
+        if info.complete:
+            self._finished[run] = info
+        return info
 
     def runs(self) -> list[RunInfo]:
         return [self.run_info(run) for run in self.ids("runs")]

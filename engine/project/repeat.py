@@ -45,6 +45,11 @@ def repeat_command(project: Project, run_id: str) -> tuple[list[str], str]:
         "The project file holds the model and the images. On the same kind of device, with the "
         "same versions, this command gives the same figures."
     )
+    if settings.get("seconds") or settings.get("minutes"):
+        note = (
+            "The project file holds the model and the images. The run goes by the clock, so its "
+            "figures vary with the speed of the computer."
+        )
     pieces: list[str] = []
     for word in words:
         joins = pieces and not word.startswith("--")

@@ -150,7 +150,7 @@ def _curves(axes: Axes, plot: Curves, text: Text) -> None:
 def _series(axes: Axes, series: Series, colour: str, dash: str, number: int) -> object:
     marker: Any = _MARKERS[number % len(_MARKERS)]
     if series.style == "bins":
-        look = {"facecolor": (colour, 0.2), "edgecolor": colour, "linewidth": 1.2}
+        look: dict[str, Any] = {"facecolor": (colour, 0.2), "edgecolor": colour, "linewidth": 1.2}
         return axes.fill(*(series.outline() if series.x else ([0], [0])), **look)[0]
     if series.style == "dots":
         dots = axes.scatter(series.x, series.y, 14, colour, marker=marker, alpha=0.6, linewidths=0)

@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from msgspec.structs import replace
@@ -27,7 +28,7 @@ from fissure.engine.project.origins import set_warnings
 from fissure.engine.project.project import Project
 from fissure.engine.project.setup import chosen_inputs
 from fissure.engine.results import Chart, Note
-from fissure.engine.runs import Inputs, RunInfo, SetRef, run_key
+from fissure.engine.runs import Inputs, Label, RunInfo, SetRef, run_key
 from fissure.engine.services.importing import Importer
 from fissure.engine.services.session import Session
 from fissure.engine.views import Catalogue, MethodView, Overview, RunEntry, RunView, image_ids
@@ -73,6 +74,7 @@ class Browser:
     def __init__(self, session: Session, importer: Importer) -> None:
         self._session = session
         self._importer = importer
+        self._finished: WeakKeyDictionary[Project, dict[str, RunEntry]] = WeakKeyDictionary()
 
     @property
     def _project(self) -> Project:
@@ -143,9 +145,19 @@ class Browser:
         return [_small(image) for image in fitted(batch, shape, fit)]
 
     def _entry(self, run: RunInfo) -> RunEntry:
+        """Kept once the run is finished: a project may hold hundreds, and is listed often."""
+        entries = self._finished.setdefault(self._project, {})
+        label = label_of(self._project, run_key(run.id))
+        if run.id in entries and entries[run.id].label == label:
+            return entries[run.id]
+        entry = self._read_entry(run, label)
+        if run.complete:
+            entries[run.id] = entry
+        return entry
+
+    def _read_entry(self, run: RunInfo, label: Label) -> RunEntry:
         known = {method.name: method.title for method in catalogue.registered()}
         sets = {s.name: SetRef(s.key) for s in self._project.result(run.id).sets if not s.reference}
-        label = label_of(self._project, run_key(run.id))
         title = label.name or known.get(run.method, run.method)
         project, data = self._project, run.inputs.data or run.inputs.train_data
         names = [project.model_info(run.inputs.model).name] if run.inputs.model else []

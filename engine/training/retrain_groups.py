@@ -209,7 +209,7 @@ def _notes(job: Job, lineup: Lineup, rows: list[_Row]) -> list[Note]:
             text = f"{row.title}: training diverged, so the last good weights were scored."
             notes.append(Note(f"{text} Try a lower learning rate.", "bad"))
         if model_made(job, row.name) == model_made(job):
-            text = f"Every model is in the project. The run's own is “{row.title}”, which did best"
+            text = f"The model that this run hands on is that of “{row.title}”, which did best"
             notes.append(Note(f"{text} on the calibration images."))
     if len(rows) > 1:
         ahead = ", ".join(row.title for row in rows if row.over_control.bounds()[0] > 0)

@@ -57,9 +57,7 @@ def three_numbers(proof: Proof, name: str = NEW) -> Result:
     blocks: list[Block] = [
         _headline("Robust under a fresh attack", _FRESH_HELP, new.fresh, old.fresh, own["fresh"]),
         _headline(CLEAN, _CLEAN_HELP, new.clean, old.clean, own["clean"]),
-        _headline(
-            "Transfer only, not robustness", _TRANSFER_HELP, new.transfer, None, own["transfer"]
-        ),
+        transfer_headline(new, own["transfer"]),
         *transfer_warning(new),
     ]
     meanings = {
@@ -90,6 +88,10 @@ def three_numbers(proof: Proof, name: str = NEW) -> Result:
         blocks.append(Note(proof.job.data.split_text(), "warning"))
     references = (replace(shown, reference=True) for shown in old_sets)
     return Result(summary, tuple(blocks), (*sets, *references))
+
+
+def transfer_headline(scores: Scores, images: Where) -> Headline:
+    return _headline("Transfer only, not robustness", _TRANSFER_HELP, scores.transfer, None, images)
 
 
 def transfer_warning(scores: Scores) -> list[Note]:

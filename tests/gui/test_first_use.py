@@ -30,8 +30,8 @@ def test_the_demo_is_one_click_away_and_fits_a_laptop(user):
     assert user.view.result.summary["images"] == 5000
     assert user.view.result.summary["accuracy"] > 0.985
     assert not user.bench.overview.assumptions
-    assert not user.bench.overview.obstacles
-    for step in (Step.SET_UP, Step.AUDIT, Step.ATTACK, Step.UNCERTAINTY, Step.HARDEN):
+    assert list(user.bench.overview.obstacles) == ["compare"]  # it has only one model
+    for step in Step:
         user.go_to(step)
         user.settle()
         assert user.window.size().toTuple() == (1366, 768)
