@@ -31,13 +31,13 @@ def _cw(**settings: float) -> partial:
 
 # The work, the model, the images on a CPU, and the contest. Each ε breaks about half.
 CONTESTS = (
-    ("pgd", "lenet5", 2048, partial(attacks.pgd, epsilon=0.075)),
-    ("pgd", "resnet20", 128, partial(attacks.pgd, epsilon=0.0025)),
-    ("pgd", "resnet18", 16, partial(attacks.pgd, epsilon=0.0008)),
-    ("deepfool", "lenet5", 512, _DEEPFOOL),
-    ("deepfool", "resnet20", 32, _DEEPFOOL),
-    ("cw", "lenet5", 256, _cw(constant=1.0, steps=200, learning_rate=0.2)),
-    ("cw", "resnet20", 32, _cw(constant=0.1, steps=100, learning_rate=0.005)),
+    ("pgd", "lenet5", 1024, partial(attacks.pgd, epsilon=0.075)),
+    ("pgd", "resnet20", 64, partial(attacks.pgd, epsilon=0.0025)),
+    ("pgd", "resnet18", 8, partial(attacks.pgd, epsilon=0.0008)),
+    ("deepfool", "lenet5", 128, _DEEPFOOL),
+    ("deepfool", "resnet20", 16, _DEEPFOOL),
+    ("cw", "lenet5", 128, _cw(constant=1.0, steps=200, learning_rate=0.2)),
+    ("cw", "resnet20", 16, _cw(constant=0.1, steps=100, learning_rate=0.005)),
     ("worst-case", "robust-lenet5", 99, partial(attacks.worst_case, epsilon=0.3)),
     ("worst-case", "resnet20", 32, partial(attacks.worst_case, epsilon=1 / 255)),
     ("dropout", "lenet5", 2048, partial(dropout, placement="dense", rate=0.5)),
@@ -85,7 +85,10 @@ def main() -> int:
     keep_freed_memory()  # for the rivals too
     CACHE.mkdir(exist_ok=True)
     rows, kept, left_out = [], [], []
-    for number, (work, model, count, contest) in enumerate(CONTESTS):
+    # Small models first, so that an interrupted run has the most rows to keep.
+    for number, (work, model, count, contest) in sorted(
+        enumerate(CONTESTS), key=lambda entry: MODELS.index(entry[1][1])
+    ):
         if work not in chosen.work or model not in chosen.models:
             continue
         print(f"{work}, {model}: ", end="", file=sys.stderr, flush=True)

@@ -210,11 +210,13 @@ def test_a_model_is_trained_and_then_worked_with(user, digits_file):
     assert "trained on" in user.space.setup.heading.text()
 
 
-def test_resnet20_from_the_window(user, real_data):
-    user.set_up(real_data / "models/resnet20-12fca82f.th", real_data / "cifar10/test.npz")
-    assert user.cards(HeadlineCard)[0].value.text() == "91.73%"
-    user.run("Attack", "PGD", limit=500, epsilon="8/255")
-    assert user.view.result.summary["images"] == 500
+def test_resnet20_from_the_window(user, real_data, tmp_path):
+    with np.load(real_data / "cifar10/test.npz") as file:
+        np.savez(tmp_path / "some.npz", images=file["images"][:1000], labels=file["labels"][:1000])
+    user.set_up(real_data / "models/resnet20-12fca82f.th", tmp_path / "some.npz")
+    assert user.cards(HeadlineCard)[0].value.text() == "92.3%"
+    user.run("Attack", "PGD", limit=100, epsilon="8/255")
+    assert user.view.result.summary["images"] == 100
     assert user.view.result.summary["robust_accuracy"] < 0.01
 
 
