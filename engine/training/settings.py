@@ -19,6 +19,21 @@ NEEDS: tuple[Capability, ...] = ("training", "layers", "gradients")
 _AUTO = "Auto suits the size and colours of the images."
 _RECIPE_KEYS = ("epochs", "learning_rate", "batch_size", "augment")
 
+TrainingImagesKey = Annotated[
+    int | None,
+    About("Training images", "Use only the first so many. Auto is all.", 2, advanced=True),
+]
+RepeatsKey = Annotated[
+    int | None,
+    About(
+        "Repeats",
+        "How often each case is shown in an epoch. Auto follows the schedule.",
+        1,
+        100,
+        True,
+    ),
+]
+
 
 def require_budget(budget: Budget) -> None:
     if not budget.epsilon:
@@ -43,10 +58,7 @@ class TuningParams(ProofParams):
         Augment | None,
         About("Augmentation", f"Random changes to training images. {_AUTO}", advanced=True),
     ] = None
-    training_images: Annotated[
-        int | None,
-        About("Training images", "Use only the first so many. Auto is all.", 2, advanced=True),
-    ] = None
+    training_images: TrainingImagesKey = None
     keep: Annotated[
         Literal["best", "last"],
         About(

@@ -26,6 +26,7 @@ from fissure.engine.training.history import history_of, learning_curves
 from fissure.engine.training.lineage import trained_once
 from fissure.engine.training.loop import train
 from fissure.engine.training.recipes import Augment, Optimiser, Recipe, usual_recipe
+from fissure.engine.training.settings import TrainingImagesKey
 from fissure.engine.training.watching import Watch
 
 _USUAL = "Auto follows the architecture's paper."
@@ -54,9 +55,11 @@ class TrainParams(Params):
         Augment | None,
         About("Augmentation", f"Random changes to training images. {_USUAL}", advanced=True),
     ] = None
+    training_images: TrainingImagesKey = None
 
     def recipe(self, grey: bool) -> Recipe:
-        given = {k: v for k, v in vars(self).items() if k != "arch" and v is not None}
+        keys = Recipe.__struct_fields__
+        given = {k: v for k, v in vars(self).items() if k in keys and v is not None}
         return msgspec.structs.replace(usual_recipe(self.arch, grey), **given)
 
 
@@ -110,6 +113,7 @@ def work(job: Job, params: TrainParams) -> Work[None]:
     assert train_data
     model = _untrained(job, params.arch).placed(job.device)
     images = workspace.data_images(train_data, model.info, "training")
+    images = images.head(params.training_images)
     watch = Watch(workspace.data_images(data, model.info, "calibration")) if data else None
     recipe = params.recipe(grey=model.info.input_shape[0] == 1)
     training = partial(train, job, model, images, recipe, watch=watch)
