@@ -1,5 +1,7 @@
 """One very small run of each method, on the demo's model."""
 
+from pathlib import Path
+
 import numpy as np
 from msgspec.structs import replace
 
@@ -24,6 +26,8 @@ _OWN = {
     "jsma": {"gamma": 0.02},
     "retrain-groups": {"groups": "fgsm", "cases": 4, "transfer_attacks": "fgsm"},
     "robot": {"repeats": None},
+    "plan": {"file": str(Path(__file__).with_name("small_plan.toml"))},
+    "reproduce": {"paper": "peacepact", "size": "tiny", "tables": "4"},
     "defence-matrix": {"defences": "feature-squeezing,input-transformation"},
     "binary-classifier": {"trained_on": "fgsm"},
     "compare-generators": {"generators": "fol-fuzz,fgsm"},
