@@ -84,9 +84,10 @@ def _large_project(folder: Path) -> Path:
     for start in range(0, IMAGES, 1000):
         noise[start : start + 1000] = random.integers(256, size=(1000, 142, 142), dtype=np.uint8)
     noise.flush()
+    np.save(folder / "labels.npy", np.arange(IMAGES) % 10)
     with fissure.open_project(path) as project:
         fissure.run("accuracy", resources.DEMO_MODEL, resources.DEMO_TEST, project=project)
-        fissure.run("accuracy", data=folder / "noise.npy", project=project)
+        fissure.run("accuracy", data=folder / "noise.npy", project=project, limit=100)
     return path
 
 

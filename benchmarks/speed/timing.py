@@ -45,7 +45,7 @@ def timed(call: Callable[[], Any]) -> tuple[float, Any]:
 
 def best_batch_size(sizes: tuple[int, ...], trial: Callable[[int], Any]) -> int:
     """`trial` does the same short work at any batch size."""
-    tries = 2 * (len(sizes) > 1)  # the first pays for imports and kernels
+    tries = 3 * (len(sizes) > 1)  # the first pays for imports and kernels
 
     def seconds(size: int) -> float:
         return min((timed(lambda: trial(size))[0] for _ in range(tries)), default=0)

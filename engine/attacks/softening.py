@@ -40,7 +40,9 @@ def attacker_view(model: Classifier, *, soft: bool) -> Classifier:
     for kind, softer in (
         ((nn.ReLU, lambda _: _SoftRelu()), (nn.MaxPool2d, _SoftPool)) if soft else ()
     ):
-        if (first := next((i for i, x in enumerate(layers) if type(x) is kind), None)) is not None:
+        if (
+            first := next((i for i, x in enumerate(layers) if isinstance(x, kind)), None)
+        ) is not None:
             layers[first] = softer(layers[first])
     return copy.deepcopy(model, {id(old): new for old, new in zip(own, layers, strict=True)})
 

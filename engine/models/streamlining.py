@@ -11,8 +11,9 @@ import torch
 from torch import nn
 
 from fissure.engine.models.classifier import Classifier
-from fissure.engine.models.first_layer import FewChannelsConv, reads_few_channels
+from fissure.engine.models.few_channels import FewChannelsConv, reads_few_channels
 from fissure.engine.models.graph import INPUT, Node, pruned
+from fissure.engine.models.halving_pool import quicken_pools
 from fissure.engine.models.layers import WEIGHTED
 from fissure.engine.models.network import Network
 
@@ -29,6 +30,7 @@ def streamlined(model: Classifier) -> Classifier:
         nodes = rewrite(nodes)
     quick = model.with_nodes(nodes)
     _overwrite_in_place(quick.graph)
+    quicken_pools(quick.graph.layers)
     for place, layer in enumerate(quick.graph.layers):
         if isinstance(layer, nn.Conv2d) and reads_few_channels(layer):
             quick.graph.layers[place] = FewChannelsConv(layer)

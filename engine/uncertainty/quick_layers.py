@@ -5,6 +5,7 @@ from collections import Counter
 import torch
 from torch import Tensor, nn
 
+from fissure.engine.models.halving_pool import quicken_pools
 from fissure.engine.models.layers import WEIGHTED, Dropout
 from fissure.engine.models.network import Network
 
@@ -31,16 +32,6 @@ class WindowedDropout(Dropout):
         return x * masks if x.requires_grad else masks.mul_(x)
 
 
-class HalvingMaxPool(nn.MaxPool2d):
-    """A 2×2 pool that does not note where each maximum was, unless a gradient needs that."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        if x.requires_grad or x.shape[-2] % 2 or x.shape[-1] % 2:
-            return super().forward(x)
-        x = torch.maximum(x[..., ::2, :], x[..., 1::2, :])
-        return torch.maximum(x[..., ::2], x[..., 1::2])
-
-
 def quicken(network: Network, keep: int) -> None:
     """Values up to `keep` are never written over."""
     readers = Counter(used for node in network.wiring for used in node.inputs)
@@ -50,15 +41,9 @@ def quicken(network: Network, keep: int) -> None:
         elif isinstance(layer, nn.ReLU):
             (used,) = network.wiring[place].inputs
             layer.inplace = used > keep and readers[used] == 1 and _is_fresh(network, used)
-        elif isinstance(layer, nn.MaxPool2d) and _halves(layer):
-            network.layers[place] = HalvingMaxPool(2, ceil_mode=layer.ceil_mode)
+    quicken_pools(network.layers)
 
 
 def _is_fresh(network: Network, value: int) -> bool:
     """Whether it is a view of nothing, and no gradient needs it as it was."""
     return network.wiring[value - 1].op in (*WEIGHTED, "BatchNorm2d")
-
-
-def _halves(pool: nn.MaxPool2d) -> bool:
-    wanted = ((pool.kernel_size, 2), (pool.stride, 2), (pool.padding, 0), (pool.dilation, 1))
-    return all(setting in (value, (value, value)) for setting, value in wanted)

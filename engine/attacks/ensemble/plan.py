@@ -22,6 +22,7 @@ from fissure.engine.progress import Steps
 Effort = Literal["quick", "standard", "thorough"]
 
 _NEARLY_FREE = 32  # a part of a batch this small takes hardly longer than one image
+_LONG_SEARCH, _ABREAST = 1000, 4  # queries of Square: in all, and then in each pass
 _FULL_SCHEDULE = 5000  # a shorter Square search hurries through the same sizes
 _ONWARD_FROM = 500  # the place in that schedule where the squares are small enough to refine
 
@@ -94,7 +95,9 @@ class Squares(Stage):
         first, start = (_ONWARD_FROM, campaign.images[rows]) if self.onward else (0, None)
         stride = max(_FULL_SCHEDULE // self.steps, 1)
         iterations = range(first, first + stride * self.steps, stride)
-        yield from search_squares(campaign, rows, iterations, start)
+        few = len(rows) * _ABREAST <= campaign.judge.model.batch_size
+        abreast = _ABREAST if few and self.steps >= _LONG_SEARCH else 1
+        yield from search_squares(campaign, rows, iterations, start, abreast)
 
 
 Stages = tuple[Stage, ...]

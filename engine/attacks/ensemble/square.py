@@ -48,9 +48,17 @@ def square_side(iteration: int, height: int, width: int) -> int:
 
 
 def search_squares(
-    campaign: Campaign, rows: Tensor, iterations: range, start: Tensor | None = None
+    campaign: Campaign,
+    rows: Tensor,
+    iterations: range,
+    start: Tensor | None = None,
+    abreast: int = 1,
 ) -> Steps[None]:
-    """One query for each of `iterations`, which set the sizes: a stride hurries the schedule."""
+    """One query for each of `iterations`, which set the sizes: a stride hurries the schedule.
+
+    So many queries go `abreast` in one pass, and the best of them is kept. Late in a search few
+    help, so little is lost, and a pass of a few images takes hardly less time than one of many.
+    """
     if not len(rows):
         return
     judge, clean = campaign.judge, campaign.judge.clean[rows]
@@ -58,11 +66,16 @@ def search_squares(
     moves = kind(judge.budget.epsilon, campaign.random)
     proposed = moves.first(clean) if start is None else start
     images, best = proposed, torch.full_like(campaign.closest[rows], -torch.inf)
-    for number, iteration in enumerate(iterations):
+    for number in range(0, len(iterations), abreast):
         if number:
-            proposed = moves.next(images, clean, square_side(iteration, *clean.shape[2:]))
+            side = square_side(iterations[number], *clean.shape[2:])
+            proposed = torch.cat([moves.next(images, clean, side) for _ in range(abreast)])
         logits = yield from campaign.logits(proposed)
-        margin = judge.margin(logits, rows)
+        margin = judge.margin(logits, rows.repeat(len(proposed) // len(rows)))
+        if len(proposed) > len(rows):
+            margin, which = margin.nan_to_num(-torch.inf).view(abreast, -1).max(0)
+            chosen = which * len(rows) + torch.arange(len(rows), device=rows.device)
+            proposed, logits = proposed[chosen], logits[chosen]
         better = (margin > best).nonzero()[:, 0]
         if len(better):
             images[better], best[better] = proposed[better], margin[better]
@@ -72,4 +85,4 @@ def search_squares(
                 rows, clean, images, best = (part[left] for part in (rows, clean, images, best))
                 if not len(rows):
                     return
-        yield (number + 1) / len(iterations)
+        yield min((number + abreast) / len(iterations), 1)

@@ -12,9 +12,10 @@ from fissure.engine.generation.kuk.margins import margin_at
 from fissure.engine.generation.kuk.referee import Referee
 from fissure.engine.generation.kuk.settings import KukParams
 from fissure.engine.generation.kuk.targets import PATTERNS, Targets
+from fissure.engine.models.halving_pool import HalvingMaxPool
 from fissure.engine.progress import finish
 from fissure.engine.uncertainty.metrics import pcs
-from fissure.engine.uncertainty.quick_layers import HalvingMaxPool, WindowedDropout
+from fissure.engine.uncertainty.quick_layers import WindowedDropout
 from tests.engine.attacks.harness import seeded
 
 

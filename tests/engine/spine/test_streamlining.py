@@ -6,7 +6,7 @@ from torch import nn
 
 from fissure.engine.models.capture import capture
 from fissure.engine.models.classifier import Classifier
-from fissure.engine.models.first_layer import FewChannelsConv
+from fissure.engine.models.few_channels import FewChannelsConv
 from fissure.engine.models.info import ModelInfo
 from fissure.engine.models.network import Network
 from fissure.engine.models.streamlining import streamlined
@@ -17,7 +17,7 @@ def gradient(network, images):
     return torch.autograd.grad(network(leaf).sin().sum(), leaf)[0]
 
 
-@pytest.mark.parametrize("channels", [1, 2, 3])
+@pytest.mark.parametrize("channels", [1, 3, 6])
 @pytest.mark.parametrize(
     ("size", "stride", "padding"),
     [(5, 1, 2), (5, 1, 0), (3, 1, 1), (7, 2, 3), (4, 3, 0), (2, 1, 3)],

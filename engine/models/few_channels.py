@@ -1,6 +1,6 @@
 """A quicker input gradient for a convolution that reads few channels, as a first layer does.
 
-A CPU works on 16 channels at once, so a gradient with one or three wastes most of each
+A CPU works on 8 or 16 channels at once, so a gradient with fewer wastes much of each
 instruction. Here a square of pixels counts as so many more channels, and is then unfolded.
 """
 
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-_MOST_CHANNELS, _WORTH_FILLING = 4, 12
+_MOST_CHANNELS, _WORTH_FILLING = 7, 12
 
 
 def reads_few_channels(layer: nn.Conv2d) -> bool:
