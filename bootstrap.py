@@ -13,6 +13,7 @@ import hashlib
 import importlib.util
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -114,6 +115,7 @@ def install_system_packages() -> None:
 def hand_over(*arguments: str | Path) -> NoReturn:
     command = [str(PYTHON), *map(str, arguments)]
     if os.name == "nt":  # where exec would return to the prompt at once
+        signal.signal(signal.SIGINT, lambda *_: None)  # or Ctrl-C would kill it while it saves
         sys.exit(subprocess.call(command))
     os.execv(command[0], command)
 

@@ -1,29 +1,67 @@
-# A folder app that needs no Python:  .venv/bin/pyinstaller --noconfirm pyinstaller.spec
+# A folder app that needs no Python. It holds whichever torch is installed, so this one file gives
+# both downloads. `python -m scripts.executable.build` prepares an environment and runs it.
+import shutil
+import sys
 from pathlib import Path
 
-from PyInstaller.utils.hooks import collect_data_files
+sys.path.insert(0, SPECPATH)
 
-root = Path(SPECPATH)
-resources = [
-    (str(path), str("fissure" / path.parent.relative_to(root)))
-    for path in (root / "resources").rglob("*")
-    if path.is_file() and path.suffix not in (".py", ".pyc")
-]
+from fissure import __version__, resources
+from scripts.executable import contents, licences
+from scripts.executable.icon import draw_icon
+
+root, work = Path(SPECPATH), Path(workpath)
 
 analysis = Analysis(
-    [str(root / "fissure" / "__main__.py")],
+    [str(root / "scripts" / "executable" / "start.py")],
     pathex=[str(root)],
     hookspath=[str(root / "scripts" / "hooks")],
-    datas=resources + collect_data_files("timm"),
-    hiddenimports=[
-        # Loaded by name, where PyInstaller cannot see it.
-        "torchvision._C_stable",
-        "torchvision.image_stable",
-        "matplotlib.backends.backend_agg",
-        "matplotlib.backends.backend_pdf",
-        "matplotlib.backends.backend_svg",
-    ],
-    excludes=["triton", "tkinter", "keras", "pytest", "hypothesis", "mypy", "onnxscript"],
+    datas=contents.data_files(),
+    binaries=contents.libraries_loaded_by_name(),
+    hiddenimports=contents.modules_loaded_by_name(),
+    excludes=contents.LEFT_OUT,
+    module_collection_mode={"fpdf": "py"},  # the LGPL asks that it can be replaced
 )
-program = EXE(PYZ(analysis.pure), analysis.scripts, exclude_binaries=True, name="fissure")
-COLLECT(program, analysis.binaries, analysis.datas, name="fissure")
+files = contents.each_library_once(analysis.binaries + analysis.datas)
+
+components, strays = licences.trace(contents.third_party_sources(analysis.pure + files))
+files += contents.version_records(component.name for component in components)
+notice = work / "THIRD-PARTY-LICENCES.txt"
+notice.write_text(licences.notice(components, strays), "utf-8")
+icon = draw_icon(resources.ICON, work / "fissure.png")
+modules = PYZ(analysis.pure)
+
+
+def program(name, console):
+    return EXE(
+        modules,
+        analysis.scripts,
+        [("X utf8", None, "OPTION")],  # or Windows writes ? for ε into a pipe
+        name=name,
+        console=console,
+        exclude_binaries=True,
+        icon=None if sys.platform == "linux" else str(icon),
+    )
+
+
+# A Windows program has a console always or never, so there are two. A double click starts
+# fissure.exe, and a shell that is told `fissure` prefers fissure.com.
+programs = [program("fissure", console=sys.platform == "linux")]
+if sys.platform == "win32":
+    programs.append(program("fissure.com", console=True))
+collected = COLLECT(*programs, files, name="fissure")
+
+app = Path(collected.name)
+shutil.copy(notice, app)
+if sys.platform == "linux":  # where a program cannot carry its icon
+    shutil.copy(icon, app)
+elif sys.platform == "win32":
+    (app / "fissure.com.exe").rename(app / "fissure.com")
+else:
+    BUNDLE(
+        collected,
+        [(notice.name, str(notice), "DATA")],
+        name="Fissure.app",
+        icon=str(icon),
+        version=__version__,
+    )

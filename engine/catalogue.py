@@ -39,6 +39,13 @@ import fissure.engine.generation.kuk.gradient
 import fissure.engine.hardening.compare
 import fissure.engine.hardening.harden
 import fissure.engine.hardening.robot
+import fissure.engine.papers.kuk
+import fissure.engine.papers.kuk_follow_up
+import fissure.engine.papers.mmutant
+import fissure.engine.papers.peacepact
+import fissure.engine.papers.reproduce
+import fissure.engine.papers.robot
+import fissure.engine.plans.method
 import fissure.engine.selection.evaluation
 import fissure.engine.selection.prioritise
 import fissure.engine.selection.select

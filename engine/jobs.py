@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
@@ -11,6 +11,7 @@ from fissure.engine.errors import UserError
 from fissure.engine.models.info import Capability, ModelInfo
 from fissure.engine.params import Field, Params, fields_of, suggestion
 from fissure.engine.progress import Work
+from fissure.engine.records import Record
 from fissure.engine.results import Result
 from fissure.engine.runs import Inputs
 
@@ -35,6 +36,7 @@ class Takes(StrEnum):
     """The inputs of a method, by role."""
 
     MODEL = "model"
+    MODEL_IF_ANY = "model, if there is one"
     SECOND_MODEL = "second model"  # exactly one more; by default the model's parent or child
     OTHER_MODELS = "other models"  # any number more, or none
     SEEDS = "seeds"  # one image set; imported images unless another is given
@@ -60,13 +62,14 @@ class Method:
 
     name: str
     title: str
-    step: Step
+    step: Step | None  # None for plans, which the window offers in a menu
     about: str
     params: type[Params]
     work: Callable[[Job, Any], Work[None]]
     describe: Callable[[Job, Any], Result]
     estimate: Callable[[Job, Any], float] | None = None  # seconds, from a trial that stores nothing
     check: Callable[[Job, Any], object] | None = None  # refuses, before a run is recorded
+    begin: Callable[[Job, Any], Mapping[str, Record]] | None = None  # kept with a new run
     takes: tuple[Takes, ...] = (Takes.MODEL, Takes.SEEDS)
     needs: tuple[Capability, ...] = ()
     paper: str = ""
@@ -78,6 +81,10 @@ class Method:
     @property
     def fields(self) -> tuple[Field, ...]:
         return fields_of(self.params)
+
+    @property
+    def takes_model(self) -> bool:
+        return Takes.MODEL in self.takes or Takes.MODEL_IF_ANY in self.takes
 
     def obstacle(self, inputs: Inputs, model: ModelInfo | None) -> UserError | None:
         """Why it cannot run on these inputs, if it cannot."""
@@ -121,7 +128,8 @@ def register(method: Method) -> Method:
 
 
 def registered() -> list[Method]:
-    return sorted(_METHODS.values(), key=lambda m: (list(Step).index(m.step), m.rank, m.name))
+    order = [*Step, None]
+    return sorted(_METHODS.values(), key=lambda m: (order.index(m.step), m.rank, m.name))
 
 
 def method_named(name: str) -> Method:

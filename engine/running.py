@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from fissure.engine.devices import device_name
 from fissure.engine.errors import UserError, first_line
 from fissure.engine.job import Job, Workspace
-from fissure.engine.jobs import Method, Takes, method_named
+from fissure.engine.jobs import Method, method_named
 from fissure.engine.params import Params, build
 from fissure.engine.progress import Progress, Work
 from fissure.engine.records import Record
@@ -36,7 +36,7 @@ def start(
 ) -> str:
     """Check and record a new run. `link` is a parent run, and its name for this child."""
     method = method_named(name)
-    params, inputs = _checked(workspace, method, settings, inputs)
+    params, inputs = checked(workspace, method, settings, inputs)
     run = RunInfo(
         id="unrecorded",
         method=name,
@@ -53,21 +53,24 @@ def start(
             "numpy": np.__version__,
         },
     )
+    trial = Job(workspace, run, torch.device("cpu"))
     if method.check:
-        method.check(Job(workspace, run, torch.device("cpu")), params)
+        method.check(trial, params)
+    kept = method.begin(trial, params) if method.begin else {}
     run = replace(run, id=workspace.new_id("runs"))
     records = {run_key(run.id, "info"): Record(run)}
+    records |= {run_key(run.id, "kept", name): record for name, record in kept.items()}
     if link:
         records[run_key(link[0], "kept", f"child-{link[1]}")] = Record(run.id)
     workspace.records.commit(records)
     return run.id
 
 
-def _checked(
+def checked(
     workspace: Workspace, method: Method, settings: Mapping[str, object], inputs: Inputs
 ) -> tuple[Params, Inputs]:
     params = build(method.params, settings)
-    if Takes.MODEL not in method.takes:
+    if not method.takes_model:
         inputs = replace(inputs, model=None)
     model = workspace.model_info(inputs.model) if inputs.model else None
     if obstacle := method.obstacle(inputs, model):
@@ -87,7 +90,7 @@ def estimate(
 ) -> float | None:
     """The seconds that a run would take, if its method can tell. Nothing is stored."""
     chosen = method_named(method)
-    params, inputs = _checked(workspace, chosen, settings, inputs)
+    params, inputs = checked(workspace, chosen, settings, inputs)
     if chosen.estimate is None:
         return None
     run = RunInfo(
@@ -160,10 +163,12 @@ def run_child(
     settings: Mapping[str, object],
     inputs: Inputs,
     largest_shard: int | None = None,
+    seed: int | None = None,
 ) -> Work[Job]:
     """Run another method as a part of `job`, or finish it if it was begun."""
+    seed = job.run.seed if seed is None else seed
     run_id = job.kept_as(f"child-{name}", str) or start(
-        job.workspace, method, settings, inputs, job.run.seed, (job.run.id, name), largest_shard
+        job.workspace, method, settings, inputs, seed, (job.run.id, name), largest_shard
     )
     with closing(execute(job.workspace, run_id, job.device)) as work:
         for progress in work:

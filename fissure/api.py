@@ -24,11 +24,13 @@ from fissure.engine.models import loading
 from fissure.engine.models.info import Channels, Layout, ModelOptions, Output
 from fissure.engine.models.source import ModelFile
 from fissure.engine.params import build
+from fissure.engine.plans.choices import with_values
 from fissure.engine.progress import finish
 from fissure.engine.project import project as stored
 from fissure.engine.project.export import export_run, table_of
 from fissure.engine.project.lineage import with_others
-from fissure.engine.project.setup import Request, first_inputs, set_up
+from fissure.engine.project.planning import set_up_for
+from fissure.engine.project.setup import Request
 
 PathLike = str | os.PathLike[str]
 Numbers = float | Sequence[float]
@@ -220,7 +222,8 @@ def run(
     The run goes into `project`, or that of the runs given, or else stays in memory. A model or
     data that is left out is the project's first.
     """
-    build(catalogue.method_named(method).params, settings)
+    known = catalogue.method_named(method)
+    build(known.params, settings := with_values(known, settings))
     seed, limit = _whole("seed", seed, 0), None if limit is None else _whole("limit", limit, 1)
     inputs = [inputs] if isinstance(inputs, Run) else inputs
     others: list[Any] = list(against) if isinstance(against, list | tuple) else [against]
@@ -232,8 +235,8 @@ def run(
         raise UserError("The runs belong to different projects.", "Make them in one project.")
     source, options = (None, ModelOptions()) if model is None else _named(home, model)
     request = Request(source, _brought(data), _brought(train_data), options, split)
-    place, known = choose_device(device), catalogue.method_named(method)
-    chosen = finish(set_up(home, request, first_inputs(home, known), place))
+    place = choose_device(device)
+    chosen = finish(set_up_for(home, known, settings, request, place))
     chosen = finish(with_others(home, known, chosen, [_named(home, m) for m in others], place))
     sets = tuple(ref for other in inputs for ref in home.sets_of(other.id))
     chosen = replace(chosen, sets=sets, limit=limit, seeds=seeds)

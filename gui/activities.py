@@ -90,10 +90,17 @@ class Activities(QObject):
     def of_run(self, run: str | None) -> Activity | None:
         return next((activity for activity in self.all if run and activity.run == run), None)
 
+    @property
+    def waiting(self) -> list[Activity]:
+        return [activity for activity in self.all[1:] if not activity.task.stop_requested.is_set()]
+
+    def stop(self, *activities: Activity) -> None:
+        for activity in activities:
+            activity.task.stop()
+        self.progressed.emit()
+
     def stop_current(self) -> None:
-        if self.all:
-            self.all[0].task.stop()
-            self.progressed.emit()
+        self.stop(*self.all[:1])
 
 
 def duration_text(seconds: float) -> str:

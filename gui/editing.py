@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -17,11 +18,18 @@ from fissure.engine.runs import Label, run_key
 from fissure.engine.views import RunEntry
 from fissure.engine.worker import Task
 from fissure.gui import dialogs
-from fissure.gui.widgets import literal
+from fissure.gui.widgets import disable, literal
 from fissure.gui.workbench import Workbench
 
 if TYPE_CHECKING:
     from fissure.gui.workbench import Call
+
+
+@dataclass(frozen=True)
+class _Change:
+    words: str
+    take_back: Call
+    repeat: Callable[[], None]
 
 
 class Editor(QObject):
@@ -31,14 +39,19 @@ class Editor(QObject):
         self, bench: Workbench, selected: Callable[[], list[str]], parent: QWidget
     ) -> None:
         super().__init__(parent)
-        self._bench, self._selected, self._parent = bench, selected, parent
-        self._history: list[tuple[str, Call]] = []  # what was done, and what takes it back
+        self._bench, self._parent = bench, parent
+        self._done: list[_Change] = []
+        self._undone: list[_Change] = []
+        self._redoing = False
         self._path = bench.overview.path
         self.undo = self._action("&Undo", QKeySequence.StandardKey.Undo, self._undo)
+        self.redo = self._action("Red&o", QKeySequence.StandardKey.Redo, self._redo)
         self.again = self._action("Run &again with changes", "Ctrl+R", self._again)
         self.rename = self._action("&Rename…", "F2", partial(self._relabel, "name"))
         self.annotate = self._action("Write a &note…", "", partial(self._relabel, "note"))
-        self.delete = self._action("&Delete", QKeySequence.StandardKey.Delete, self._delete)
+        self.delete = self._action(
+            "&Delete", QKeySequence.StandardKey.Delete, lambda: self._delete(selected())
+        )
         self.delete.setShortcutContext(Qt.ShortcutContext.WidgetShortcut)  # of the list of runs
         self.run_actions = [self.again, self.rename, self.annotate, self.delete]
         bench.changed.connect(self._update)
@@ -56,13 +69,17 @@ class Editor(QObject):
 
     def _update(self) -> None:
         if self._bench.overview.path != self._path:
-            self._path, self._history = self._bench.overview.path, []
-        self.undo.setEnabled(bool(self._history))
-        self.undo.setText("&Undo" + (literal(f" {self._history[-1][0]}") if self._history else ""))
+            self._path, self._done, self._undone = self._bench.overview.path, [], []
+        for action, verb, changes, reason in (
+            (self.undo, "&Undo", self._done, "Nothing has been renamed, noted or deleted."),
+            (self.redo, "Red&o", self._undone, "Nothing has been undone."),
+        ):
+            action.setText(f"{verb} {literal(changes[-1].words)}" if changes else verb)
+            disable(action, "" if changes else reason)
         for action in self.run_actions:
-            action.setEnabled(self._run is not None)
-            action.setToolTip("" if self._run else "Select a run first.")
-        self.again.setEnabled(bool(self._run and self._bench.step_of(self._run) != Step.SET_UP))
+            disable(action, "" if self._run else "Select a run first.")
+        if self._run and self._bench.step_of(self._run) == Step.SET_UP:
+            disable(self.again, "This run has no settings to change.")
 
     def _again(self) -> None:
         if run := self._run:
@@ -76,10 +93,10 @@ class Editor(QObject):
     def ask_for_label(self, entry: str, old: Label, part: str) -> None:
         def store(text: str) -> None:
             new = replace(old, **{part: text})
-            self._do(
-                lambda s: s.keeper.set_label(entry, new),
-                lambda _: (f"the {part}", lambda s: s.keeper.set_label(entry, old)),
+            change = _Change(
+                f"the {part}", lambda s: s.keeper.set_label(entry, old), partial(store, text)
             )
+            self._do(lambda s: s.keeper.set_label(entry, new), lambda _: change)
 
         title, question = {
             "name": ("Rename", "A name of your own. Leave it empty for the usual one."),
@@ -89,30 +106,40 @@ class Editor(QObject):
             self._parent, title, question, getattr(old, part), store, long=part == "note"
         )
 
-    def _delete(self) -> None:
-        bench, runs = self._bench, self._selected()
+    def _delete(self, runs: list[str]) -> None:
+        bench = self._bench
         if any(activity.run for activity in bench.activities.all):
             error = UserError("Runs cannot be deleted while one is going.", "Wait, or stop it.")
             return bench.failed.emit(error)
 
-        def deleted(entries: list[str]) -> tuple[str, Call]:
+        def deleted(entries: list[str]) -> _Change:
             which = f"run {runs[0]}" if len(runs) == 1 else f"{len(runs)} runs"
             bench.told.emit(f"Deleted {which}. Edit > Undo works until the project is closed.")
             bench.show_nothing()
-            return f"deleting {which}", lambda s: s.keeper.restore(entries)
+            repeat = partial(self._delete, runs)
+            return _Change(f"deleting {which}", lambda s: s.keeper.restore(entries), repeat)
 
         if runs:
             self._do(lambda s: s.keeper.delete_runs(runs), deleted)
 
-    def _do(self, call: Call, remember: Callable[[Any], tuple[str, Call]]) -> None:
+    def _do(self, call: Call, remember: Callable[[Any], _Change]) -> None:
+        still_undone = self._undone[:-1] if self._redoing else []
+
         def done(answer: Any) -> None:
-            self._history.append(remember(answer))
+            self._done.append(remember(answer))
+            self._undone = still_undone
             self._bench.refresh()
 
         self._bench.engine.files.submit(Task(call, done))
 
     def _undo(self) -> None:
-        if self._history:
+        if self._done:
             self._bench.told.emit("")
-            back = Task(self._history.pop()[1], lambda _: self._bench.refresh())
-            self._bench.engine.files.submit(back)
+            self._undone.append(change := self._done.pop())
+            self._bench.engine.files.submit(Task(change.take_back, lambda _: self._bench.refresh()))
+
+    def _redo(self) -> None:
+        if self._undone:
+            self._redoing = True
+            self._undone[-1].repeat()
+            self._redoing = False

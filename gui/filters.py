@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 from PySide6.QtWidgets import QComboBox, QPushButton, QWidget
 
+from fissure.engine.columns import Column
 from fissure.engine.params import parse_number
 from fissure.engine.results import OPERATORS, Condition
 from fissure.engine.views import RunView, value_text
@@ -34,8 +35,17 @@ def _fill_with_columns(box: QComboBox, view: RunView | None, first: str | None =
         return  # a live update must not close the list under the pointer
     box.clear()
     for place, name in enumerate(names):
-        box.addItem(view.about[name].label if view and name else first or "", name)
-        box.setItemData(place, tip(view.about[name].help) if view and name else "", _TOOLTIP)
+        about = view.about[name] if view and name else Column(first or "")
+        box.addItem(about.label, name)
+        box.setItemData(place, tip(about.help, about.label), _TOOLTIP)
+    box.setToolTip(box.currentData(_TOOLTIP) or "")
+
+
+def _column_box(name: str) -> QComboBox:
+    box = named(QComboBox(maxVisibleItems=20), name)
+    box.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
+    box.currentIndexChanged.connect(lambda: box.setToolTip(box.currentData(_TOOLTIP) or ""))
+    return box
 
 
 def _choices(view: RunView, name: str) -> dict[str, bool | int | str]:
@@ -57,14 +67,12 @@ class FilterBar(QWidget):
         self._chip_texts: list[str] = []
         self.filter_button = button("Filter", self._toggle_editor, help="Narrow by any column")
         self.filter_button.setCheckable(True)
-        self.order = named(QComboBox(), "Sort by")
-        self.order.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
+        self.order = _column_box("Sort by")
         self.order.activated.connect(self._sort)
         self.direction = button("↑", self._reverse, help="Reverse the order")
         self.direction.setAccessibleName("Reverse the order")
 
-        self.column = named(QComboBox(), "Column")
-        self.column.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
+        self.column = _column_box("Column")
         self.column.currentIndexChanged.connect(self._offer_values)
         self.operator = named(QComboBox(), "Comparison")
         self.operator.addItems(list(OPERATORS))
@@ -97,7 +105,7 @@ class FilterBar(QWidget):
         sets = [shown_set.name for shown_set in view.result.sets] if view else []
         whole = f"{total:,} images" + f" in {len(sets)} sets" * (len(sets) > 1)
         self._count.setText(whole if shown == total else f"{shown:,} of {total:,} images")
-        self._count.setToolTip(tip("\n".join(sets)))
+        self._count.explain("\n".join(sets))
         _fill_with_columns(self.order, view, "As stored")
         _fill_with_columns(self.column, view)
         self.order.setCurrentIndex(max(self.order.findData(selection.order), 0))
@@ -132,6 +140,8 @@ class FilterBar(QWidget):
 
     def _toggle_editor(self) -> None:
         self._editor.setVisible(self.filter_button.isChecked())
+        if self.filter_button.isChecked():
+            self.column.setFocus()
 
     def _offer_values(self) -> None:
         view, name = self._selection.view, self.column.currentData()

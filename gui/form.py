@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from PySide6.QtCore import Signal
+from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QComboBox, QLineEdit, QWidget
 from superqt import QFlowLayout
 
@@ -32,9 +32,10 @@ def _entered(editor: QLineEdit | QComboBox | Picker) -> str:
 def labelled(label: str, editor: QWidget, help: str = "") -> QWidget:
     caption = Text(label, "muted", scale=0.85)
     caption.setBuddy(editor)
+    caption.explain(help)
     editor.setAccessibleName(label)
     made = holder(column(caption, editor, gap=1))
-    made.setToolTip(tip(help))
+    made.setToolTip(tip(help, label))
     return made
 
 
@@ -54,7 +55,8 @@ class Form(QWidget):
         self._words = {**titles, **_WORDS}
         self._fields = {field.key: field for field in fields}
         self.editors = {field.key: self._editor(field) for field in fields}
-        self._advanced: list[QWidget] = []
+        self._usual = {key: _entered(editor) for key, editor in self.editors.items()}
+        self._advanced: dict[str, QWidget] = {}
         flow = QFlowLayout(self)
         flow.setContentsMargins(0, 0, 0, 0)
         flow.setHorizontalSpacing(GAP)
@@ -68,7 +70,7 @@ class Form(QWidget):
             if field.about.advanced or len(field.choices) == 1:
                 cell.setParent(self)
                 cell.hide()
-                self._advanced.append(cell)
+                self._advanced[field.key] = cell
             else:
                 flow.addWidget(cell)
 
@@ -83,7 +85,8 @@ class Form(QWidget):
             box = QComboBox()
             box.setMinimumWidth(_FIELD_WIDTH * 3 // 4)
             for choice in [AUTOMATIC] * field.optional + list(field.choices or ("true", "false")):
-                box.addItem(_WORDS.get(choice, choice), choice)
+                box.addItem(words := _WORDS.get(choice, choice), choice)
+                box.setItemData(box.count() - 1, tip("", words), Qt.ItemDataRole.ToolTipRole)
             box.setCurrentIndex(box.findData(field.show(field.default)))
             box.currentIndexChanged.connect(self.edited)
             return box
@@ -97,8 +100,16 @@ class Form(QWidget):
         edit.returnPressed.connect(self.submitted)
         return edit
 
+    def changed(self, *, advanced_only: bool = False) -> list[str]:
+        """The keys of the settings that are not the usual ones."""
+        keys = self._advanced if advanced_only else self.editors
+        return [key for key in keys if _entered(self.editors[key]) != self._usual[key]]
+
+    def reset(self) -> None:
+        self.fill({key: field.default for key, field in self._fields.items()})
+
     def unfold(self, open: bool) -> None:
-        for cell in self._advanced:
+        for cell in self._advanced.values():
             self._flow.removeWidget(cell)
             if open:
                 self._flow.addWidget(cell)

@@ -158,7 +158,8 @@ class Gallery(QFrame):
         self.setLayout(layout)
 
         images.selectionModel().currentChanged.connect(self._moved_to)
-        images.clicked.connect(lambda index: selection.set_current(self._rows.id_at(index)))
+        for chosen in (images.clicked, images.activated):
+            chosen.connect(lambda index: selection.set_current(self._rows.id_at(index)))
         selection.rows_changed.connect(self._show_rows)
         selection.current_changed.connect(self._show_current)
         thumbnails.arrived.connect(images.viewport().update)
@@ -182,12 +183,18 @@ class Gallery(QFrame):
         self.images.doItemsLayout()
         self.images.setVisible(self.count() > 0)
         self._nothing.setVisible(self.count() == 0)
-        filtered = view is not None and len(view.ids) > 0
-        self._nothing.setText(
-            "No image meets these conditions. Remove one to see more."
-            if filtered
-            else "Images appear here as the run goes on."
-        )
+        if view is not None and len(view.ids):
+            self._nothing.setText("No image meets these conditions. Remove one, or press Esc.")
+        elif view is not None and view.entry.info.complete:
+            self._nothing.setText("This run kept no images. Try other settings, or more images.")
+        else:
+            self._nothing.setText("Images appear here as the run goes on. Resume it if it stops.")
+
+    def browse(self) -> None:
+        """Take the keyboard, and inspect the first image unless one is chosen."""
+        self.images.setFocus()
+        if self.count() and not self._rows.index_of(self._selection.current).isValid():
+            self._selection.set_current(self._rows.id_at(self._rows.index(0, 0)))
 
     def _show_current(self) -> None:
         index = self._rows.index_of(self._selection.current)

@@ -11,8 +11,9 @@ from PySide6.QtWidgets import QMenu, QMessageBox
 
 from fissure.engine.jobs import Step
 from fissure.engine.version import VERSION
-from fissure.gui import dialogs
-from fissure.gui.widgets import literal
+from fissure.gui import dialogs, help
+from fissure.gui.papers import PapersMenu
+from fissure.gui.widgets import disable, literal
 
 if TYPE_CHECKING:
     from fissure.gui.window import MainWindow
@@ -24,14 +25,23 @@ def add_menus(window: MainWindow) -> None:
     _file_menu(window, window.menuBar().addMenu("&File"))
     _edit_menu(window, window.menuBar().addMenu("&Edit"))
     _view_menu(window, window.menuBar().addMenu("&View"))
-    help = window.menuBar().addMenu("&Help")
-    help.addAction("Try the &demo", window.bench.try_demo)
+    PapersMenu(window, window.menuBar().addMenu("&Papers"))
+    _help_menu(window, window.menuBar().addMenu("&Help"))
+    for menu in window.menuBar().findChildren(QMenu):
+        menu.setToolTipsVisible(True)
+
+
+def _help_menu(window: MainWindow, menu: QMenu) -> None:
+    menu.addAction("What the &terms mean", QKeySequence("F1"), partial(help.show_terms, window))
+    menu.addAction("&Keys and mouse", partial(help.show_keys, window))
+    menu.addSeparator()
+    menu.addAction("Try the &demo", window.bench.try_demo)
     about = (
         f"Fissure {VERSION}\n\nFinds where an image classifier breaks.\n\n"
         "The demo's images are from the MNIST database, by Yann LeCun, Corinna Cortes and "
         "Christopher Burges (CC BY-SA 3.0)."
     )
-    help.addAction("&About Fissure", lambda: QMessageBox.about(window, "About Fissure", about))
+    menu.addAction("&About Fissure", lambda: QMessageBox.about(window, "About Fissure", about))
 
 
 def _file_menu(window: MainWindow, menu: QMenu) -> None:
@@ -42,7 +52,7 @@ def _file_menu(window: MainWindow, menu: QMenu) -> None:
         for path in window.preferences.recent():
             recent.addAction(literal(str(path)), partial(bench.open, path))
         if recent.isEmpty():
-            recent.addAction("None yet").setEnabled(False)
+            disable(recent.addAction("None yet"), "Projects are listed here once you have one.")
 
     def save_as() -> None:
         path = bench.overview.path
@@ -74,9 +84,9 @@ def _file_menu(window: MainWindow, menu: QMenu) -> None:
 
     def enable() -> None:
         for action in (save, copy):
-            action.setEnabled(bench.overview.path is not None)
-        export.setEnabled(bench.overview.model is not None)
-        report.setEnabled(bench.shown_run is not None)
+            disable(action, "" if bench.overview.path else "Add a model or images first.")
+        disable(export, "" if bench.overview.model else "Add a model first.")
+        disable(report, "" if bench.shown_run else "Select a run first.")
 
     bench.changed.connect(enable)
     enable()
@@ -86,7 +96,7 @@ def _edit_menu(window: MainWindow, menu: QMenu) -> None:
     bench, editor, sidebar = window.bench, window.editor, window.workspace.sidebar
 
     def for_entry(position: QPoint) -> None:
-        context = QMenu(sidebar)
+        context = QMenu(sidebar, toolTipsVisible=True)
         context.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         match sidebar.entry_at(position):
             case ("run", id):
@@ -101,23 +111,42 @@ def _edit_menu(window: MainWindow, menu: QMenu) -> None:
                 return context.deleteLater()
         context.popup(sidebar.tree.viewport().mapToGlobal(position))
 
-    menu.setToolTipsVisible(True)
-    menu.addAction(editor.undo)
+    def enable() -> None:
+        disable(stop, "" if bench.activities.all else "Nothing is running.")
+
+    menu.addActions([editor.undo, editor.redo])
     menu.addSeparator()
     menu.addActions(editor.run_actions)
     menu.addSeparator()
     stop = menu.addAction("&Stop", QKeySequence("Ctrl+."), bench.activities.stop_current)
-    stop.setEnabled(False)
-    bench.changed.connect(lambda: stop.setEnabled(bool(bench.activities.all)))
+    bench.changed.connect(enable)
+    enable()
     menu.addAction("Compute on a &cluster…", window.status.ask_for_cluster)
     sidebar.tree.addAction(editor.delete)
     sidebar.tree.customContextMenuRequested.connect(for_entry)
 
 
 def _view_menu(window: MainWindow, menu: QMenu) -> None:
-    for number, step in enumerate(Step, 1):
-        menu.addAction(step, QKeySequence(f"Ctrl+{number}"), partial(window.bench.go_to, step))
+    bench, space = window.bench, window.workspace
+
+    def enable() -> None:
+        for action in steps:
+            disable(action, "" if window.has_work else "Add a model or images first.")
+        disable(browse, "" if len(bench.selection.rows) else "Select a run that has images first.")
+        disable(widen, "" if bench.selection.narrowed else "All the images are shown.")
+
+    steps = [
+        menu.addAction(step, QKeySequence(f"Ctrl+{number}"), partial(bench.go_to, step))
+        for number, step in enumerate(Step, 1)
+    ]
     menu.addSeparator()
+    browse = menu.addAction("&Browse the images", QKeySequence("Ctrl+G"), space.gallery.browse)
+    widen = menu.addAction("Show &all the images", QKeySequence("Esc"), bench.selection.widen)
+    for signal in (bench.changed, bench.selection.rows_changed):
+        signal.connect(enable)
+    enable()
+    menu.addSeparator()
+    menu.addAction("&Reset the layout", space.reset_layout)
     group = QActionGroup(menu)
     for choice, text in (("system", "&Follow the system"), ("light", "&Light"), ("dark", "&Dark")):
         action = group.addAction(menu.addAction(text, partial(window.set_theme, choice)))

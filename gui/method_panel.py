@@ -2,7 +2,7 @@
 
 import time
 
-from PySide6.QtCore import Qt, QTimer
+from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtWidgets import QApplication, QComboBox, QFrame
 
 from fissure.engine.errors import UserError
@@ -19,6 +19,7 @@ from fissure.gui.widgets import (
     Text,
     button,
     column,
+    disable,
     named,
     restyle,
     row,
@@ -30,6 +31,8 @@ _WITH_VERDICT = ("audit", "harden")
 
 
 class MethodPanel(QFrame):
+    checked = Signal()  # the run button now says whether the method can run
+
     def __init__(self, bench: Workbench) -> None:
         super().__init__()
         self.setObjectName("toolbar")
@@ -47,6 +50,9 @@ class MethodPanel(QFrame):
         self._about = Elided(role="muted")
         self.more = button("More settings", self._update, "quiet")
         self.more.setCheckable(True)
+        self.usual = button(
+            "Reset", lambda: self.form.reset(), "quiet", "Back to the usual settings"
+        )
         self.run_button = button("Run", self._run, "primary")
         self.run_button.setMinimumWidth(96)
         self.remark = Text("", "muted", scale=0.85)
@@ -54,7 +60,7 @@ class MethodPanel(QFrame):
         self._body = column()
         self._settle = QTimer(self, singleShot=True, interval=400)
         self._settle.timeout.connect(self._estimate)
-        top = row(self._title, self.methods, self._about, self.more)
+        top = row(self._title, self.methods, self._about, self.usual, self.more)
         top.setStretch(2, 1)
         bottom = row(self._body, column(self.remark, self.run_button, None, gap=1))
         bottom.setStretch(0, 1)
@@ -90,7 +96,8 @@ class MethodPanel(QFrame):
             self.methods.clear()
             for place, offered in enumerate(methods):
                 self.methods.addItem(offered.title, offered.name)
-                self.methods.setItemData(place, tip(offered.about), Qt.ItemDataRole.ToolTipRole)
+                help = tip(offered.about, offered.title)
+                self.methods.setItemData(place, help, Qt.ItemDataRole.ToolTipRole)
             self.methods.setCurrentIndex(max(self.methods.findData(self._first_offered()), 0))
         shown = bench.overview.run(bench.shown_run)
         if shown and bench.shown_run != self._followed:
@@ -103,7 +110,8 @@ class MethodPanel(QFrame):
         self._title.setVisible(len(methods) == 1)
         self._title.setText(method.title)
         self._about.setText(method.about)
-        self._about.setToolTip(tip(f"{method.about}\n\n{method.paper}".strip()))
+        self._about.explain(f"{method.about}\n\n{method.paper}".strip())
+        self.methods.setToolTip(tip(method.about, method.title))
         self.run_button.setText(method.title if method.name in _WITH_VERDICT else "Run")
         resumable = shown is not None and bench.state_of(shown) == "stopped"
         restyle(self.run_button, "role", "" if resumable else "primary")
@@ -112,7 +120,6 @@ class MethodPanel(QFrame):
         for name, form in self._forms.items():
             form.setVisible(name == method.name)
         self.form.unfold(self.more.isChecked())
-        self.more.setText("Fewer settings" if self.more.isChecked() else "More settings")
         self.form.follow(bench)
         self._check()
 
@@ -136,6 +143,8 @@ class MethodPanel(QFrame):
         self.methods.setCurrentIndex(self.methods.findData(run.method))
         self._method_chosen()
         self.form.recall(run)
+        if self.form.changed(advanced_only=True) and not self.more.isChecked():
+            self.more.click()
 
     def _check(self) -> None:
         assert self.method
@@ -150,12 +159,20 @@ class MethodPanel(QFrame):
         restyle(self.complaint, "role", "bad" if problem and not obstacle else "warning")
         self.complaint.setText(remark)
         self.complaint.setVisible(bool(remark))
-        self.run_button.setEnabled(not problem)
-        self.run_button.setToolTip(tip(problem))
+        disable(self.run_button, problem)
+        self._show_changes()
+        self.checked.emit()
         if problem or self._question() != self._estimated:
             self._estimated = None
             self.remark.setText(" ")
             self._settle.start()
+
+    def _show_changes(self) -> None:
+        """A setting that is folded away must not count unseen."""
+        hidden = len(self.form.changed(advanced_only=True))
+        more = "More settings" + f" ({hidden} changed)" * bool(hidden)
+        self.more.setText("Fewer settings" if self.more.isChecked() else more)
+        self.usual.setVisible(bool(self.form.changed()))
 
     def _forewarning(self) -> str:
         """Before the first audit or hardening, and not only in its verdict."""

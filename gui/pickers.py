@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QMenu, QPushButton
 
 from fissure.engine.data.info import Role
 from fissure.engine.runs import SetRef
-from fissure.gui.widgets import literal, tip
+from fissure.gui.widgets import disable, literal, tip
 
 _WIDEST = 190  # pixels of text
 
@@ -37,6 +37,7 @@ class Picker(QPushButton):
         self.chosen: list[Any] = []
         self.setProperty("menu", True)
         self.setMenu(_TickMenu(self) if several else QMenu(self))
+        self.menu().setToolTipsVisible(True)
         self.menu().aboutToShow.connect(self._fill)
         self._show()
 
@@ -62,9 +63,12 @@ class Picker(QPushButton):
     def _fill(self) -> None:
         self.menu().clear()
         for key, name in self.offered.items():
-            self.menu().addAction(literal(name), partial(self._toggle, key)).setCheckable(True)
+            action = self.menu().addAction(literal(name), partial(self._toggle, key))
+            action.setCheckable(True)
+            action.setToolTip(tip("", name))
         if not self.offered:
-            self.menu().addAction(f"The project has no other {self._noun}").setEnabled(False)
+            action = self.menu().addAction(f"The project has no other {self._noun}")
+            disable(action, "Add one under Set up, or make one under Harden.")
         self._show()
 
     def _toggle(self, key: Any) -> None:

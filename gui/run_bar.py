@@ -5,7 +5,7 @@ from PySide6.QtWidgets import QWidget
 from fissure.gui.activities import duration_text
 from fissure.gui.exporting import Exporter
 from fissure.gui.theme import GAP
-from fissure.gui.widgets import Elided, button, menu_button, restyle, row, tip
+from fissure.gui.widgets import Elided, button, menu_button, restyle, row
 from fissure.gui.workbench import Workbench
 
 _STATES = {
@@ -31,7 +31,10 @@ class RunBar(QWidget):
         self.export_model = menu.addAction(
             "The new model as ONNX or safetensors…", lambda: exporter.model(self._made)
         )
-        layout = row(self._title, self.state, self.resume, self.use_model, self.report, self.export)
+        self.edit, self.edit_menu = menu_button("Edit", "quiet")
+        self.edit.setAccessibleName("Repeat, rename or delete this run")
+        buttons = (self.resume, self.use_model, self.report, self.export, self.edit)
+        layout = row(self._title, self.state, row(*buttons, gap=GAP // 2))
         layout.setStretch(1, 1)
         layout.setContentsMargins(GAP + 2, 2, GAP, 2)
         self.setLayout(layout)
@@ -52,7 +55,7 @@ class RunBar(QWidget):
         self.state.setText(text)
         restyle(self.state, "role", role)
         settings = (f"{key} = {value}" for key, value in info.params.items() if value is not None)
-        self.state.setToolTip(tip("\n".join([text, *settings, f"seed = {info.seed}"])))
+        self.state.explain("\n".join([text, *settings, f"seed = {info.seed}"]))
         self.resume.setVisible(state in ("stopped", "failed"))
         self.use_model.setVisible(run.model_made not in (None, bench.overview.chosen.model))
         self.export.setVisible(len(bench.selection.rows) > 0 or bool(run.model_made))

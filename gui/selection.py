@@ -49,6 +49,14 @@ class Selection(QObject):
         self.filters = filters
         self._refresh()
 
+    @property
+    def narrowed(self) -> bool:
+        return bool(self.pick_name or self.filters)
+
+    def widen(self) -> None:
+        self.pick_name, self._pick, self.filters = "", (), ()
+        self._refresh()
+
     def set_order(self, column: str | None, descending: bool) -> None:
         self.order, self.descending = column, descending
         self._refresh()

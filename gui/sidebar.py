@@ -1,28 +1,18 @@
 """The steps in working order, and below them what the project holds."""
 
-from PySide6.QtCore import QPoint, QSize, Qt
+from PySide6.QtCore import QPoint, QSignalBlocker, QSize, Qt
 from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QFrame, QListWidget, QListWidgetItem, QTreeWidget, QTreeWidgetItem
 
 from fissure.engine.jobs import Step
-from fissure.engine.models.info import ModelInfo
 from fissure.engine.views import Overview
 from fissure.gui import theme
+from fissure.gui.placeholder import STEPS
 from fissure.gui.theme import GAP
 from fissure.gui.widgets import column, named, scaled_font, tip
 from fissure.gui.workbench import Workbench
 
 _DATA = Qt.ItemDataRole.UserRole
-_STEP_ICONS = {
-    Step.SET_UP: "tray-arrow-down",
-    Step.AUDIT: "clipboard-check-outline",
-    Step.ATTACK: "flash-outline",
-    Step.UNCERTAINTY: "scatter-plot-outline",
-    Step.GENERATE: "dna",
-    Step.PRIORITISE: "sort-descending",
-    Step.DETECT: "radar",
-    Step.HARDEN: "shield-outline",
-}
 _STATE_ICONS = {
     "complete": ("check", "good"),
     "running": ("play", "accent"),
@@ -31,15 +21,32 @@ _STATE_ICONS = {
     "failed": ("alert-circle-outline", "bad"),
 }
 
-# What a line of the tree says: its text, tooltip, icon with colour role, and parent run.
-Line = tuple[str, str, tuple[str, str], str | None]
+Key = tuple[str, str]  # an entry's kind and id
+# What a line of the tree says: its text, tooltip, icon with colour role, and the line it is under.
+Line = tuple[str, str, tuple[str, str], Key | None]
 
 
-def _as_offspring(line: Line, model: ModelInfo, overview: Overview) -> Line:
-    """In the little room there is, what tells it from its parent."""
-    parent = overview.models.get(model.parent or "")
-    own = line[0].removeprefix(f"{parent.name}, ") if parent else line[0]
-    return (f"↳ {own}" if own != line[0] else own, *line[1:])
+def _choice(name: str, detail: str, *, in_use: bool, under: Key | None = None) -> Line:
+    icon = ("radiobox-marked", "accent") if in_use else ("radiobox-blank", "muted")
+    return name, f"{name}\n{detail}\n{'In use' if in_use else 'Click to work with it'}", icon, under
+
+
+def _model_lines(overview: Overview) -> dict[Key, Line]:
+    """The models that a run made on its way are folded under the one that they came from."""
+    chosen, lines = overview.chosen.model, dict[Key, Line]()
+    settled_on = {chosen, *(run.model_made for run in overview.runs if not run.info.parent)}
+    for id, model in overview.models.items():
+        parent, under = overview.models.get(model.parent or ""), None
+        if model.parent and not (id in settled_on or model.replaces):
+            key = "model", model.parent
+            under = (lines[key][3] or key) if key in lines else next(iter(lines), None)
+        detail = f"{model.architecture}\n{overview.model_labels[id].note}".strip()
+        name = overview.model_name(id)
+        line = _choice(name, detail, in_use=id == chosen, under=under)
+        # In the little room there is, what tells it from its parent.
+        own = name.removeprefix(f"{parent.name}, ") if parent else name
+        lines["model", id] = (own if own == name or under else f"↳ {own}", *line[1:])
+    return lines
 
 
 class Sidebar(QFrame):
@@ -48,7 +55,7 @@ class Sidebar(QFrame):
         self.setObjectName("sidebar")
         self._bench = bench
         self._shown: object = None
-        self._items: dict[tuple[str, str], QTreeWidgetItem] = {}
+        self._items: dict[Key, QTreeWidgetItem] = {}
         self.steps = named(QListWidget(), "Steps")
         self.steps.setIconSize(QSize(18, 18))
         self.steps.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
@@ -64,6 +71,7 @@ class Sidebar(QFrame):
         self.tree.setSelectionMode(QTreeWidget.SelectionMode.ExtendedSelection)
         self.tree.itemClicked.connect(self._item_chosen)
         self.tree.itemActivated.connect(self._item_chosen)
+        self.tree.itemSelectionChanged.connect(self._follow_keyboard)
         self.setLayout(column(self.steps, self.tree, margin=GAP))
         bench.changed.connect(self._update)
 
@@ -78,8 +86,7 @@ class Sidebar(QFrame):
             id for (kind, id), item in self._items.items() if kind == "run" and item.isSelected()
         ]
 
-    def entry_at(self, position: QPoint) -> tuple[str, str] | None:
-        """Its kind and its id."""
+    def entry_at(self, position: QPoint) -> Key | None:
         item = self.tree.itemAt(position)
         return next((key for key, own in self._items.items() if own is item), None)
 
@@ -88,16 +95,18 @@ class Sidebar(QFrame):
         self._update()
 
     def _update(self) -> None:
-        bench = self._bench
         locks, sections = self._locks(), self._sections()
-        self.steps.blockSignals(True)
+        with QSignalBlocker(self.steps), QSignalBlocker(self.tree):
+            self._show(locks, sections)
+
+    def _show(self, locks: dict[Step, str], sections: dict[str, dict[Key, Line]]) -> None:
+        bench = self._bench
         if (locks, sections) != self._shown:
             self._shown = locks, sections
             self._fill_steps(locks)
             self._fill_tree(sections)
         if bench.step in locks:
             self.steps.setCurrentItem(self.step_item(bench.step))
-        self.steps.blockSignals(False)
         item = self._items.get(("run", bench.shown_run or ""))
         if item is None:
             self.tree.clearSelection()
@@ -120,41 +129,28 @@ class Sidebar(QFrame):
         for step, reason in locks.items():
             item = self.step_item(step)
             item.setSizeHint(QSize(1, self.fontMetrics().height() + 14))
-            item.setIcon(theme.icon("lock-outline" if reason else _STEP_ICONS[step]))
+            item.setIcon(theme.icon("lock-outline" if reason else STEPS[step][0]))
             item.setForeground(QColor(theme.colours().muted if reason else theme.colours().text))
-            item.setToolTip(tip(reason))
+            item.setToolTip(tip(reason or STEPS[step][1]))
 
-    def _sections(self) -> dict[str, dict[tuple[str, str], Line]]:
+    def _sections(self) -> dict[str, dict[Key, Line]]:
         overview, chosen = self._bench.overview, self._bench.overview.chosen
-
-        def choice(name: str, detail: str, in_use: bool) -> Line:
-            icon = ("radiobox-marked", "accent") if in_use else ("radiobox-blank", "muted")
-            return (
-                name,
-                f"{name}\n{detail}\n{'In use' if in_use else 'Click to work with it'}",
-                icon,
-                None,
-            )
-
-        sections: dict[str, dict[tuple[str, str], Line]] = {"Models": {}, "Images": {}, "Runs": {}}
-        # A run that tries many models lists only the one that it settles on.
-        listed = {chosen.model, *(run.model_made for run in overview.runs if not run.info.parent)}
-        for id, model in overview.models.items():
-            if id in listed or not model.parent or model.replaces:
-                detail = f"{model.architecture}\n{overview.model_labels[id].note}".strip()
-                line = choice(overview.model_name(id), detail, id == chosen.model)
-                sections["Models"]["model", id] = _as_offspring(line, model, overview)
+        sections = {"Models": _model_lines(overview), "Images": {}, "Runs": {}}
         for id, data in overview.data.items():
             kind = "data" if data.purpose == "evaluation" else "train_data"
             detail = f"{data.count:,} images, for {data.purpose}"
-            sections["Images"][kind, id] = choice(data.name, detail, id == getattr(chosen, kind))
+            in_use = id == getattr(chosen, kind)
+            sections["Images"][kind, id] = _choice(data.name, detail, in_use=in_use)
         for run in overview.runs:
             state, text = self._bench.state_of(run), f"{run.info.id}  {run.title}"
-            help = "\n".join([f"{run.title}: {state}", run.subject, *run.sets])
-            sections["Runs"]["run", run.info.id] = text, help, _STATE_ICONS[state], run.info.parent
+            help = "\n".join(
+                filter(None, [f"{run.title}: {state}", run.subject, run.label.note, *run.sets])
+            )
+            under = ("run", run.info.parent) if run.info.parent else None
+            sections["Runs"]["run", run.info.id] = text, help, _STATE_ICONS[state], under
         return sections
 
-    def _fill_tree(self, sections: dict[str, dict[tuple[str, str], Line]]) -> None:
+    def _fill_tree(self, sections: dict[str, dict[Key, Line]]) -> None:
         scroll = self.tree.verticalScrollBar().value()
         opened = {key for key, item in self._items.items() if item.isExpanded()}
         self.tree.clear()
@@ -169,8 +165,8 @@ class Sidebar(QFrame):
             heading.setForeground(0, QColor(theme.colours().muted))
             heading.setSizeHint(0, QSize(1, self.fontMetrics().height() + GAP + 2))
             heading.setTextAlignment(0, Qt.AlignmentFlag.AlignBottom)
-            for key, (text, help, icon, parent) in lines.items():
-                item = QTreeWidgetItem(self._items.get(("run", parent or ""), heading), [text])
+            for key, (text, help, icon, under) in lines.items():
+                item = QTreeWidgetItem(self._items.get(under or ("", ""), heading), [text])
                 item.setData(0, _DATA, list(key))
                 item.setToolTip(0, tip(help))
                 item.setIcon(0, theme.icon(*icon))
@@ -182,6 +178,11 @@ class Sidebar(QFrame):
     def _step_chosen(self, item: QListWidgetItem | None) -> None:
         if item:
             self._bench.go_to(Step(item.text()))
+
+    def _follow_keyboard(self) -> None:
+        """The arrows show runs. A model or images, which take work to change to, need Enter."""
+        if len(runs := self.selected_runs()) == 1 and runs[0] != self._bench.shown_run:
+            self._bench.show_run(runs[0])
 
     def _item_chosen(self, item: QTreeWidgetItem) -> None:
         match item.data(0, _DATA):

@@ -1,12 +1,26 @@
 """Progress, time left, Stop, the queue and the device, always in the same place."""
 
+from functools import partial
+
 from PySide6.QtWidgets import QProgressBar, QStatusBar
 
 from fissure.gui import dialogs
 from fissure.gui.activities import duration_text
 from fissure.gui.theme import GAP
-from fissure.gui.widgets import Elided, Text, button, holder, literal, menu_button, named, row
+from fissure.gui.widgets import (
+    Elided,
+    Text,
+    button,
+    disable,
+    holder,
+    literal,
+    menu_button,
+    named,
+    row,
+)
 from fissure.gui.workbench import Workbench
+
+_CLUSTER_HELP = "Click to compute on a cluster"
 
 
 class StatusBar(QStatusBar):
@@ -18,7 +32,7 @@ class StatusBar(QStatusBar):
         self._bar = named(QProgressBar(maximum=1000, textVisible=False), "Progress")
         self._bar.setFixedWidth(200)
         self._left = Text("", "muted")
-        self.device = button("", self.ask_for_cluster, "quiet", "Click to compute on a cluster")
+        self.device = button("", self.ask_for_cluster, "quiet")
         self._left.setMinimumWidth(self.fontMetrics().horizontalAdvance("about 00 min left"))
         self.stop = button(
             "Stop", bench.activities.stop_current, help="Stop, and keep what is done"
@@ -42,8 +56,10 @@ class StatusBar(QStatusBar):
         self.device.setText(literal(f"Computing on: {place}") if place else "Starting the engine…")
         for widget in (self._bar, self._left, self.stop):
             widget.setVisible(bool(activities))
-        self.queue.setVisible(len(activities) > 1)
-        self.queue.setText(f"{len(activities) - 1} waiting")
+        waiting = self._bench.activities.waiting
+        self.queue.setVisible(bool(waiting))
+        self.queue.setText(f"{len(waiting)} waiting")
+        disable(self.device, "" if catalogue else "Wait a few seconds.", _CLUSTER_HELP)
         if not activities:
             path = self._bench.overview.path
             self.text.setText(f"Your work is kept in {path}" if path else "")
@@ -70,8 +86,11 @@ class StatusBar(QStatusBar):
 
     def _list_waiting(self) -> None:
         self._waiting.clear()
-        for activity in self._bench.activities.all[1:]:
-            action = self._waiting.addAction(
-                literal(f"Do not start {activity.title}"), activity.task.stop
+        activities = self._bench.activities
+        for activity in activities.waiting:
+            name = f"run {activity.run}, {activity.title}" if activity.run else activity.title
+            self._waiting.addAction(
+                literal(f"Do not start {name}"), partial(activities.stop, activity)
             )
-            action.setEnabled(not activity.task.stop_requested.is_set())
+        self._waiting.addSeparator()
+        self._waiting.addAction("Stop everything", lambda: activities.stop(*activities.all))

@@ -6,7 +6,16 @@ from typing import TypeVar
 
 import numpy as np
 from PySide6.QtCore import QRect, Qt, Signal
-from PySide6.QtGui import QFont, QImage, QKeyEvent, QMouseEvent, QPainter, QPaintEvent
+from PySide6.QtGui import (
+    QAction,
+    QFont,
+    QImage,
+    QKeyEvent,
+    QMouseEvent,
+    QPainter,
+    QPaintEvent,
+    QResizeEvent,
+)
 from PySide6.QtWidgets import (
     QBoxLayout,
     QFrame,
@@ -19,6 +28,7 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
+from fissure.engine.glossary import TERMS, terms_in
 from fissure.gui.theme import GAP
 
 W = TypeVar("W", bound=QWidget)
@@ -26,9 +36,17 @@ W = TypeVar("W", bound=QWidget)
 STRETCH = None  # in a row or a column: takes up the spare room
 
 
-def tip(text: str) -> str:
-    """Tooltips guess whether their text is HTML, and wrap only if it is."""
-    return f"<p>{html.escape(text)}</p>".replace("\n", "<br>") if text else ""
+def tip(text: str, about: str = "") -> str:
+    """A tooltip: `text`, and the meaning of each term in it or in the words that it is `about`."""
+    lines = [html.escape(text).replace("\n", "<br>")] if text and about not in TERMS else []
+    lines += (f"<b>{term}</b>: {html.escape(TERMS[term])}" for term in terms_in(f"{about} {text}"))
+    return "".join(f"<p>{line}</p>" for line in lines)  # only as HTML does it wrap
+
+
+def disable(control: QWidget | QAction, reason: str, help: str = "") -> None:
+    """Without a reason it is enabled, and its tooltip is `help`."""
+    control.setEnabled(not reason)
+    control.setToolTip(tip(reason or help))
 
 
 def literal(text: str) -> str:
@@ -58,6 +76,8 @@ def restyle(widget: QWidget, name: str, value: object) -> None:
 
 
 class Text(QLabel):
+    """Its tooltip explains the terms that it shows."""
+
     def __init__(
         self,
         text: str = "",
@@ -68,6 +88,7 @@ class Text(QLabel):
         wrap: bool = False,
     ) -> None:
         super().__init__()
+        self._help = ""
         self.setTextFormat(Qt.TextFormat.PlainText)
         self.setText(text)
         self.setProperty("role", role)
@@ -75,6 +96,14 @@ class Text(QLabel):
         self.setWordWrap(wrap)
         if wrap:  # one long file name must not widen the window
             self.setMinimumWidth(1)
+
+    def setText(self, text: str) -> None:
+        super().setText(text)
+        self.explain(self._help)
+
+    def explain(self, help: str) -> None:
+        self._help = help
+        self.setToolTip(tip(help, self.text()))
 
 
 class Elided(Text):
@@ -86,6 +115,14 @@ class Elided(Text):
         super().__init__(text, role, scale=scale, bold=bold)
         self.setMinimumWidth(1)
 
+    def explain(self, help: str) -> None:
+        super().explain(help)
+        if not help and self.fontMetrics().horizontalAdvance(self.text()) > self.width():
+            self.setToolTip(tip(self.text()))
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self.explain(self._help)
+
     def paintEvent(self, event: QPaintEvent) -> None:
         text = self.fontMetrics().elidedText(self.text(), Qt.TextElideMode.ElideRight, self.width())
         with QPainter(self) as painter:
@@ -95,7 +132,7 @@ class Elided(Text):
 def button(text: str, action: Callable[[], object], role: str = "", help: str = "") -> QPushButton:
     made = QPushButton(literal(text))
     made.setProperty("role", role)
-    made.setToolTip(tip(help))
+    made.setToolTip(tip(help, text))
     made.setCursor(Qt.CursorShape.PointingHandCursor)
     made.setFocusPolicy(Qt.FocusPolicy.TabFocus)
     made.setAutoDefault(True)  # Enter works as Space does
@@ -149,6 +186,7 @@ def holder(layout: QLayout, name: str = "") -> QFrame:
 def scrolled(layout: QLayout) -> QScrollArea:
     area = QScrollArea()
     area.setWidgetResizable(True)
+    area.setFocusPolicy(Qt.FocusPolicy.NoFocus)  # Tab goes to what is in it
     area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
     # A bar that came and went would change the width, and with it the height, without end.
     area.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOn)
@@ -184,7 +222,7 @@ class Card(QFrame):
             self.clicked.emit()
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
-        if event.key() in (Qt.Key.Key_Space, Qt.Key.Key_Return):
+        if event.key() in (Qt.Key.Key_Space, Qt.Key.Key_Return, Qt.Key.Key_Enter):
             self.clicked.emit()
         else:
             super().keyPressEvent(event)

@@ -45,6 +45,7 @@ class MainWindow(QMainWindow):
         self.start_page = StartPage(bench, self.adder, self.preferences)
         self.workspace = Workspace(bench, self.adder, self.exporter)
         self.editor = Editor(bench, self.workspace.sidebar.selected_runs, self)
+        self.workspace.run_bar.edit_menu.addActions(self.editor.run_actions)
         self.workspace.restore_layout(self.preferences.layout)
         self._pages = QStackedWidget()
         self._pages.addWidget(self.start_page)
@@ -66,6 +67,10 @@ class MainWindow(QMainWindow):
         if not self.restoreGeometry(self.preferences.geometry):
             self.resize(self.screen().availableSize().boundedTo(QSize(1500, 940)))
 
+    @property
+    def has_work(self) -> bool:
+        return bool(self.bench.overview.path or self.bench.overview.waiting_model)
+
     def set_theme(self, choice: str) -> None:
         self.preferences.theme = choice
         self._restyle()
@@ -76,8 +81,7 @@ class MainWindow(QMainWindow):
 
     def _follow_project(self) -> None:
         overview = self.bench.overview
-        begun = overview.path or overview.waiting_model
-        self._pages.setCurrentWidget(self.workspace if begun else self.start_page)
+        self._pages.setCurrentWidget(self.workspace if self.has_work else self.start_page)
         for part in (self._pages, self.menuBar()):
             part.setEnabled(not self.bench.activities.locked)
         if overview.path != self._path:

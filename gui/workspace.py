@@ -3,18 +3,18 @@
 from PySide6.QtCore import QByteArray, Qt
 from PySide6.QtWidgets import QSplitter, QStackedWidget
 
-from fissure.engine.jobs import Step, Takes
-from fissure.gui.adding import Adder, split_button
+from fissure.engine.jobs import Step
+from fissure.gui.adding import Adder
 from fissure.gui.exporting import Exporter
 from fissure.gui.gallery import Gallery
 from fissure.gui.inspector.panel import Inspector
 from fissure.gui.method_panel import MethodPanel
+from fissure.gui.placeholder import Placeholder
 from fissure.gui.result_board import ResultBoard
 from fissure.gui.run_bar import RunBar
 from fissure.gui.setup.panel import SetupPanel
 from fissure.gui.sidebar import Sidebar
-from fissure.gui.theme import GAP
-from fissure.gui.widgets import STRETCH, Text, button, column, holder, row
+from fissure.gui.widgets import column, holder, row
 from fissure.gui.workbench import Workbench
 
 
@@ -30,23 +30,10 @@ class Workspace(QSplitter):
         self.gallery = Gallery(bench.selection, bench.thumbnails)
         self.inspector = Inspector(bench)
 
-        self._hint = Text("", "muted", wrap=True)
-        self._hint.setAlignment(Qt.AlignmentFlag.AlignCenter)
-        self.score = button("Score the images", bench.score)
-        self.split = split_button(bench)
+        self.placeholder = Placeholder(bench)
         self._results = QStackedWidget()
         self._results.addWidget(self.board)
-        self._results.addWidget(
-            holder(
-                column(
-                    STRETCH,
-                    self._hint,
-                    row(STRETCH, self.score, self.split, STRETCH),
-                    STRETCH,
-                    margin=4 * GAP,
-                )
-            )
-        )
+        self._results.addWidget(self.placeholder)
         beside = row(self.setup, column(self.run_bar, self._results, gap=0), gap=0)
         beside.setStretch(0, 10)
         beside.setStretch(1, 11)
@@ -55,18 +42,21 @@ class Workspace(QSplitter):
         centre = QSplitter(Qt.Orientation.Vertical, handleWidth=1, childrenCollapsible=False)
         centre.addWidget(holder(upper))
         centre.addWidget(self.gallery)
-        centre.setSizes([528, 190])
         for place, (panel, least) in enumerate(
             ((self.sidebar, 150), (centre, 560), (self.inspector, 270))
         ):
             panel.setMinimumWidth(least)
             self.addWidget(panel)
             self.setStretchFactor(place, (0, 4, 1)[place])
-        self.setSizes([184, 880, 300])
         self._splitters = (self, centre)
+        self.reset_layout()
         bench.changed.connect(self._update)
-        self.method_panel.methods.activated.connect(self._update)
+        self.method_panel.checked.connect(self._update)
         bench.selection.view_changed.connect(self._update)
+
+    def reset_layout(self) -> None:
+        for splitter, sizes in zip(self._splitters, ([184, 880, 300], [528, 190]), strict=True):
+            splitter.setSizes(sizes)
 
     def saved_layout(self) -> list[QByteArray]:
         return [splitter.saveState() for splitter in self._splitters]
@@ -78,6 +68,8 @@ class Workspace(QSplitter):
     def restyle(self) -> None:
         self.sidebar.restyle()
         self.board.rebuild()
+        self.inspector.restyle()
+        self._update()
 
     def _update(self) -> None:
         bench, view = self._bench, self._bench.selection.view
@@ -88,32 +80,11 @@ class Workspace(QSplitter):
         imageless = run and run.info.complete and view and not view.result.sets
         self.gallery.setVisible(run is not None and not imageless)
         self._results.setCurrentIndex(0 if view and view.result.blocks else 1)
-        ready = setting_up and run is None and "accuracy" not in bench.overview.obstacles
-        self.score.setVisible(ready and not bench.activities.all)
-        method = None if setting_up else self.method_panel.method
-        lacks_training = method and Takes.TRAINING in method.takes and bench.overview.can_split
-        self.split.setVisible(bool(lacks_training) and run is None)
-        if run is not None:
-            going = bench.state_of(run) in ("running", "waiting")
-            hint = (
-                ""
-                if view is None
-                else "The first results will appear in a moment."
-                if going
-                else "This run has no results."
-            )
+        panel = self.method_panel
+        if run:
+            self.placeholder.for_run(run)
         elif setting_up:
-            hint = "Clean accuracy and the confusion matrix appear here"
-            hint += "." if ready else ", once there are a model and images."
-        elif self.method_panel.run_button.isEnabled():
-            hint = f"{method.about}\n\n" if method else ""
-            hint += f"Press {self.method_panel.run_button.text()}. "
-            hint += "Results fill in here as it goes, and you can stop at any time."
-        elif lacks_training:
-            hint = (
-                "A model must learn from other images than it is scored on. Add training images "
-                "under Set up, or split the ones that you have."
-            )
-        else:
-            hint = "Add what is missing under Set up."
-        self._hint.setText(hint)
+            self.placeholder.for_set_up()
+        elif panel.method:
+            start = panel.run_button
+            self.placeholder.for_method(panel.method, start.text(), ready=start.isEnabled())

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from fissure import resources
 from fissure.engine import catalogue, running
 from fissure.engine.data.arrays import from_arrays
+from fissure.engine.demo import DEMO
 from fissure.engine.jobs import Step, Takes
 from fissure.engine.progress import finish
 from tests.support import CPU, demo_project
@@ -48,7 +49,7 @@ def small_settings(name):
 class Everything:
     """A project with whatever any method takes: training images, cases, and a second model."""
 
-    def __init__(self, path=None):
+    def __init__(self, path=None, images=60, limit=6, subject=DEMO):
         parts = []
         for source, purpose in (
             (resources.DEMO_TEST, "evaluation"),
@@ -56,9 +57,11 @@ class Everything:
         ):
             with np.load(source) as file:
                 parts.append(
-                    from_arrays(purpose, file["images"][:60], file["labels"][:60], purpose)
+                    from_arrays(purpose, file["images"][:images], file["labels"][:images], purpose)
                 )
-        self.project, self.inputs = demo_project(parts[0], path, train_data=parts[1], limit=6)
+        self.project, self.inputs = demo_project(
+            parts[0], path, train_data=parts[1], limit=limit, subject=subject
+        )
         self.cases = {
             role: self.project.sets_of(self._execute("fgsm", replace(self.inputs, seeds=role), CPU))
             for role in ("evaluation", "training")
@@ -71,9 +74,12 @@ class Everything:
         return run
 
     def run(self, name, device=CPU):
+        return self._execute(name, self.inputs_for(name), device)
+
+    def inputs_for(self, name):
         takes = catalogue.method_named(name).takes
         role = "training" if Takes.TRAINING in takes else "evaluation"
         makes_its_own = name in ("robot", "retrain-groups", "compare-generators")
         sets = self.cases[role] if Takes.SETS in takes and not makes_its_own else ()
         others = (self.second,) * (Takes.SECOND_MODEL in takes)
-        return self._execute(name, replace(self.inputs, sets=sets, others=others), device)
+        return replace(self.inputs, sets=sets, others=others)

@@ -31,15 +31,19 @@ def demo_network():
     return network.eval()
 
 
+def is_sentence(text):
+    return len(text.split()) >= 4 and text.rstrip("”)").endswith((".", "?"))
+
+
 def plain(module):
     """A module that takes pixels in [0,1], with nothing left to detect."""
     return fissure.load_model(module, scale=1, mean=0, std=1, channels="rgb")
 
 
-def demo_project(data, path=None, *, train_data=None, limit=None):
+def demo_project(data, path=None, *, train_data=None, limit=None, subject=DEMO):
     """A project with the demo's model and the given images, and the inputs that name them."""
     project = Project.open(path) if path else Project()
-    request = Request(DEMO.model, data, train_data, DEMO.options)
+    request = Request(subject.model, data, train_data, subject.options)
     return project, replace(finish(set_up(project, request, Inputs(), CPU)), limit=limit)
 
 

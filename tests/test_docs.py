@@ -1,4 +1,4 @@
-"""The manual's links lead somewhere, and its Python examples run."""
+"""The manual's links lead somewhere, its list of methods is current, and its Python runs."""
 
 import re
 import shutil
@@ -9,6 +9,7 @@ import pytest
 import fissure
 from fissure import resources
 from fissure.engine import jobs
+from scripts import methods_page
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -23,6 +24,11 @@ def test_links(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
     assert page.name == "README.md" or f"docs/{page.name}" in PAGES[0].read_text("utf-8")
+
+
+def test_the_page_of_methods_is_current():
+    current = methods_page.PAGE.read_text("utf-8") == methods_page.page()
+    assert current, "Run: python -m scripts.methods_page"
 
 
 def test_the_python_example(tmp_path, monkeypatch, capsys):

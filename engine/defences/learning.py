@@ -28,6 +28,11 @@ TRAINING_SHARE = 0.8  # of a run's time
 
 _NORMALISATIONS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.LayerNorm, nn.GroupNorm)
 
+TrainingImagesKey = Annotated[
+    int | None,
+    About("Training images", "Train on only the first so many. Auto is all.", 2, advanced=True),
+]
+
 
 @dataclass(frozen=True, kw_only=True)
 class LearningParams(ProofParams):
@@ -47,6 +52,7 @@ class LearningParams(ProofParams):
         float | None,
         About("Learning rate", "The size of each update. Auto suits the model.", 0, 100, True),
     ] = None
+    training_images: TrainingImagesKey = None
 
     def settled(self, model: ModelInfo) -> Self:
         quickly_learnt = model.input_shape[0] == 1 and is_small(model)
@@ -88,7 +94,7 @@ def beginner(job: Job, params: LearningParams, title: str) -> Classifier:
 def learn(
     job: Job, params: LearningParams, model: Classifier, loss: Loss, name: str
 ) -> Work[History]:
-    images = yield from fit_to_learn(job, job.imported("training"))
+    images = (yield from fit_to_learn(job, job.imported("training"))).head(params.training_images)
     watch, recipe = Watch(job.imported("calibration")), params.recipe(job.info)
     return (yield from train(job, model, images, recipe, loss, watch=watch, name=name))
 

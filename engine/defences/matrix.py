@@ -12,6 +12,7 @@ from msgspec import structs
 from fissure.engine.attacks.ensemble.plan import Effort
 from fissure.engine.columns import declare_column
 from fissure.engine.defences.defended import defended_model, yields_model
+from fissure.engine.defences.learning import TrainingImagesKey
 from fissure.engine.defences.matrix_guards import UNDEFENDED, DetectorGuard, Guard, ModelGuard, Row
 from fissure.engine.defences.matrix_result import PLAN, Plan, column_stage, describe
 from fissure.engine.defences.matrix_sets import Column, sort_sets
@@ -38,10 +39,12 @@ Defence = Literal[
 DEFENCES: tuple[Defence, ...] = get_args(Defence)
 
 _CARRIED = ("clean_prediction", "distance", "pcs", "vro", "pattern")  # of a set's own columns
+_PASSED_ON = ("quantize", "transformation", "epochs", "start", "training_images", "examples")
 
 declare_column(
     "family", "Kind of set", "Benign, an ordinary attack, an uncommon pattern, and so on."
 )
+declare_column("input_set", "Input set", "Which of the chosen sets it comes from; 0 for none.")
 for _name in (UNDEFENDED, *DEFENCES):
     declare_column(
         Row(_name, "", "model").missed,
@@ -64,17 +67,27 @@ class MatrixParams(DetectorParams):
         int,
         About(
             "Benign images",
-            "How many evaluation images make the benign column, and are attacked by confident PGD.",
+            "How many evaluation images make the benign column.",
             low=1,
             advanced=True,
         ),
     ] = 500
+    confident_images: Annotated[
+        int | None,
+        About(
+            "Confident PGD's images",
+            "How many of the benign images are attacked by confident PGD. Auto is all of them.",
+            low=1,
+            advanced=True,
+        ),
+    ] = None
     knowing_images: Annotated[
         int,
         About(
             "Knowing attacker's images",
-            "How many of those are attacked, once for each defence, by someone who knows it.",
-            low=1,
+            "How many of those are attacked, once for each defence, by someone who knows it. It "
+            "is the hardest test, and the slowest; 0 leaves it out.",
+            low=0,
             advanced=True,
         ),
     ] = 50
@@ -90,10 +103,50 @@ class MatrixParams(DetectorParams):
         int | None,
         About("Epochs", "Of the defences that train. Auto suits the model.", 1, 10_000, True),
     ] = None
+    start: Annotated[
+        Literal["scratch", "model"] | None,
+        About(
+            "Start from",
+            "For the defences that train: new weights, or the model's own. Auto is scratch for "
+            "small grey images.",
+            advanced=True,
+        ),
+    ] = None
+    training_images: TrainingImagesKey = None
+    mutants: Annotated[
+        int | None,
+        About(
+            "Mutants",
+            "For mutation-detect. Auto is as many as the project's latest pool has, or else 500.",
+            1,
+            100_000,
+            advanced=True,
+        ),
+    ] = None
+    examples: Annotated[
+        int | None,
+        About(
+            "Examples",
+            "How many benign images the binary classifier learns from, and how many attacks. Auto "
+            "is 1,000, or fewer for a large model.",
+            2,
+            advanced=True,
+        ),
+    ] = None
 
     def settled(self, model: ModelInfo) -> Self:
         """A detector's attacker starts from confident PGD, and every row gets the same seeds."""
-        return replace(super().settled(model), knowing_images=min(self.knowing_images, self.images))
+        confident = min(self.confident_images or self.images, self.images)
+        return replace(
+            super().settled(model),
+            confident_images=confident,
+            knowing_images=min(self.knowing_images, confident),
+        )
+
+    def passed_on(self, defence: Method) -> dict[str, object]:
+        """Those of the defence's own settings that the matrix has a say in."""
+        shared = {key: getattr(self, key) for key in _PASSED_ON} | {"count": self.mutants}
+        return {field.key: shared[field.key] for field in defence.fields if field.key in shared}
 
 
 def _parts(start: float, end: float, weights: list[int]) -> Iterator[tuple[float, float]]:
@@ -111,11 +164,9 @@ def _guard(job: Job, params: MatrixParams, name: str) -> Work[Guard]:
     if obstacle := method.obstacle(structs.replace(job.inputs, sets=(), others=()), job.info):
         raise obstacle
     if not yields_model(name):
-        detector = yield from fitted_detector(job, name)
+        detector = yield from fitted_detector(job, name, params.passed_on(method))
         return DetectorGuard(job, params, Row(name, method.title, "detector"), detector)
-    passed_on = {"transformation": params.transformation, "epochs": params.epochs}
-    settings = {f.key: passed_on[f.key] for f in method.fields if f.key in passed_on}
-    model = yield from defended_model(job, name, settings)
+    model = yield from defended_model(job, name, params.passed_on(method))
     return _model_guard(job, params, name, method.title, model)
 
 
@@ -146,12 +197,14 @@ def _rule(job: Job, guards: list[Guard], column: Column, batch: Batch) -> Steps[
     for done, guard in enumerate(guards):
         missing = guard.misses(batch, right)
         found[guard.row.missed] = yield from holding_at(done / len(guards), missing)
-    return {**found, "family": np.full(len(right), column.family)}
+    kind = {"family": column.family, "input_set": column.input_set}
+    return {**found, **{name: np.full(len(right), value) for name, value in kind.items()}}
 
 
 def work(job: Job, params: MatrixParams) -> Work[None]:
     assert job.inputs.model
-    columns, notes = yield from within(sort_sets(job, params, params.images), 0, 0.05)
+    sorting = sort_sets(job, params, params.images, params.confident_images or params.images)
+    columns, notes = yield from within(sorting, 0, 0.05)
     guards = [_model_guard(job, params, UNDEFENDED, "No defence", job.inputs.model)]
     left_out: dict[str, str] = {}
     costs = [5 if Takes.TRAINING in method_named(n).takes else 1 for n in params.defences]
@@ -177,7 +230,7 @@ def work(job: Job, params: MatrixParams) -> Work[None]:
             partial(_rule, job, guards, column),
         )
         yield from within(ruling, *share, f"Testing on: {column.name}")
-    if any(column.family == "benign" for column, _ in columns):  # else there is nothing to attack
+    if params.knowing_images and any(column.family == "benign" for column, _ in columns):
         for guard, share in zip(guards, _parts(0.7, 1, [1] * len(guards)), strict=True):
             yield from within(
                 guard.face_knowing_attacker(), *share, f"Attacking: {guard.row.title}"

@@ -75,7 +75,7 @@ class _Part:
 class _Matrix:
     """As far as it is stored."""
 
-    def __init__(self, job: Job, plan: Plan) -> None:
+    def __init__(self, job: Job, params: DetectorParams, plan: Plan) -> None:
         self.rows = plan.rows
         self.defences = [row for row in plan.rows if row.key != UNDEFENDED]
         stages = [column_stage(number) for number in range(len(plan.columns))]
@@ -83,6 +83,7 @@ class _Matrix:
         self.stored = {stage: images for stage in stages if (images := job.stage(stage))}
         self._sets = [(c, self.stored.get(column_stage(n))) for n, c in enumerate(plan.columns)]
         self.knowing = _Part(KNOWING, where(knowing=True), self._knowing_sets)
+        self.knowing_parts = [self.knowing] if params.knowing_images else []
         self.columns = [
             self._part(column.name, where(set=column.name), column.__eq__)
             for column in plan.columns
@@ -118,7 +119,7 @@ def describe(job: Job, params: DetectorParams) -> Result:
     plan = job.kept_as(PLAN, Plan)
     if plan is None:
         return Result()
-    matrix = _Matrix(job, plan)
+    matrix = _Matrix(job, params, plan)
     blocks: list[Block] = [*_headlines(matrix, params), _heat_map(matrix, params)]
     blocks += [*_common_and_uncommon(matrix), *_counts(matrix), *_notes(job, plan, matrix)]
     summary = {
@@ -185,13 +186,17 @@ def _headlines(matrix: _Matrix, params: DetectorParams) -> Iterator[Headline]:
 
 
 def _heat_map(matrix: _Matrix, params: DetectorParams) -> Heatmap:
-    parts = [*matrix.columns, matrix.knowing]
+    parts = [*matrix.columns, *matrix.knowing_parts]
+    hardest = (
+        " The last column is the hardest test: each defence attacked by someone who knows it, "
+        f"within {params.budget}. Even 100% there is no guarantee."
+    )
     return Heatmap(
         "Images handled rightly",
         "A detector should pass benign images and flag the rest; a defended model should answer "
-        "the true class. Each cell leads to the images that were missed. The last column is the "
-        f"hardest test: each defence attacked by someone who knows it, within {params.budget}. "
-        "Even 100% there is no guarantee.",
+        "the true class. Each cell leads to the images that were missed."
+        + hardest
+        * len(matrix.knowing_parts),
         "Images",
         "Defence",
         tuple(Group(row.title, where(**{row.missed: True})) for row in matrix.rows),
@@ -240,7 +245,7 @@ def _counts(matrix: _Matrix) -> Iterator[Table]:
         if rows := [row for row in matrix.rows if row.kind == kind]:
             lines = tuple(
                 (Cell(part.name), *(part.cell(row, ": ") for row in rows))
-                for part in (*matrix.columns, matrix.knowing)
+                for part in (*matrix.columns, *matrix.knowing_parts)
             )
             yield Table(f"{title}, in counts", caption, ("Images", *(r.title for r in rows)), lines)
 
@@ -257,10 +262,16 @@ def _notes(job: Job, plan: Plan, matrix: _Matrix) -> Iterator[Note]:
         yield from (Note(f"{row.title}: {text}", "warning") for text in doubts)
     if any((rate := matrix.knowing.rate(row)) and rate.hits for row in matrix.defences):
         yield Note(NO_GUARANTEE)
-    yield Note(
-        "All but the last column were made against the undefended model, and count only images "
-        "that fooled it or, where they are called benign, that it gets right. The last counts "
-        "every image that was attacked, so an attack that fails counts for the defence."
+    made = (
+        "were made against the undefended model, and count only images that fooled it or, where "
+        "they are called benign, that it gets right."
     )
+    if matrix.knowing_parts:
+        yield Note(
+            f"All but the last column {made} The last counts every image that was attacked, so an "
+            "attack that fails counts for the defence."
+        )
+    else:
+        yield Note(f"All the columns {made} No attacker who knows a defence was tried.", "warning")
     if not any(column.family == "uncommon" for column in plan.columns):
         yield Note("To compare common with uncommon images, add a set made by KuK under Generate.")

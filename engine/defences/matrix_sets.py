@@ -31,12 +31,15 @@ class Column(Struct, frozen=True):
     name: str
     family: Family
     benign: bool  # the undefended model gets every image right; otherwise, none
+    input_set: int = 0  # which of the run's inputs it comes from, counting from 1; 0 for none
 
 
 Sorted = list[tuple[Column, ImageSet]]
 
 
-def sort_sets(job: Job, params: DetectorParams, count: int) -> Work[tuple[Sorted, list[str]]]:
+def sort_sets(
+    job: Job, params: DetectorParams, count: int, confident: int
+) -> Work[tuple[Sorted, list[str]]]:
     """The columns that have images, the benign ones first, and what the reader should be told."""
     evaluation = job.imported("evaluation").head(job.inputs.limit).head(_SCANNED * count)
     unchanged = yield from within(examine_set(job, UNCHANGED, evaluation), 0, 0.2)
@@ -50,7 +53,9 @@ def sort_sets(job: Job, params: DetectorParams, count: int) -> Work[tuple[Sorted
     for number, (given, name) in enumerate(zip(sets, _names(job, sets), strict=True), 1):
         sorting = examine_set(job, f"sorted-{number}", given)
         images = yield from within(sorting, 0.2, 0.2, f"Sorting: {name}")
-        parts = [part for part in _split(images, name, _maker(job, given)) if len(part[1])]
+        searches = sum(map(_has_patterns, sets))
+        split = _split(images, name, _maker(job, given), name if searches > 1 else "KuK")
+        parts = [(structs.replace(c, input_set=number), rows) for c, rows in split if len(rows)]
         found += parts
         notes += _cautions(job, given, bool(parts))
     own: list[tuple[Column, str, dict[str, object]]] = [
@@ -60,7 +65,8 @@ def sort_sets(job: Job, params: DetectorParams, count: int) -> Work[tuple[Sorted
         own.insert(0, (Column("FGSM", "attack", False), "fgsm", {}))
     for done, (column, method, settings) in enumerate(own if right.any() else ()):
         settings |= {"epsilon": params.epsilon, "quantize": params.quantize}
-        attacking = run_child(job, method, method, settings, seed_inputs(job, count))
+        seeds = seed_inputs(job, confident if column.family == "confident" else count)
+        attacking = run_child(job, method, method, settings, seeds)
         start, end = (0.2 + 0.8 * part / len(own) for part in (done, done + 1))
         made = (yield from within(attacking, start, end, f"Making {column.name}")).stage(ATTACKED)
         assert made
@@ -97,13 +103,22 @@ def _names(job: Job, sets: list[ImageSet]) -> list[str]:
     ]
 
 
-def _split(images: ImageSet, name: str, maker: Method | None) -> Iterator[tuple[Column, ImageSet]]:
+def _has_patterns(images: ImageSet) -> bool:
+    return "sought" in images.columns and "confirmed" in images.columns
+
+
+def _split(
+    images: ImageSet, name: str, maker: Method | None, search: str
+) -> Iterator[tuple[Column, ImageSet]]:
     benign, fooled = images["case"] == BENIGN, images["case"] == ADVERSARIAL
-    if "sought" in images.columns and "confirmed" in images.columns:
+    if _has_patterns(images):
         for pattern in PATTERNS:
             rows = images["confirmed"].astype(bool) & (images["sought"] == pattern)
-            yield Column(f"KuK {pattern}, benign", "uncommon", True), images.take(rows & benign)
-            yield Column(f"KuK {pattern}", "uncommon", False), images.take(rows & fooled)
+            yield (
+                Column(f"{search} {pattern}, benign", "uncommon", True),
+                images.take(rows & benign),
+            )
+            yield Column(f"{search} {pattern}", "uncommon", False), images.take(rows & fooled)
     elif maker and maker.step == Step.ATTACK and "success" in images.columns:
         yield Column(name, "attack", False), images.take(fooled)  # a failed attempt tests nothing
     else:

@@ -5,16 +5,14 @@ import re
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal, Self
 
-from msgspec.structs import replace as with_changes
-
 from fissure.engine.errors import UserError
 from fissure.engine.jobs import method_named
 from fissure.engine.models.info import ModelInfo
 from fissure.engine.params import About, Params, build, parse_number, suggestion
 from fissure.engine.selection.select import STRATEGY_HELP, SectionsKey
 from fissure.engine.selection.select_strategies import Strategy
-from fissure.engine.training.recipes import LARGE_SIDE, Recipe, continuing
-from fissure.engine.training.settings import TuningParams
+from fissure.engine.training.recipes import LARGE_SIDE, USUAL_REPEATS, Recipe, Schedule, scheduled
+from fissure.engine.training.settings import RepeatsKey, TuningParams
 
 Generator = Literal[
     "fgsm", "pgd", "fol-fuzz",
@@ -24,7 +22,6 @@ Generator = Literal[
 ]  # fmt: skip
 
 _QUICK = ("fgsm", "pgd", "bim")
-_SHORT_REPEATS = 2
 _SLOW_SEEDS = 1000  # as many as the paper fuzzes
 _MOST_VALUES = 2**28  # in one attack's images, all of which are stored in the project
 _PGD_STEPS, _PGD_STRIDE = 10, 1 / 6  # the paper's Table II
@@ -108,7 +105,7 @@ class RobotParams(TuningParams, _Plan):
     ] = ""
     sections: SectionsKey = 4
     schedule: Annotated[
-        Literal["short", "paper"] | None,
+        Schedule | None,
         About(
             "Schedule",
             "paper trains for ten epochs at a steady rate. short takes two, shows each case twice "
@@ -126,16 +123,7 @@ class RobotParams(TuningParams, _Plan):
             True,
         ),
     ] = None
-    repeats: Annotated[
-        int | None,
-        About(
-            "Repeats",
-            "How often each case is shown in an epoch. Auto follows the schedule.",
-            1,
-            100,
-            True,
-        ),
-    ] = None
+    repeats: RepeatsKey = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -147,26 +135,17 @@ class RobotParams(TuningParams, _Plan):
 
     def settled(self, model: ModelInfo) -> Self:
         channels, *sides = model.input_shape
-        schedule = self.schedule or (
+        schedule: Schedule = self.schedule or (
             "short" if channels == 1 and max(sides) <= LARGE_SIDE else "paper"
         )
-        repeats = self.repeats or (_SHORT_REPEATS if schedule == "short" else 1)
+        repeats = self.repeats or USUAL_REPEATS[schedule]
         params = TuningParams.settled(replace(self, schedule=schedule, repeats=repeats), model)
         for name, settings in params.generators(model).items():
             build(method_named(name).params, settings).settled(model)  # refused now, not later
         return params
 
     def usual_recipe(self, model: ModelInfo) -> Recipe:
-        paper = continuing(model)
-        if self.schedule != "short":
-            return paper
-        return with_changes(
-            paper,
-            epochs=2,
-            learning_rate=4 * paper.learning_rate,
-            batch_size=2 * paper.batch_size,
-            peak=0.2,
-        )
+        return scheduled(model, self.schedule)
 
     def seeds_for(self, generator: str, model: ModelInfo) -> int:
         most = max(_MOST_VALUES // math.prod(model.input_shape), 1)

@@ -11,13 +11,14 @@ from fissure.engine.models.keras_import.reader import is_keras, read_keras
 from fissure.engine.models.onnx_import.reader import is_onnx, read_onnx
 from fissure.engine.models.programs import reader as programs
 from fissure.engine.models.source import ModelFile
-from fissure.engine.models.timm_models import is_timm_folder, is_timm_name, read_timm
+from fissure.engine.models.timm_models import fetch_timm, is_timm_folder, is_timm_name, read_timm
 from fissure.engine.models.weights import (
     is_weights_file,
     pickled_classes,
     read_tensors,
     read_weights,
 )
+from fissure.engine.progress import Work
 
 _SAVED_MODEL = "saved_model.pb"
 _LFS_POINTER = b"version https://git-lfs"
@@ -32,6 +33,13 @@ def is_model(path: Path) -> bool:
         return path.is_file() and any(test(path) for test in tests)
     except (UserError, OSError):
         return False
+
+
+def fetch_model(path: Path, options: ModelOptions) -> Work[ModelFile]:
+    """`read_model`, with progress and places to stop if there is something to download."""
+    if is_timm_name(str(path)):
+        return (yield from fetch_timm(path))
+    return read_model(path, options)
 
 
 def read_model(path: Path, options: ModelOptions) -> ModelFile:

@@ -10,6 +10,7 @@ from typing import Any
 from fissure.engine.data.dataset import Sample
 from fissure.engine.errors import UserError, first_line, reading
 from fissure.engine.files import sha256
+from fissure.engine.models import hub
 from fissure.engine.models.info import ModelOptions
 from fissure.engine.models.recovery.building import built_with
 from fissure.engine.models.recovery.guess import Guess
@@ -17,6 +18,7 @@ from fissure.engine.models.recovery.libraries import timm_convention
 from fissure.engine.models.recovery.stored import layers_of
 from fissure.engine.models.source import Candidate, ModelFile
 from fissure.engine.models.weights import is_weights_file, read_tensors
+from fissure.engine.progress import Work, finish, within
 
 _NAME = re.compile(r"(?:hf[-_]hub:(?P<any>[\w.-]+/[\w.-]+))|(?P<own>timm/[\w.-]+)", re.ASCII)
 _CONFIG = "config.json"
@@ -43,11 +45,17 @@ def is_timm_folder(path: Path) -> bool:
 
 def read_timm(source: str | Path, options: ModelOptions) -> ModelFile:
     if is_timm_name(str(source)):
-        name = str(source).replace("\\", "/")
-        weights = _downloaded(name)
-    else:
-        weights = _weights_in(Path(source))
-        name = weights.parent.absolute().name
+        return finish(fetch_timm(source))
+    weights = _weights_in(Path(source))
+    return _read(weights, weights.parent.absolute().name)
+
+
+def fetch_timm(source: str | Path) -> Work[ModelFile]:
+    name = str(source).replace("\\", "/")
+    return _read((yield from _downloaded(name)), name)
+
+
+def _read(weights: Path, name: str) -> ModelFile:
     config = _config(weights.parent)
     layers = layers_of(read_tensors(weights))
     with reading(weights.with_name(_CONFIG), "a timm model's configuration"):
@@ -121,9 +129,9 @@ def _builder(config: dict[str, Any], channels: int) -> partial[Any]:
     return partial(timm.create_model, architecture, **settings)
 
 
-def _downloaded(name: str) -> Path:
+def _downloaded(name: str) -> Work[Path]:
     """The weights, in Hugging Face's own cache, with the configuration beside them."""
-    from huggingface_hub import errors, hf_hub_download
+    from huggingface_hub import errors
 
     repository = name.rpartition(":")[2]
     if repository.startswith("timm/") and "." not in repository:
@@ -132,11 +140,11 @@ def _downloaded(name: str) -> Path:
         default = timm.models.get_pretrained_cfg(repository.removeprefix("timm/"))
         repository = (default and default.hf_hub_id) or repository
     try:
-        hf_hub_download(repository, _CONFIG)
+        yield from within(hub.download(repository, _CONFIG), 0, 0)
         try:
-            return Path(hf_hub_download(repository, _WEIGHTS[0]))
+            return (yield from hub.download(repository, _WEIGHTS[0]))
         except errors.EntryNotFoundError:
-            return Path(hf_hub_download(repository, _WEIGHTS[1]))
+            return (yield from hub.download(repository, _WEIGHTS[1]))
     except (errors.RepositoryNotFoundError, errors.RemoteEntryNotFoundError) as error:
         raise UserError(
             f"Hugging Face has no public timm model called {repository}.",

@@ -10,7 +10,7 @@ from fissure.engine.jobs import method_named
 from fissure.engine.project.project import Project
 from fissure.engine.project.setup import first_inputs
 from fissure.engine.records import read_meta
-from fissure.engine.runs import RunInfo, run_key
+from fissure.engine.runs import Inputs, RunInfo, run_key
 
 STORED = "project:"  # before an id, names a model or images that the project holds
 CONTINUATION = "`" if sys.platform == "win32" else "\\"
@@ -50,6 +50,8 @@ def repeat_command(project: Project, run_id: str) -> tuple[list[str], str]:
             "The project file holds the model and the images. The run goes by the clock, so its "
             "figures vary with the speed of the computer."
         )
+    if run.method == "plan":
+        note += " The plan is read from its file again."
     pieces: list[str] = []
     for word in words:
         joins = pieces and not word.startswith("--")
@@ -60,7 +62,8 @@ def repeat_command(project: Project, run_id: str) -> tuple[list[str], str]:
 def _subject(project: Project, run: RunInfo) -> list[str]:
     """Names only what differs from the project's first model and images."""
     method = method_named(run.method)
-    first, used = first_inputs(project, method), run.inputs
+    used = run.inputs
+    first = Inputs() if run.params.get("subject") else first_inputs(project, method)
     pairs = {"--model": (used.model, first.model), "--data": (used.data, first.data)}
     pairs["--train-data"] = (used.train_data, first.train_data)
     return [

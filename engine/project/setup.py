@@ -15,7 +15,7 @@ from fissure.engine.jobs import Method, Takes
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.info import ModelInfo, ModelOptions
 from fissure.engine.models.labels import map_classes, output_names
-from fissure.engine.models.loading import read_model
+from fissure.engine.models.loading import fetch_model
 from fissure.engine.models.opaque import Opaque
 from fissure.engine.models.preflight import SAMPLE_SIZE, preflight, recheck
 from fissure.engine.models.source import Candidate, ModelFile
@@ -120,7 +120,7 @@ def set_up(project: Project, request: Request, base: Inputs, device: torch.devic
     yield Progress(0, "Reading the model")
     model = request.model or base.model
     if isinstance(model, Path):
-        model = read_model(model, request.options)
+        model = yield from fetch_model(model, request.options)
     data = yield from within(_read(project, request.data or base.data, "evaluation"), 0, 0.3)
     train = yield from within(
         _read(project, request.train_data or base.train_data, "training"), 0.3, 0.5

@@ -20,6 +20,7 @@ from fissure.engine.selection.faults import (
 )
 
 UNITS = ("inputs", "patches")
+FEWEST_TO_FIT = 10  # vulnerable source images; fewer do not show how much a fit varies
 _BOOTSTRAP_DRAWS = 200
 
 
@@ -37,6 +38,7 @@ class Standing(Struct, frozen=True):
     apfd: dict[str, float | None]
     apfd_interval: dict[str, Interval | None]
     f_measure: dict[str, float | None]
+    f_measure_interval: dict[str, Interval | None]
     inc: dict[str, float | None]
     inc_interval: dict[str, Interval | None]
 
@@ -51,6 +53,9 @@ class Assessment(Struct, frozen=True):
     faults: dict[str, int]
     best_apfd: dict[str, float | None]
     fit: Fit | None
+    fit_interval: dict[str, Interval]
+    pcs_fit: Fit | None  # unlike PD, PCS is 0 wherever the two likeliest classes tie
+    pcs_fit_interval: dict[str, Interval]
     orderings: dict[str, Standing]
 
 
@@ -70,7 +75,9 @@ def assess(
     table, random = np.stack(list(ranks.values()))[:-1], np.random.default_rng(protocol.seed)
     lists = _lists(np.arange(len(images)), protocol, random)
     efforts = f_measures(table, first_trial, protocol.trials, lists)
-    bounds = yield from _inc_bounds(table, first_trial, images.source, protocol, random)
+    drawn = yield from _resample(images, patches, table, protocol, random)
+    effort_bounds = _bounds(drawn.efforts)
+    inc_bounds = _bounds([inc(each, each[-1]) for each in drawn.efforts])
     standings = {}
     for row, (by, places) in enumerate(ranks.items()):
         order, areas, intervals = np.argsort(places), {}, {}
@@ -84,8 +91,9 @@ def assess(
             areas,
             intervals,
             blank if efforts is None else _by_unit(efforts[row]),
+            blank if effort_bounds is None else _by_unit(effort_bounds[row]),
             blank if efforts is None else _by_unit(inc(efforts[row], efforts[-1])),
-            blank if bounds is None else _by_unit(bounds[row]),
+            blank if inc_bounds is None else _by_unit(inc_bounds[row]),
         )
     return Assessment(
         len(images),
@@ -95,6 +103,9 @@ def assess(
         {kind: int(faulty[counted].sum()) for kind, (faulty, counted) in kinds.items()},
         {kind: best_apfd(faulty[counted]) for kind, (faulty, counted) in kinds.items()},
         fit_decay(images["pd"], patches["eff"]),
+        _fit_bounds(drawn.fits["pd"]),
+        fit_decay(images["pcs"], patches["eff"]),
+        _fit_bounds(drawn.fits["pcs"]),
         standings,
     )
 
@@ -111,20 +122,45 @@ def _lists(rows: np.ndarray, protocol: Protocol, random: np.random.Generator) ->
     return np.stack(list(draws))
 
 
-def _inc_bounds(
+@dataclass(frozen=True)
+class _Draws:
+    efforts: list[np.ndarray]
+    fits: dict[str, list[Fit]]
+
+
+def _resample(
+    images: ImageSet,
+    patches: Columns,
     ranks: np.ndarray,
-    first_trial: np.ndarray,
-    source: np.ndarray,
     protocol: Protocol,
     random: np.random.Generator,
-) -> Steps[np.ndarray | None]:
-    """Orders by units by the two ends of a 95% bootstrap interval over source images."""
-    sources, cluster = np.unique(source, return_inverse=True)
-    savings = []
+) -> Steps[_Draws]:
+    """The figures again, on each draw of a bootstrap over source images."""
+    sources, cluster = np.unique(images.source, return_inverse=True)
+    first_trial, drawn = patches["first_trial"], _Draws([], {"pd": [], "pcs": []})
+    fitting = len(np.unique(cluster[first_trial > 0])) >= FEWEST_TO_FIT
     for _ in range(_BOOTSTRAP_DRAWS):
         yield None
         times = np.bincount(random.integers(len(sources), size=len(sources)), None, len(sources))
-        lists = _lists(np.repeat(np.arange(len(source)), times[cluster]), protocol, random)
+        rows = np.repeat(np.arange(len(images)), times[cluster])
+        lists = _lists(rows, protocol, random)
         if (efforts := f_measures(ranks, first_trial, protocol.trials, lists)) is not None:
-            savings.append(inc(efforts, efforts[-1]))
-    return np.moveaxis(np.percentile(savings, [2.5, 97.5], axis=0), 0, 2) if savings else None
+            drawn.efforts.append(efforts)
+        for column, fits in drawn.fits.items():
+            if fitting and (fit := fit_decay(images[column][rows], patches["eff"][rows])):
+                fits.append(fit)
+    return drawn
+
+
+def _bounds(draws: list[Any]) -> np.ndarray | None:
+    """The two ends of the 95% interval, along a last axis."""
+    return np.moveaxis(np.percentile(draws, [2.5, 97.5], axis=0), 0, -1) if draws else None
+
+
+def _fit_bounds(fits: list[Fit]) -> dict[str, Interval]:
+    intervals = {}
+    for key in Fit.__struct_fields__:
+        known = [value for fit in fits if (value := getattr(fit, key)) is not None]
+        if (ends := _bounds(known)) is not None:
+            intervals[key] = float(ends[0]), float(ends[1])
+    return intervals

@@ -3,8 +3,10 @@
 import numpy as np
 from msgspec import Struct
 
+from fissure.engine.results import Condition, Where
+
 BINS = 20
-_RATES = np.append(0, np.geomspace(0.01, 500, 120))
+_RATES = np.append(0, np.geomspace(0.01, 500, 30))
 
 
 class Fit(Struct, frozen=True):
@@ -22,6 +24,14 @@ class Fit(Struct, frozen=True):
 
 def bin_of(pd: np.ndarray) -> np.ndarray:
     return np.minimum((pd * BINS).astype(int), BINS - 1)
+
+
+def bin_conditions(column: str, values: np.ndarray) -> tuple[Where, ...]:
+    """What picks out the images behind each of `bin_means`."""
+    return tuple(
+        (Condition(column, "≥", n / BINS), Condition(column, "<", (n + 1) / BINS + (n + 1 == BINS)))
+        for n in np.unique(bin_of(values)).tolist()
+    )
 
 
 def bin_means(pd: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from fissure.engine.results import (
     where,
 )
 from fissure.engine.selection.assessment import UNITS, Assessment, Standing
-from fissure.engine.selection.decay import BINS, Fit, bin_means, bin_of
+from fissure.engine.selection.decay import Fit, bin_conditions, bin_means
 from fissure.engine.selection.faults import found_curves
 from fissure.engine.selection.orderings import ORDERINGS
 from fissure.engine.stats import Rate, percent
@@ -148,10 +148,7 @@ def _decay(images: ImageSet, fit: Fit) -> Curves:
     pd, eff = images["pd"], images["eff"]
     drawn = np.argsort(pd)[np.unique(np.linspace(0, len(pd) - 1, _MOST_DOTS).astype(int))]
     grid = np.linspace(pd.min(), 1, 100)
-    bins = tuple(
-        (Condition("pd", "≥", n / BINS), Condition("pd", "<", (n + 1) / BINS + (n + 1 == BINS)))
-        for n in np.unique(bin_of(pd)).tolist()
-    )
+    bins = bin_conditions("pd", pd)
     each = tuple(where(pd=value) for value in pd[drawn].tolist())
 
     def points(x: np.ndarray, y: np.ndarray) -> tuple[tuple[float, ...], tuple[float, ...]]:

@@ -85,6 +85,7 @@ class Browser:
         methods = tuple(
             MethodView(*(getattr(method, name) for name in wanted))
             for method in catalogue.registered()
+            if method.step
         )
         device = device_name(self._session.device)
         return Catalogue(methods, device, tuple(ARCHITECTURES), dict(STANDARD_SETS))

@@ -13,7 +13,7 @@ from fissure.engine.errors import ConsentNeeded, HeadNeeded, UserError
 from fissure.engine.models import consent
 from fissure.engine.models.info import ModelOptions
 from fissure.engine.models.labels import read_class_names
-from fissure.engine.models.loading import read_model
+from fissure.engine.models.loading import fetch_model
 from fissure.engine.progress import Work
 from fissure.engine.project.setup import (
     Request,
@@ -115,7 +115,7 @@ class Importer:
 
     def _pair(self, request: Request) -> Work[None]:
         if isinstance(request.model, Path):
-            read_model(request.model, request.options)  # a bad file is refused, and not held
+            yield from fetch_model(request.model, request.options)  # a bad file is not held
             self._last_model = Request(request.model, options=request.options)
             if not (request.data or chosen_inputs(self._session.project).data):
                 self._held = request

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from hashlib import sha256
 from typing import Annotated, Self
 
 import numpy as np
@@ -18,8 +19,9 @@ from fissure.engine.job import Job
 from fissure.engine.models.info import ModelInfo
 from fissure.engine.params import About, Params
 from fissure.engine.progress import Work, within
+from fissure.engine.records import Record, read_meta, to_json
 from fissure.engine.running import child, run_child
-from fissure.engine.runs import Inputs, SetRef
+from fissure.engine.runs import Inputs, SetRef, run_key
 from fissure.engine.stats import Rate
 from fissure.engine.training.recipes import LARGE_SIDE
 
@@ -153,7 +155,19 @@ class Proof:
     def _run(
         self, part: str, method: str, settings: Mapping[str, object], inputs: Inputs
     ) -> Work[Job]:
-        return run_child(self.job, f"{self.role}-{part}", method, settings, inputs)
+        """Siblings, such as the retrainings of a plan, measure their original only once."""
+        job, name = self.job, f"{self.role}-{part}"
+        if not job.run.parent or inputs.model != job.inputs.model:
+            return (yield from run_child(job, name, method, settings, inputs))
+        question = to_json([method, dict(settings), inputs, job.run.seed])
+        offer = run_key(job.run.parent, "kept", f"proof-{sha256(question).hexdigest()[:16]}")
+        records = job.workspace.records
+        if offer in records and not child(job, name):
+            job.keep(f"child-{name}", Record(read_meta(records, offer, str)))
+        done = yield from run_child(job, name, method, settings, inputs)
+        if offer not in records:
+            records.commit({offer: Record(done.run.id)})
+        return done
 
     def _finished(self, part: str) -> Job | None:
         begun = child(self.job, f"{self.role}-{part}")

@@ -11,6 +11,9 @@ LARGE_SIDE = 64  # pixels
 
 Optimiser = Literal["adam", "sgd", "momentum", "nesterov"]
 Augment = Literal["none", "shift", "flip-shift", "flip-shift-rotate"]
+Schedule = Literal["short", "paper"]
+
+USUAL_REPEATS: dict[Schedule, int] = {"short": 2, "paper": 1}  # of each case, in an epoch
 
 
 class Recipe(Struct, frozen=True):
@@ -63,6 +66,15 @@ def continuing(model: ModelInfo) -> Recipe:
         return Recipe("adam", 0.001, 64, 10)
     # No flips: nothing says that a mirror keeps the class, and for digits or signs it does not.
     return Recipe("adam", 0.0001, 64, 10, augment="shift", decay=((0.625, 0.1),))
+
+
+def scheduled(model: ModelInfo, schedule: Schedule | None) -> Recipe:
+    """For going on with added cases: as in RobOT's code, or in one short cycle."""
+    paper = continuing(model)
+    if schedule != "short":
+        return paper
+    rate, size = 4 * paper.learning_rate, 2 * paper.batch_size
+    return replace(paper, epochs=2, learning_rate=rate, batch_size=size, peak=0.2)
 
 
 def against_attacks(model: ModelInfo) -> Recipe:

@@ -1,13 +1,14 @@
 """The `retrain` method: more training, with any image sets added."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Annotated
+from dataclasses import dataclass, replace
+from typing import Annotated, Self
 
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.job import Job
 from fissure.engine.jobs import Method, Step, Takes, register
 from fissure.engine.models.classifier import Classifier
+from fissure.engine.models.info import ModelInfo
 from fissure.engine.params import About
 from fissure.engine.progress import Work, within
 from fissure.engine.records import Record
@@ -19,7 +20,8 @@ from fissure.engine.training.material import check_sets, fit_to_learn, given_set
 from fissure.engine.training.mixup import manifold_mixup, mixing_points
 from fissure.engine.training.outcome import describe_new_model
 from fissure.engine.training.proof import Proof
-from fissure.engine.training.settings import NEEDS, TuningParams
+from fissure.engine.training.recipes import USUAL_REPEATS, Recipe, Schedule, scheduled
+from fissure.engine.training.settings import NEEDS, RepeatsKey, TuningParams
 from fissure.engine.training.timing import Pace
 
 _TRAINING = 0.85  # of the run
@@ -35,6 +37,27 @@ class RetrainParams(TuningParams):
             "of each step, however few they are.",
         ),
     ] = False
+    schedule: Annotated[
+        Schedule,
+        About(
+            "Schedule",
+            "paper is RobOT's: a steady rate, and ten epochs for small images. short takes two, "
+            "shows each case twice in each, and lets the rate rise and fall.",
+            advanced=True,
+        ),
+    ] = "paper"
+    repeats: RepeatsKey = None
+
+    def usual_recipe(self, model: ModelInfo) -> Recipe:
+        return scheduled(model, self.schedule)
+
+    def settled(self, model: ModelInfo) -> Self:
+        return replace(super().settled(model), repeats=self.repeats or USUAL_REPEATS[self.schedule])
+
+    @property
+    def showings(self) -> int:
+        """Of each case in an epoch. Mixup draws its own, so repeats would change nothing."""
+        return 1 if self.mixup else self.repeats or 1
 
 
 def retrain(
@@ -64,8 +87,9 @@ def work(job: Job, params: RetrainParams) -> Work[None]:
         cases.append((yield from fit_to_learn(job, given)))
     job.keep("cases", Record([(images.name, len(images)) for images in cases]))
     model = offspring(job, "retrained with Mixup" if params.mixup else "retrained")
+    shown = cases * params.showings
     training = trained_once(
-        job, model, lambda: retrain(job, model, params, cases, mixup=params.mixup)
+        job, model, lambda: retrain(job, model, params, shown, mixup=params.mixup)
     )
     made = yield from within(training, 0, _TRAINING)
     yield from within(Proof(job, params).measure(made), _TRAINING, 1)
@@ -74,7 +98,7 @@ def work(job: Job, params: RetrainParams) -> Work[None]:
 def estimate(job: Job, params: RetrainParams) -> float:
     recipe, images = params.recipe(job.info), params.training_count(job)
     cases, pace = sum(map(len, given_sets(job))), Pace.of(job, recipe)
-    added = images if params.mixup and cases else cases
+    added = images if params.mixup and cases else cases * params.showings
     return pace.training(recipe, images + added) + pace.proof(params, 1)
 
 

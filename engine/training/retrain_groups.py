@@ -35,7 +35,7 @@ from fissure.engine.training.watching import balanced
 _MAKING = 0.15  # of the run
 
 
-def _name(number: int) -> str:
+def group_name(number: int) -> str:
     return f"group{number}"
 
 
@@ -46,7 +46,7 @@ def work(job: Job, params: GroupsParams) -> Work[None]:
         job.keep("lineup", Record(lineup))
     share = (1 - _MAKING) / len(lineup.groups)
     for number, group in enumerate(lineup.groups):
-        name, start = _name(number), _MAKING + number * share
+        name, start = group_name(number), _MAKING + number * share
         cases = job.workspace.image_set(group.cases, str(job.inputs.model))
         model = offspring(job, f"retrained with {group.title}")
         training = partial(retrain, job, model, params, [cases], mixup=params.mixup, name=name)
@@ -54,7 +54,7 @@ def work(job: Job, params: GroupsParams) -> Work[None]:
             yield from within(trained_once(job, model, training, name), start, start + 0.9 * share)
         measuring = params.proof(job).measure(str(model_made(job, name)), name)
         yield from within(measuring, start + 0.9 * share, start + share)
-    names = map(_name, range(len(lineup.groups)))
+    names = map(group_name, range(len(lineup.groups)))
     best = max(names, key=lambda name: _merit(history_of(job, name)))
     job.keep("model", Record(model_made(job, best)))
 
@@ -95,12 +95,12 @@ def describe(job: Job, params: GroupsParams) -> Result:
     rows: list[_Row] = []
     curves: list[Block] = []
     for number, group in enumerate(lineup.groups):
-        name = _name(number)
+        name = group_name(number)
         if not (scores := proof.scores(name)).fresh:
             curves = learning_curves(history_of(job, name), f": {group.title}")
             break
         own, images = shown_sets(proof, name, group.title)
-        changes = _change(proof, ORIGINAL, name), _change(proof, _name(0), name)
+        changes = _change(proof, ORIGINAL, name), _change(proof, group_name(0), name)
         rows.append(_Row(group.title, name, scores, *changes, images))
         sets += own
     summary = {

@@ -18,6 +18,9 @@ COMMANDS = {
     "check": "say what was understood of a model and its images, and score them",
     "run": "run one method",
     "audit": "audit a model, and exit with its verdict",
+    "reproduce": "run a paper's experiments, and set our figures beside the published ones",
+    "apply": "run the steps of a plan",
+    "save-plan": "save the runs of a project as a plan",
     "resume": "finish runs that were stopped",
     "show": "list the runs of a project",
     "report": "write a report on some runs, as HTML or PDF",
@@ -173,14 +176,22 @@ def parser() -> argparse.ArgumentParser:
         metavar="M",
         help="a further model: a file, run:ID or project:ID",
     )
-    _job(commands["run"])
-    _job(commands["audit"])
-    for name in ("resume", "show", "report", "export"):
+    commands["reproduce"].add_argument(
+        "paper", metavar="PAPER", help="kuk, kuk-follow-up, peacepact, robot or mmutant"
+    )
+    commands["apply"].add_argument("plan", type=Path, metavar="PLAN", help="a .toml file")
+    for name in ("run", "audit", "reproduce", "apply"):
+        _job(commands[name])
+    for name in ("save-plan", "resume", "show", "report", "export"):
         commands[name].add_argument("project", type=Path, metavar="P.h5")
     commands["resume"].add_argument("run", nargs="?", metavar="RUN", help="default: all unfinished")
     _trust(commands["resume"])
-    commands["report"].add_argument(
-        "runs", nargs="*", metavar="RUN", help="default: all that are not a part of another"
+    for name in ("report", "save-plan"):
+        commands[name].add_argument(
+            "runs", nargs="*", metavar="RUN", help="default: all that are not a part of another"
+        )
+    commands["save-plan"].add_argument(
+        "--to", required=True, type=Path, metavar="FILE", help="a .toml file"
     )
     commands["report"].add_argument(
         "--to", required=True, type=Path, metavar="FILE", help="a .html or .pdf file"

@@ -22,17 +22,19 @@ from fissure.engine.files import require_content, unused_path
 from fissure.engine.models.class_files import read_class_names
 from fissure.engine.models.consent import trust_for_this_process
 from fissure.engine.models.info import ModelOptions
-from fissure.engine.params import build
 from fissure.engine.places import projects_folder
+from fissure.engine.plans.choices import with_values
 from fissure.engine.project.export import check_target, export_run
 from fissure.engine.project.export_model import MODEL_SUFFIXES, export_model
 from fissure.engine.project.facts import assumptions, model_facts, warnings
 from fissure.engine.project.lineage import with_others
 from fissure.engine.project.origins import set_warnings
+from fissure.engine.project.plan_writing import save_as_plan
+from fissure.engine.project.planning import set_up_for
 from fissure.engine.project.project import Project
 from fissure.engine.project.repeat import STORED
 from fissure.engine.project.report import check_report_path, write_report
-from fissure.engine.project.setup import Request, first_inputs, set_up
+from fissure.engine.project.setup import Request
 
 _VERDICTS = {"fail": Status.AUDIT_FAILED, "inconclusive": Status.AUDIT_INCONCLUSIVE}
 
@@ -40,9 +42,10 @@ _VERDICTS = {"fail": Status.AUDIT_FAILED, "inconclusive": Status.AUDIT_INCONCLUS
 def dispatch(options: Namespace) -> int:
     if options.threads:
         set_threads(options.threads)
-    commands = (demo, methods, check, run, audit, resume, show, report, export)
-    chosen = {command.__name__: command for command in commands}[options.command]
-    if options.cluster is None or chosen not in (demo, check, run, audit, resume):
+    computing = (demo, check, run, audit, reproduce, apply, resume)
+    commands = (*computing, methods, save_plan, show, report, export)
+    chosen = {command.__name__.replace("_", "-"): command for command in commands}[options.command]
+    if options.cluster is None or chosen not in computing:
         return chosen(options)
     with closing(connect(options.cluster)) as cluster:
         return chosen(Namespace(**vars(options) | {"cluster": cluster}))
@@ -98,11 +101,11 @@ def _new_run(
     options: Namespace,
     earlier: Sequence[str] = (),
 ) -> str:
-    build(method_named(method).params, settings)  # a mistyped key is refused before any reading
+    settings = with_values(method_named(method), settings)
     sets = tuple(ref for run_id in earlier for ref in project.sets_of(run_id))
     device = choose_device(options.device)
-    base = first_inputs(project, method_named(method))
-    inputs = watch(set_up(project, request, base, device), "Setting up")
+    setting_up = set_up_for(project, method_named(method), settings, request, device)
+    inputs = watch(setting_up, "Setting up")
     trust = ModelOptions(trust_code=request.options.trust_code)
     others = [(_model_named(project, given), trust) for given in getattr(options, "against", ())]
     inputs = watch(with_others(project, method_named(method), inputs, others, device), "Setting up")
@@ -194,10 +197,18 @@ def run(options: Namespace) -> Status:
     with _opened(options.project) as project:
         request, settings = _request(project, options), dict(options.set)
         run_id = _new_run(project, options.method, settings, request, options, options.inputs)
-        if not options.report:
-            return _print_run(project, run_id, options)
-        watch(write_report(project, [run_id], options.report), "Writing the report")
-        return _print_run(project, run_id, options, report=options.report)
+        return _print_run(project, run_id, options, **_reported(project, run_id, options))
+
+
+def _reported(project: Project, run_id: str, options: Namespace) -> dict[str, Path]:
+    """A paper always ends in a report: beside the project, if no place is named."""
+    target = getattr(options, "report", None)
+    if target is None and project.run_info(run_id).method == "reproduce":
+        target = unused_path(options.project.with_suffix(".html"))
+    if target is None:
+        return {}
+    watch(write_report(project, [run_id], target), "Writing the report")
+    return {"report": target}
 
 
 def _check_report(target: Path, project: Path) -> None:
@@ -208,6 +219,26 @@ def _check_report(target: Path, project: Path) -> None:
 
 def audit(options: Namespace) -> Status:
     return run(Namespace(**vars(options), method="audit", inputs=[]))
+
+
+def reproduce(options: Namespace) -> Status:
+    settings = [*options.set, ("paper", options.paper)]
+    return run(Namespace(**vars(options) | {"set": settings}, method="reproduce", inputs=[]))
+
+
+def apply(options: Namespace) -> Status:
+    settings = [*options.set, ("file", str(options.plan.resolve()))]
+    return run(Namespace(**vars(options) | {"set": settings}, method="plan", inputs=[]))
+
+
+def save_plan(options: Namespace) -> Status:
+    with _opened(options.project, read_only=True) as project:
+        warned = save_as_plan(project, options.runs, options.to)
+    if options.json:
+        printing.print_json({"to": str(options.to), "warnings": warned})
+    else:
+        printing.print_lines([f"Wrote {options.to}", *(f"Warning: {text}" for text in warned)])
+    return Status.DONE
 
 
 def _stopped(project: Project) -> list[str]:
@@ -231,14 +262,18 @@ def resume(options: Namespace) -> Status:
         trust_for_this_process()
     with _opened(options.project) as project:
         chosen = [project.run_info(options.run).id] if options.run else _stopped(project)
+        reports = {}
         for run_id in chosen:
             _execute(project, run_id, options, "Resuming")
+            reports[run_id] = _reported(project, run_id, options)
         if options.json:
             runs = [printing.run_json(project.run_info(id), project.result(id)) for id in chosen]
+            for told in runs:
+                told |= {name: str(path) for name, path in reports[told["run"]].items()}
             printing.print_json((runs[-1] if runs else {}) | {"runs": runs})
         else:
             for run_id in chosen:
-                _print_run(project, run_id, options)
+                _print_run(project, run_id, options, **reports[run_id])
             if not chosen:
                 printing.print_lines(["No run was left unfinished."])
         statuses = {_verdict_status(project, run_id) for run_id in chosen}

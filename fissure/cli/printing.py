@@ -3,6 +3,7 @@
 import json
 import sys
 import textwrap
+from itertools import zip_longest
 from typing import Any, TextIO
 
 from fissure.cli.terminal import write
@@ -92,7 +93,13 @@ def result_lines(result: Result, *, brief: bool = False) -> list[str]:
     return lines
 
 
+def _cell_lines(text: str) -> list[str]:
+    return [line for part in text.split("\n") for line in textwrap.wrap(part, 60) or [""]]
+
+
 def _aligned(table: Table) -> list[str]:
-    rows = [table.header, *([cell.text.partition("\n")[0] for cell in row] for row in table.rows)]
+    texts = [table.header, *([cell.text for cell in row] for row in table.rows)]
+    cells = ([_cell_lines(text) for text in row] for row in texts)
+    rows = [line for row in cells for line in zip_longest(*row, fillvalue="")]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

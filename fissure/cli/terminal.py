@@ -1,5 +1,6 @@
 """Progress on standard error, and Ctrl-C as an orderly stop."""
 
+import errno
 import os
 import signal
 import sys
@@ -18,7 +19,10 @@ def write(stream: TextIO, text: str) -> None:
     try:
         stream.write(text)
         stream.flush()
-    except BrokenPipeError:
+    except OSError as error:
+        # EINVAL is how Windows tells of a closed pipe.
+        if not isinstance(error, BrokenPipeError) and error.errno != errno.EINVAL:
+            raise
         with Path(os.devnull).open("wb") as nowhere:  # or Python complains again as it exits
             os.dup2(nowhere.fileno(), stream.fileno())
 

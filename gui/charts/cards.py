@@ -85,7 +85,10 @@ class HeadlineCard(Card):
         self._block = block
         self.value.setText(block.value)
         self._label.setText(block.label)
-        self.setToolTip(tip(f"{block.label}: {block.value}\n{block.detail}\n\n{block.help}"))
+        help = f"{block.label}: {block.value}\n{block.detail}\n\n{block.help}".strip()
+        self.setToolTip(tip(help))
+        for text in (self._label, self.value, self._detail):
+            text.explain(help)
         self.setAccessibleName(f"{block.label}: {block.value}")
         self.set_clickable(block.images is not None)
         self._arrange()
@@ -120,6 +123,7 @@ class NoteCard(Card):
     def show_block(self, block: Note) -> None:
         self._block = block
         self._text.setText(block.text)
+        self.setAccessibleName(block.text)
         restyle(self, "tone", block.tone)
         self.set_clickable(block.images is not None)
 
@@ -145,6 +149,7 @@ class FindingCard(Card):
         self._block, view = block, self._selection.view
         assert view
         self._text.setText(block.text)
+        self.setAccessibleName(block.text)
         rows = np.flatnonzero(matching(block.images, view.columns))
         self._ids = view.ids[
             ordered(view, rows, block.order, block.descending)[:_PICTURES]
@@ -169,14 +174,15 @@ class ChartCard(Card):
         self.block = block
         self.chart = _CHARTS[type(block)](block, selection)
         self.chart.setAccessibleName(block.title)
-        self._caption = Text(role="muted", scale=0.85, wrap=True)
+        self.caption = Text(role="muted", scale=0.85, wrap=True)
         heading = row(Elided(block.title, bold=True))
         if export:
             save = button("Save…", lambda: export(self.block), "quiet", "Save this as a file")
+            save.setAccessibleName(f"Save {block.title}")
             save.setStyleSheet("padding: 0 4px")
             heading.addWidget(save)
         heading.setStretch(0, 1)
-        layout = column(heading, self.chart, self._caption, gap=2, margin=GAP)
+        layout = column(heading, self.chart, self.caption, gap=2, margin=GAP)
         layout.setStretch(1, 1)
         self.setLayout(layout)
 
@@ -184,7 +190,8 @@ class ChartCard(Card):
         hint = (
             " Click a point, or draw round several." if isinstance(block, results.Scatter) else ""
         )
-        self._caption.setText(block.caption + hint)
+        self.caption.setText(block.caption + hint)
+        self.chart.setAccessibleDescription(block.caption)
         if block != self.block:
             self.block = block
             self.chart.show_block(block)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pyqtgraph as pg
 from PySide6.QtCore import QPointF, QRectF, Qt
-from PySide6.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent, QResizeEvent
+from PySide6.QtGui import QColor, QKeyEvent, QMouseEvent, QPainter, QPaintEvent, QResizeEvent
 from PySide6.QtWidgets import QToolTip, QWidget
 
 from fissure.engine.results import Bars, Heatmap, Where
@@ -15,6 +15,10 @@ from fissure.gui.widgets import scaled_font, tip
 _RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 _CENTRE = Qt.AlignmentFlag.AlignCenter
 _WIDEST_NAME, _FEW_ROWS = 110, 6
+
+_MOVES = {Qt.Key.Key_Left: (-1, 0), Qt.Key.Key_Right: (1, 0)}
+_MOVES |= {Qt.Key.Key_Up: (0, -1), Qt.Key.Key_Down: (0, 1)}
+_CHOOSING = (Qt.Key.Key_Space, Qt.Key.Key_Return, Qt.Key.Key_Enter)
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,9 @@ class _Areas(QWidget):
         super().__init__()
         self._selection = selection
         self.setMouseTracking(True)
+        self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        self.words = ""  # the titles of its axes
+        self._cursor = 0  # the area that the keyboard is on
         self.setFont(scaled_font(self, 0.85))
         self.line = self.fontMetrics().height()
         selection.rows_changed.connect(self.update)
@@ -43,12 +50,27 @@ class _Areas(QWidget):
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
         area = self._at(event.position())
         self.setCursor(Qt.CursorShape.PointingHandCursor if area else Qt.CursorShape.ArrowCursor)
-        text = tip(f"{area.name}\n{area.detail}") if area else ""
+        text = tip(f"{area.name}\n{area.detail}", self.words) if area else tip("", self.words)
         QToolTip.showText(event.globalPosition().toPoint(), text, self)
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
         if event.button() == Qt.MouseButton.LeftButton and (area := self._at(event.position())):
             self._selection.pick(area.name, area.images)
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        areas, key = self.areas(), Qt.Key(event.key())
+        if not areas or key not in (*_MOVES, *_CHOOSING):
+            return super().keyPressEvent(event)
+        here = areas[min(self._cursor, len(areas) - 1)]
+        if key in _CHOOSING:
+            return self._selection.pick(here.name, here.images)
+        (x, y), costs = _MOVES[key], {}
+        for place, area in enumerate(areas):
+            way = area.box.center() - here.box.center()
+            if (ahead := way.x() * x + way.y() * y) > 1:  # straight ahead is nearer than aside
+                costs[place] = ahead + 3 * abs(way.x() * y + way.y() * x)
+        self._cursor = min(costs, key=costs.__getitem__, default=self._cursor)
+        self.update()
 
     def name_width(self, names: list[str]) -> int:
         widest = max((self.fontMetrics().horizontalAdvance(name) for name in names), default=0)
@@ -67,9 +89,12 @@ class _Areas(QWidget):
         painter.drawText(box, align, shown)
 
     def outline_picked(self, painter: QPainter) -> None:
-        painter.setPen(pg.mkPen(colours().text, width=2))
-        for area in self.areas():
+        for place, area in enumerate(self.areas()):
             if area.name == self._selection.pick_name:
+                painter.setPen(pg.mkPen(colours().text, width=2))
+                painter.drawRect(area.box)
+            elif place == self._cursor and self.hasFocus():
+                painter.setPen(pg.mkPen(colours().text, width=2, style=Qt.PenStyle.DotLine))
                 painter.drawRect(area.box)
 
 
@@ -79,7 +104,7 @@ class BarsChart(_Areas):
         self.show_block(block)
 
     def show_block(self, block: Bars) -> None:
-        self._block = block
+        self._block, self.words = block, f"{block.x_label} {block.y_label}"
         self.setMinimumHeight((len(block.bars) + 1) * (self.line + 2) + 1)
         self.update()
 
@@ -141,7 +166,7 @@ class HeatmapChart(_Areas):
         self.show_block(block)
 
     def show_block(self, block: Heatmap) -> None:
-        self._block = block
+        self._block, self.words = block, f"{block.x_label} {block.y_label}"
         self._values = {(row, column): value for row, column, value in block.cells}
         self._names = self.name_width([group.name for group in block.rows])
         self._footer = self.line

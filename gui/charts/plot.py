@@ -27,6 +27,7 @@ class Canvas(pg.PlotWidget):
         self._plot = plot
         self.setMinimumHeight(PLOT_HEIGHT)
         self.hideButtons()
+        self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
 
     def sizeHint(self) -> Any:
         return self.minimumSize()
@@ -97,6 +98,7 @@ class Plot(QWidget):
             axis.enableAutoSIPrefix(False)
             axis.label.setFont(font)
             axis.setLabel(html.escape(label), color=theme.muted)
+            axis.setToolTip(tip("", label))
         self.canvas.getAxis("bottom").setHeight(2 * self.fontMetrics().height())
         self._hover = self.marker(theme.text)
 
@@ -139,6 +141,7 @@ class Plot(QWidget):
             text = pg.TextItem(landmark.text, faded(colours().text, 0.5), anchor=(0.5, 0.5))
             text.setFont(scaled_font(self, 1.1 if len(landmark.text) < 4 else 0.85, bold=True))
             text.setZValue(5)
+            text.setToolTip(tip("", landmark.text))
             text.setPos(landmark.x, landmark.y)
             self.box.addItem(text, ignoreBounds=True)
             self._landmarks[landmark] = text

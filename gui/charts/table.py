@@ -18,6 +18,7 @@ class TableChart(QTableWidget):
         self.setEditTriggers(QTableWidget.EditTrigger.NoEditTriggers)
         self.setSelectionMode(QTableWidget.SelectionMode.SingleSelection)
         self.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.setTabKeyNavigation(False)  # Tab leaves it; the arrows move in it
         self.setShowGrid(False)
         self.setAlternatingRowColors(True)
         self.verticalHeader().hide()
@@ -35,10 +36,11 @@ class TableChart(QTableWidget):
         helps = {about.label: about.help for about in view.about.values()} if view else {}
         for place, name in enumerate(block.header):
             if heading := self.horizontalHeaderItem(place):
-                heading.setToolTip(tip(helps.get(name, "")))
+                heading.setToolTip(tip(helps.get(name, ""), name))
         for row, cells in enumerate(block.rows):
             for column, cell in enumerate(cells):
-                self.setItem(row, column, QTableWidgetItem(cell.text))
+                self.setItem(row, column, item := QTableWidgetItem(cell.text))
+                item.setToolTip(tip("", cell.text))
         self._fit()
 
     def resizeEvent(self, event: QResizeEvent) -> None:

@@ -70,7 +70,7 @@ class Inspector(QFrame):
         self.answer = Text(bold=True, wrap=True)
         self.pictures, self.probabilities, self.votes = Pictures(), Shares(4), Shares(3)
         self.slider = named(QSlider(Qt.Orientation.Horizontal), "Attack this image with ε")
-        self.slider.setToolTip(tip("ε is how far each pixel may change, in 255ths of its range."))
+        self.slider.setToolTip(tip("Drag it to attack the original with a larger or smaller ε."))
         self.slider.valueChanged.connect(self._slide)
         self._epsilon, self._busy = Text(), Text("", "muted", scale=0.88)
         self.heat = QCheckBox("Show where the model looks")
@@ -134,6 +134,12 @@ class Inspector(QFrame):
         bench.photo_dropped.connect(self._show_photo)
         bench.changed.connect(self._offer_methods)
         bench.changed.connect(self._drop_outdated_photo)
+
+    def restyle(self) -> None:
+        self.closeup.show_blocks(())  # plots take their colours when they are made
+        if self.shown:
+            self.closeup.show_blocks(self.shown.closeup)
+            self._show_pictures(keep_zoom=True)
 
     def _ask(self, call: Call, *, fresh: bool, then: Callable[[], None] = lambda: None) -> None:
         def arrived(shown: Inspection) -> None:
@@ -199,7 +205,6 @@ class Inspector(QFrame):
         self.shown, names = shown, shown.class_names
         self._pages.setCurrentIndex(1)
         self.title.setText(shown.title)
-        self.title.setToolTip(tip(shown.title))
         self._origin.setText(shown.origin)
         self.back.setVisible(not fresh and self._bench.selection.current is not None)
         self._show_pictures(keep_zoom=not fresh)
@@ -214,7 +219,7 @@ class Inspector(QFrame):
         empty(self._values)
         for line, (about, value) in enumerate(shown.values):
             for place, text in enumerate((Text(about.label, "muted"), Text(value, wrap=True))):
-                text.setToolTip(tip(about.help))
+                text.setToolTip(tip(about.help, about.label))
                 self._values.addWidget(text, line, place)
         self._review.setVisible(shown.mark is not None)
         self.mark.setCurrentText(_MARKS[shown.mark or None])
@@ -281,7 +286,7 @@ class Inspector(QFrame):
                 made, menu = menu_button(step)
                 for method in own:
                     action = menu.addAction(literal(method.title), partial(self._apply, method))
-                    action.setToolTip(tip(method.about))
+                    action.setToolTip(tip(method.about, method.title))
             self.buttons[step] = made
             self._buttons.addWidget(made)
 

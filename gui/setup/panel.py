@@ -22,7 +22,6 @@ from fissure.gui.widgets import (
     restyle,
     row,
     scrolled,
-    tip,
     to_image,
 )
 from fissure.gui.workbench import Workbench
@@ -43,6 +42,7 @@ class _ImagesCard(Card):
         data = overview.data.get(id or "")
         self.heading.setText(f"{self._title}: {data.name}" if data else self._title)
         self._add.setText("Change" if data else "Add")
+        self._add.setAccessibleName(f"{self._add.text()} {self._title.lower()}")
         self._strip.setVisible(data is not None)
         self._strip.show_images([to_image(image) for image in overview.samples.get(id or "", ())])
         if data is None:
@@ -104,13 +104,13 @@ class SetupPanel(QWidget):
         overview = self._bench.overview
         self.take_part.setVisible(overview.training_part is not None)
         self.split.setVisible(overview.can_split)
-        state = (overview.path, overview.chosen, overview.waiting_model, overview.facts)
+        model = overview.model
+        name = overview.model_name(str(overview.chosen.model)) if model else overview.waiting_model
+        state = (overview.path, overview.chosen, name, overview.facts)
         if state == self._shown:
             return
-        self._shown, model = state, overview.model
-        name = model.name if model else overview.waiting_model
+        self._shown = state
         self.heading.setText(f"Model: {name}" if name else "Model")
-        self.heading.setToolTip(tip(name or ""))
         self.invitation.setVisible(model is None)
         self.invitation.setText(
             "The file has been read. Add images, and Fissure will work out the rest."
@@ -119,6 +119,7 @@ class SetupPanel(QWidget):
         )
         self.edit.setVisible(model is not None)
         self._add_model.setText("Change" if name else "Add")
+        self._add_model.setAccessibleName(f"{self._add_model.text()} model")
         self.next.setVisible(model is not None and "audit" not in overview.obstacles)
         self.images.show_data(overview, overview.chosen.data)
         self.training.show_data(overview, overview.chosen.train_data)

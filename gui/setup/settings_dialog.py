@@ -23,11 +23,12 @@ from fissure.engine.params import parse_number
 from fissure.engine.worker import Task
 from fissure.gui import dialogs
 from fissure.gui.theme import GAP
-from fissure.gui.widgets import STRETCH, Text, button, column, named, row, tip
+from fissure.gui.widgets import STRETCH, Text, button, column, disable, named, row, tip
 from fissure.gui.workbench import Workbench
 
 _NAME, _DATA_CLASSES = 0, 1
 _BETWEEN = " | "
+_CROP_HELP = "Of the shorter side. ImageNet models often keep 0.875."
 
 
 def _choice(options: tuple[str, ...], current: str) -> QComboBox:
@@ -86,11 +87,7 @@ class SettingsDialog(QDialog):
                 self.resize_mode,
                 "stretch keeps the whole image; crop keeps its proportions.",
             ),
-            (
-                "Share kept by crop",
-                self.crop,
-                "Of the shorter side. ImageNet models often keep 0.875.",
-            ),
+            ("Share kept by crop", self.crop, _CROP_HELP),
             (
                 "Interpolation",
                 self.interpolation,
@@ -99,12 +96,10 @@ class SettingsDialog(QDialog):
         ):
             editor.setToolTip(tip(help))
             editor.setMinimumWidth(190)
-            form.addRow(label, editor)
+            form.addRow(label, named(editor, label))
         form.setRowVisible(self.channels, model.input_shape[0] == 3)
-        self.crop.setEnabled(model.fit.mode == "crop")
-        self.resize_mode.currentTextChanged.connect(
-            lambda mode: self.crop.setEnabled(mode == "crop")
-        )
+        self._offer_crop(model.fit.mode)
+        self.resize_mode.currentTextChanged.connect(self._offer_crop)
         self.classes = self._class_table()
         self.complaint = Text("", "bad", wrap=True)
         buttons = QDialogButtonBox()
@@ -123,11 +118,15 @@ class SettingsDialog(QDialog):
         self.setLayout(column(sides, self.complaint, buttons, margin=2 * GAP))
         self.resize(800, 460)
 
+    def _offer_crop(self, mode: str) -> None:
+        disable(self.crop, "" if mode == "crop" else "Set “Other sizes” to crop first.", _CROP_HELP)
+
     def _class_table(self) -> QTableWidget:
         model, table = self._model, named(QTableWidget(self._model.classes, 2), "Classes")
         table.setHorizontalHeaderLabels(["Name shown", "Label in the images"])
         table.setVerticalHeaderLabels([str(output) for output in range(model.classes)])
         table.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
+        table.setTabKeyNavigation(False)
         labels: dict[int, list[str]] = {}
         for label, output in model.label_map.items():
             labels.setdefault(output, []).append(label)

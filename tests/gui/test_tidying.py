@@ -49,7 +49,10 @@ def test_rename_repeat_delete_and_undo(user, digits_file):
         Qt.KeyboardModifier.ControlModifier,
         box.center(),
     )
-    for action, left in ((editor.delete, ["1"]), (editor.undo, ["1", "2", "3"])):
+    every = ["1", "2", "3"]
+    for action, left in zip(
+        (editor.delete, editor.undo, editor.redo, editor.undo), (["1"], every) * 2, strict=True
+    ):
         action.trigger()
         user.settle()
         assert list(runs(user)) == left
@@ -72,7 +75,7 @@ def test_split_retrain_compare_and_export(user, digits_file, tmp_path, monkeypat
     user.set_up(resources.DEMO_MODEL, digits_file)
     user.go_to(Step.HARDEN)
     assert "training images" in user.panel.complaint.text()
-    user.click(user.space.split)
+    user.click(user.space.placeholder.split)
     user.settle()
     overview = user.bench.overview
     counts = [overview.data[id].count for id in (overview.chosen.data, overview.chosen.train_data)]

@@ -82,6 +82,14 @@ class MutationParams(DetectorParams):
         ),
     ] = 0.05
     exact: ExactKey = False
+    baselines: Annotated[
+        bool,
+        About(
+            "Baselines",
+            "Score the same images with three other detectors. Off is quicker.",
+            advanced=True,
+        ),
+    ] = True
     copies: Annotated[
         int | None,
         About(
@@ -117,7 +125,7 @@ class _WithBaselines:
         testing = holding_at(0, label_changes(self.own.pool, images))
         prediction, changed = self.changes or (yield from testing)
         columns = self.own.columns(prediction, changed)
-        columns["highest_rho"] = figures.highest_rho(self.tests, changed)
+        columns |= figures.rho_columns(self.tests, changed)
         for name, detector in self.baselines.items():
             examining = holding_at(0.6, detector.examine(images, random))
             columns |= BASELINES[name].columns((yield from examining))
@@ -153,8 +161,10 @@ def work(job: Job, params: MutationParams) -> Work[None]:
         testing = label_changes(detector.pool, image, partial(job.show, "walk"))
         changes = yield from within(testing, 0.25, 0.3, "Asking the mutants")
         job.keep("walk", Record(arrays={"changed": changes[1][0]}))
-    fitting = _fit_baselines(job, _copies(params, len(detector.pool)))
-    baselines = yield from within(fitting, 0.3, 0.35, "Fitting the baselines")
+    baselines: dict[str, Detector] = {}
+    if params.baselines:
+        fitting = _fit_baselines(job, _copies(params, len(detector.pool)))
+        baselines = yield from within(fitting, 0.3, 0.35, "Fitting the baselines")
     together = _WithBaselines(detector, _tests(detector.calibration, params), baselines, changes)
     yield from within(run_trial(job, params, together), 0.35, 1)
 
@@ -164,7 +174,8 @@ def estimate(job: Job, params: MutationParams) -> float:
     recipe = recipe_for(job, params.operator, params.rate, params.count, params.exact)
     evaluation = job.imported("evaluation").head(job.inputs.limit or _USUAL_IMAGES)
     images = len(evaluation) + (sum(map(len, job.sets)) or 2 * len(evaluation))
-    passes = images * (recipe.count / 2 + _copies(params, recipe.count) + _DROPOUT_COST)
+    for_baselines = params.baselines * (_copies(params, recipe.count) + _DROPOUT_COST)
+    passes = images * (recipe.count / 2 + for_baselines)
     passes += min(params.knowing_images, len(evaluation)) * params.knowing_steps * _ATTACK_STEP_COST
     if not tally(job, recipe).finished:
         passes += recipe.count * min(len(job.data.rows("calibration")), _USUAL_IMAGES)
@@ -202,8 +213,8 @@ def describe(job: Job, params: MutationParams) -> Result:
     words: list[Block] = [b for b in result.blocks if isinstance(b, Headline | Note)]
     drawn = [_reworded(block) for block in result.blocks if block not in words]
     own: list[Block] = [figures.rho_curves(trial, list(tests)), figures.verdict_table(parts)]
-    blocks = (*words, *notes, *drawn, figures.baseline_table(trial), *own)
-    return Result(summary, blocks, result.sets)
+    compared = [figures.baseline_table(trial)] if params.baselines else []
+    return Result(summary, (*words, *notes, *drawn, *compared, *own), result.sets)
 
 
 def _reworded(block: Block) -> Block:

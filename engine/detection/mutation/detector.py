@@ -19,6 +19,7 @@ from fissure.engine.detection.mutation.operators import Operator
 from fissure.engine.detection.mutation.pool import Pool, Recipe, project_pool
 from fissure.engine.detection.mutation.prefixes import Prefixes
 from fissure.engine.detection.mutation.sprt import ADVERSARIAL, Sprt, normal_rate
+from fissure.engine.detection.mutation.timing import timed
 from fissure.engine.errors import UserError
 from fissure.engine.job import Job
 from fissure.engine.models.classifier import as_logits
@@ -41,6 +42,7 @@ class Calibration(Struct, frozen=True):
     images: int
     mean_lcr: float
     normal_lcr: float  # the paper's ς_nr
+    seconds_per_answer: float  # of one mutant for one image, in batches
 
 
 def label_changes(
@@ -119,21 +121,24 @@ class MutationDetector:
 
 
 def calibrate(job: Job, pool: Pool) -> Work[Calibration]:
-    def rates_of(images: ImageSet) -> Work[list[float]]:
-        _, changed = yield from within(label_changes(pool, job.tensors(images)[0]), 0, 1)
-        return list(changed.mean(1).tolist())
+    def rates_of(images: ImageSet) -> Work[tuple[list[float], float]]:
+        asking = within(label_changes(pool, job.tensors(images)[0]), 0, 1)
+        (_, changed), seconds = yield from timed(asking, job.device)
+        return changed.mean(1).tolist(), seconds
 
     def measure() -> Work[Calibration]:
-        size, rates = job.model.batch_size, list[float]()
+        size, rates, seconds = job.model.batch_size, list[float](), 0.0
         most = min(_NORMAL_IMAGES, _NORMAL_BATCHES * size)
         images = yield from within(benign_calibration(job, most), 0, 0)
         for start in range(0, len(images), size):  # each is stored, so that a stop loses little
             part = images.take(slice(start, start + size))
             question = ["LCR", pool.recipe, part.source]
-            work = job.shared(question, list[float], partial(rates_of, part))
-            rates += yield from within(work, start / len(images), (start + len(part)) / len(images))
-        normal = normal_rate(np.array(rates), len(pool))
-        return Calibration(pool.recipe, len(rates), float(np.mean(rates)), normal)
+            work = job.shared(question, tuple[list[float], float], partial(rates_of, part))
+            span = start / len(images), (start + len(part)) / len(images)
+            found, spent = yield from within(work, *span)
+            rates, seconds = rates + found, seconds + spent
+        normal, each = normal_rate(np.array(rates), len(pool)), seconds / len(rates) / len(pool)
+        return Calibration(pool.recipe, len(rates), float(np.mean(rates)), normal, each)
 
     return (yield from job.shared(["normal LCR", pool.recipe], Calibration, measure))
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from fissure.engine.columns import declare_column
+from fissure.engine.columns import Columns, declare_column
 from fissure.engine.detection import charts
 from fissure.engine.detection.mutation.baselines import BASELINES, Baseline
 from fissure.engine.detection.mutation.sprt import ADVERSARIAL, NORMAL, UNDECIDED, Sprt
@@ -21,6 +21,7 @@ _VERDICTS = (ADVERSARIAL, NORMAL, UNDECIDED)
 declare_column(
     "highest_rho", "Flagged up to ρ", "The highest ρ tried at which it is flagged; 0 for none."
 )
+declare_column("mutants_by_rho", "Mutants by ρ", "How many mutants the test needs at each ρ tried.")
 
 
 def tests_by_rho(normal: float, rho: float, alpha: float, beta: float) -> dict[float, Sprt]:
@@ -28,10 +29,12 @@ def tests_by_rho(normal: float, rho: float, alpha: float, beta: float) -> dict[f
     return {r: test for r, test in tests.items() if test.possible}
 
 
-def highest_rho(tests: dict[float, Sprt], changed: np.ndarray) -> np.ndarray:
-    """One number says it all: what is flagged at some ρ is flagged at every lower one."""
-    flags = [rho * (test.decide(changed)[0] == ADVERSARIAL) for rho, test in tests.items()]
-    return np.asarray(np.max(flags, 0))
+def rho_columns(tests: dict[float, Sprt], changed: np.ndarray) -> Columns:
+    """One number gives every verdict: what is flagged at some ρ is flagged at every lower one."""
+    decided = {rho: test.decide(changed) for rho, test in tests.items()}
+    flags = [rho * (verdict == ADVERSARIAL) for rho, (verdict, _) in decided.items()]
+    used = np.stack([used for _, used in decided.values()], 1)
+    return {"highest_rho": np.asarray(np.max(flags, 0)), "mutants_by_rho": used.astype(np.int32)}
 
 
 def _joined(parts: Sequence[Part], column: str) -> np.ndarray:
@@ -68,25 +71,31 @@ def verdict_table(parts: Sequence[Part]) -> Table:
     )
 
 
-def _flagged_at(parts: Sequence[Part], rho: float) -> Rate:
+def flagged_at(parts: Sequence[Part], rho: float) -> Rate:
     return Rate.of(_joined(parts, "highest_rho") >= rho, _joined(parts, "source"))
+
+
+def _mean_used(parts: Sequence[Part], place: int) -> float | None:
+    return float(_joined(parts, "mutants_by_rho")[:, place].mean()) if parts else None
 
 
 def rho_summary(trial: Trial, rhos: Sequence[float]) -> list[dict[str, Any]]:
     return [
         {
             "rho": rho,
-            **rate_summary(_flagged_at(trial.attacks, rho), "detection_rate"),
-            **rate_summary(_flagged_at([trial.benign], rho), "false_alarm_rate"),
+            **rate_summary(flagged_at(trial.attacks, rho), "detection_rate"),
+            **rate_summary(flagged_at([trial.benign], rho), "false_alarm_rate"),
+            "mutants_per_attack": _mean_used(trial.attacks, place),
+            "mutants_per_benign": _mean_used([trial.benign], place),
         }
-        for rho in rhos
+        for place, rho in enumerate(rhos)
     ]
 
 
 def rho_curves(trial: Trial, rhos: Sequence[float]) -> Curves:
     series: list[Series] = []
     for part in (trial.benign, *trial.to_catch):
-        rates = [_flagged_at([part], rho) for rho in rhos]
+        rates = [flagged_at([part], rho) for rho in rhos]
         low, high = (100 * np.array([rate.bounds() for rate in rates])).T.tolist()
         benign = not series
         shade: Shade = "clean" if benign else "detected" if part.name == KNOWING else "other"

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from fissure.engine.detection.mutation.operators import Mutant, Operator, change_of, draw
 from fissure.engine.detection.mutation.screening import count_right, needed, screen
+from fissure.engine.detection.mutation.timing import timed
 from fissure.engine.detection.mutation.weights import Change, Weights
 from fissure.engine.errors import UserError
 from fissure.engine.job import Job
@@ -88,6 +89,14 @@ def tally(job: Job, recipe: Recipe) -> Tally:
     return Tally(passed[:end] > 0, seen[:end], right[:end], bool(ends.any()))
 
 
+def seconds_per_mutant(job: Job, recipe: Recipe) -> float:
+    """To draw and screen candidates until one passes. The pool must hold some."""
+    records = job.workspace.records
+    rounds = records.under(_rounds(job, recipe))
+    passed = sum(int(records.array(key, "outcomes")[0].sum()) for key in rounds)
+    return sum(read_meta(records, key, float) for key in rounds) / passed
+
+
 def model_right(job: Job, weights: Weights) -> Work[int]:
     """How many of the calibration images the model itself gets right."""
     images = job.imported("calibration")
@@ -107,7 +116,9 @@ def fill(job: Job, weights: Weights, recipe: Recipe) -> Work[Tally]:
         size = max(size, _SMALLEST_ROUND)
         end = min((kept + size * (kept + 1) / (tried + 1)) / recipe.count, 1)
         screening = _screen_round(job, weights, recipe, range(tried, tried + size))
-        record = yield from within(screening, kept / recipe.count, end, note)
+        screening = within(screening, kept / recipe.count, end, note)
+        screened, seconds = yield from timed(screening, job.device)
+        record = Record(seconds, screened.arrays)
         job.workspace.records.commit({f"{_rounds(job, recipe)}/{tried:09d}": record})
         job.changed = True
     return so_far

@@ -126,6 +126,19 @@ def test_every_row_is_attacked_on_the_same_images(demo):
     assert [row["knowing"]["images"] for row in summary["defences"].values()] == [2, 2, 2]
 
 
+def test_its_settings_reach_the_defences_and_the_hard_attacks(demo):
+    project, inputs = demo()
+    settings = {"images": 4, "confident_images": 2, "knowing_images": 0, "quantize": False}
+    _, result = run(
+        project, inputs, "defence-matrix", defences="binary-classifier", examples=3, **settings
+    )
+    taught = [one for one in project.runs() if one.inputs.seeds == "calibration"]
+    assert [(one.inputs.limit, one.params["quantize"]) for one in taught] == [(1, False)] * 3
+    figures = result.summary["defences"]["binary-classifier"]
+    assert (figures["confident_pgd"]["images"], figures["knowing"]) == (2, None)
+    assert "No attacker who knows a defence was tried" in str(result.blocks)
+
+
 def test_a_model_for_other_images_is_refused_before_a_run_is_recorded(demo):
     project, inputs = demo()
     other = project.load_model(inputs.model).placed(CPU)

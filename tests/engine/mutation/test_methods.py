@@ -103,7 +103,10 @@ def test_every_count_leads_to_its_images_and_rho_is_as_a_run_with_it_finds():
         assert all(int(cell.text) == matching(cell.images, columns).sum() for cell in row[1:4])
     for row in charts["Mutants against the baselines"].rows[-2:]:
         assert all(f"({matching(c.images, columns).sum()} of" in c.text for c in row[1:])
-    higher = run(case, "mutation-detect", sets, copies=10, rho=1.5, **settings)[1].summary
+    higher = run(case, "mutation-detect", sets, baselines=False, rho=1.5, **settings)[1].summary
+    assert not any(higher["baselines"].values())
+    used = [summary["by_rho"][1][key] for key in ("mutants_per_benign", "mutants_per_attack")]
+    assert [part["mean_mutants_used"] for part in higher["verdicts"][:2]] == used
     assert higher["detection_rate"] == summary["by_rho"][1]["detection_rate"]
     assert higher["detection_rate"] < summary["detection_rate"]
     with pytest.raises(UserError, match="Lower rho"):

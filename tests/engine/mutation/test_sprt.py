@@ -4,7 +4,7 @@ import torch
 from scipy import stats
 
 from fissure.engine.detection.mutation.density import bayesian_uncertainty, log_density
-from fissure.engine.detection.mutation.figures import highest_rho
+from fissure.engine.detection.mutation.figures import rho_columns
 from fissure.engine.detection.mutation.figures import tests_by_rho as by_rho
 from fissure.engine.detection.mutation.screening import limits, looks, needed
 from fissure.engine.detection.mutation.sprt import Sprt, normal_rate
@@ -69,7 +69,7 @@ def test_one_column_gives_the_verdict_at_every_rho():
     changed = random.random((300, 300)) < random.random((300, 1)) ** 2
     tests = by_rho(0.15, 2.5, 0.05, 0.05)
     assert list(tests) == [1, 1.5, 2, 2.5, 3, 4, 6]  # 8 would put the threshold above 1
-    highest = highest_rho(tests, changed)
+    highest = rho_columns(tests, changed)["highest_rho"]
     for rho, test in tests.items():
         assert np.array_equal(highest >= rho, test.decide(changed)[0] == "adversarial")
 

@@ -159,6 +159,16 @@ def test_the_evaluation_agrees_with_the_patch_attack_and_its_own_curves(bench, c
         assert line.y[30] == pytest.approx(100 * found)
 
 
+def test_the_intervals_surround_the_figures(compared):
+    summary, random = compared.summary, compared.summary["orderings"]["random"]
+    for fit in ("fit", "pcs_fit"):
+        for key in ("a", "b", "pearson", "spearman"):
+            low, high = summary[f"{fit}_interval"][key]
+            assert low < summary[fit][key] < high
+    for unit, (low, high) in random["f_measure_interval"].items():
+        assert low < random["f_measure"][unit] < high < 2 * low
+
+
 @pytest.mark.parametrize("count", [1, 12])
 @pytest.mark.parametrize("wrong", [False, True])
 def test_odd_sets_and_a_model_that_hides_its_layers(count, wrong):

@@ -48,6 +48,16 @@ def test_the_three_numbers_are_what_the_new_model_scores_on_the_images_they_lead
     assert all(map(torch.equal, original.parameters(), demo_network().parameters()))
 
 
+@pytest.mark.parametrize(
+    ("settings", "images"),
+    [({}, 48 + 16), ({"schedule": "short"}, 48 + 32), ({"repeats": 3}, 48 + 48)],
+)
+def test_the_schedule_says_how_often_each_case_is_shown(digits, settings, images):
+    bench = Bench.of_digits(digits)
+    run = bench.run("retrain", WIDE | {"attacked": 1} | settings, sets=[bench.cases(limit=16)])
+    assert (bench.summary(run)["steps"], bench.summary(run)["cases"]) == (images // 16, 16)
+
+
 def test_transfer_is_not_warned_of_where_it_agrees_with_the_fresh_attack():
     assert not transfer_warning(Scores(None, Rate(95, 100, 100), Rate(90, 100, 100)))
 

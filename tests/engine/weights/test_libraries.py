@@ -172,11 +172,11 @@ def test_names_and_folders_of_other_things_are_not_timm_s(tmp_path):
 def test_a_name_is_downloaded_and_being_offline_is_explained(download, monkeypatch):
     asked = []
 
-    def online(repository, name):
+    def online(repository, name, **_):
         asked.append(repository)
         return download[0] / name
 
-    def offline(repository, name):
+    def offline(repository, name, **_):
         raise huggingface_hub.errors.LocalEntryNotFoundError("no connection")
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", online)

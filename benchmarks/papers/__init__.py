@@ -1,0 +1,1 @@
+"""Runs the papers' presets on real data, and writes docs/papers.md."""

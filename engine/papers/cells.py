@@ -1,0 +1,77 @@
+"""The cells of the papers' tables: a figure on the first line, and its uncertainty below."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import special
+
+from fissure.engine import stats
+from fissure.engine.results import Cell, Where
+
+NOT_RUN = Cell("not run")
+NONE = Cell("no cases")
+
+
+def not_run_row(*labels: str, width: int) -> tuple[Cell, ...]:
+    return (*map(Cell, labels), *[NOT_RUN] * (width - len(labels)))
+
+
+def published(text: str | None) -> Cell:
+    return Cell("–" if text is None else text)
+
+
+def beside(cell: Cell, published: str | None, images: Where | None = None) -> Cell:
+    """Ours and the paper's in one cell."""
+    figure, newline, rest = cell.text.partition("\n")
+    text = cell.text if published is None else f"{figure} · paper {published}{newline}{rest}"
+    return Cell(text, cell.images if images is None else images)
+
+
+def rate(rate: stats.Rate, images: Where | None = None) -> Cell:
+    if not rate.total:
+        return NONE
+    return Cell(f"{stats.percent(rate.value)}\n{rate.counts()}; {rate.interval()}", images)
+
+
+def auroc(
+    positives: np.ndarray,
+    negatives: np.ndarray,
+    positive_source: np.ndarray | None = None,
+    negative_source: np.ndarray | None = None,
+    images: Where | None = None,
+    *,
+    percent: bool = False,
+) -> Cell:
+    """Without sources, each case counts as an image of its own."""
+    if not (len(positives) and len(negatives)):
+        return NONE
+    if positive_source is None or negative_source is None:
+        positive_source = np.arange(len(positives))
+        negative_source = len(positives) + np.arange(len(negatives))
+    low, high = stats.auroc_interval(positives, negatives, positive_source, negative_source)
+    area, counts = stats.auroc(positives, negatives), f"{len(positives):,} and {len(negatives):,}"
+    if percent:
+        return Cell(f"{stats.percent(area)}\n{counts}; {100 * low:.1f}–{100 * high:.1f}%", images)
+    return Cell(f"{area:.3f}\n{counts}; {low:.3f}–{high:.3f}", images)
+
+
+def mean(
+    values: np.ndarray | Sequence[float],
+    digits: int = 3,
+    percent: bool = False,
+    images: Where | None = None,
+    source: np.ndarray | None = None,
+) -> Cell:
+    """With Student's 95% interval, in which the cases of one source image are one cluster."""
+    numbers = np.asarray(values, float) * (100 if percent else 1)
+    finite = np.isfinite(numbers)
+    numbers = numbers[finite]
+    if not (count := len(numbers)):
+        return NONE
+    text = f"{numbers.mean():,.{digits}f}{'%' * percent}\nn = {count:,}"
+    cluster = np.arange(count) if source is None else np.unique_inverse(source[finite])[1]
+    excess = np.bincount(cluster, numbers - numbers.mean())
+    if (clusters := len(excess)) > 1:
+        error = (clusters / (clusters - 1) * (excess**2).sum()) ** 0.5 / count
+        text += f"; ±{special.stdtrit(clusters - 1, 0.975) * error:,.{digits}f}"
+    return Cell(text, images)

@@ -1,0 +1,179 @@
+"""Tables 3 and 4: the uncertainty of benign images, of attacks and of fuzzers' findings."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from fissure.engine.data.imageset import ImageSet
+from fissure.engine.papers import cells
+from fissure.engine.papers.kuk import published
+from fissure.engine.papers.kuk.inputs import input_number
+from fissure.engine.papers.paper import Check, Departure, Piece
+from fissure.engine.plans.evidence import Evidence, StepRun
+from fissure.engine.results import Cell, Note, Table, Where, matching, where
+from fissure.engine.stats import Rate, auroc, percent
+from fissure.engine.uncertainty.comparison import SIGNS
+from fissure.engine.uncertainty.sampling import Dropouts
+
+_FOOLED = where(correct=False, right_before=True)
+_CW_DEFAULTS = {"steps": 1000, "rounds": 5, "constant": 0.01, "learning_rate": 0.005}
+
+
+@dataclass(frozen=True)
+class _Row:
+    key: str  # among the published figures
+    title: str
+    images: ImageSet | None  # None unless there are some
+    where: Where = ()
+    absence: Cell = cells.NOT_RUN
+
+    def share(self, pattern: str) -> Rate:
+        assert self.images
+        return Rate.of(self.images["pattern"] == pattern, self.images.source)
+
+    def area(self, benign: "_Row", measure: str) -> float:
+        assert self.images and benign.images
+        return auroc(*(SIGNS[measure] * side[measure] for side in (self.images, benign.images)))
+
+
+def _measured(key: str, title: str, run: StepRun, stage: str, wanted: Where) -> _Row:
+    images = run.set(stage)
+    images = images.take(matching(wanted, images.table()))
+    return _Row(key, title, images or None, run.images(wanted, stage), cells.NONE)
+
+
+def _benign(evidence: Evidence) -> _Row:
+    if run := evidence.run("uncertainty"):
+        return _measured("benign", "Benign", run, "unchanged", where(correct=True))
+    return _Row("benign", "Benign", None)
+
+
+def _row(key: str, title: str, measuring: StepRun | None, maker: StepRun | None) -> _Row:
+    if measuring and (number := input_number(measuring, maker)):
+        return _measured(key, title, measuring, f"set-{number}", _FOOLED)
+    found_nothing = maker and not maker.has_set()
+    return _Row(key, title, None, absence=cells.NONE if found_nothing else cells.NOT_RUN)
+
+
+def _attacks(evidence: Evidence) -> list[_Row]:
+    makers = (
+        ("bim", "BIM", evidence.run("attack", attack="bim")),
+        ("cw", "C&W", evidence.run("cw")),
+        ("deepfool", "DeepFool", evidence.run("deepfool")),
+        ("fgsm", "FGSM", evidence.run("attack", attack="fgsm")),
+    )
+    return [_row(key, title, evidence.run("uncertainty"), run) for key, title, run in makers]
+
+
+def _confident(evidence: Evidence) -> _Row:
+    title = "Stricter: confident PGD"
+    return _row("pgd", title, evidence.run("uncertainty"), evidence.run("confident"))
+
+
+def _fuzzers(evidence: Evidence) -> list[_Row]:
+    makers = (
+        ("kmnc", "DeepHunter, KMNC", evidence.run("deephunter", criterion="kmnc")),
+        ("nc", "DeepHunter, NC", evidence.run("deephunter", criterion="nc")),
+        ("tensorfuzz", "TensorFuzz", evidence.run("tensorfuzz")),
+    )
+    return [_row(key, title, evidence.run("fuzzed-uncertainty"), run) for key, title, run in makers]
+
+
+def table_3(evidence: Evidence) -> Iterator[Piece]:
+    benign, attacks, confident = _benign(evidence), _attacks(evidence), _confident(evidence)
+    figures = published.TABLE_3.get(evidence.subject, {})
+
+    def line(row: _Row) -> Iterator[Cell]:
+        yield Cell(row.title, row.where or None)
+        for place, (measure, sign) in enumerate(SIGNS.items()):
+            cell = row.absence
+            if row.images and benign.images:
+                scores = sign * row.images[measure], sign * benign.images[measure]
+                sources = row.images.source, benign.images.source
+                cell = cells.auroc(*scores, *sources, row.where, percent=True)
+            yield cells.beside(
+                cell, f"{figures[row.key][place]:.2f}%" if row.key in figures else None
+            )
+
+    yield Table(
+        "Table 3: AUROC of each measure",
+        "Under each figure: the numbers of successful attacks and of benign images, and the 95% "
+        "interval. The paper's four attacks stop just past the decision boundary. Confident PGD "
+        "goes on for all its 40 steps; below 50%, its errors look sounder than right answers.",
+        ("Attack", *(measure.upper() for measure in SIGNS)),
+        tuple(tuple(line(row)) for row in (*attacks, confident)),
+    )
+    yield from _remarks(evidence)
+    scored = [row for row in attacks if row.images and benign.images]
+    areas = {row.title: {m: row.area(benign, m) for m in SIGNS} for row in scored}
+    leaders = {title: sorted(own, key=own.__getitem__)[-2:] for title, own in areas.items()}
+    yield Check(
+        "PCS and VRO are the two best measures on each of the paper's attacks.",
+        all(set(two) == {"pcs", "vro"} for two in leaders.values()) if areas else None,
+        "; ".join(
+            f"{title}: " + ", ".join(f"{m.upper()} {percent(areas[title][m])}" for m in two[::-1])
+            for title, two in leaders.items()
+        ),
+    )
+
+
+def _mean_and_variance(row: _Row, measure: str) -> Cell:
+    if not row.images:
+        return row.absence
+    values = row.images[measure]
+    cell = cells.mean(values, images=row.where, source=row.images.source)
+    mean, _, rest = cell.text.partition("\n")
+    variance = f"{values.var():.3f}" if values.var() >= 0.001 else f"{values.var():.1g}"
+    return Cell(f"{mean} / {variance}\n{rest}", cell.images)
+
+
+def table_4(evidence: Evidence) -> Iterator[Piece]:
+    benign, attacks, confident = _benign(evidence), _attacks(evidence), _confident(evidence)
+    figures = published.TABLE_4.get(evidence.subject, {})
+
+    def line(row: _Row) -> Iterator[Cell]:
+        yield Cell(row.title, row.where or None)
+        for measure, theirs in zip(("pcs", "vro"), figures.get(row.key, (None, None)), strict=True):
+            yield from (_mean_and_variance(row, measure), cells.published(theirs))
+        for pattern in ("HL", "LH"):
+            within = (*row.where, *where(pattern=pattern))
+            yield cells.rate(row.share(pattern), within) if row.images else row.absence
+
+    yield Table(
+        "Table 4: PCS and VRO",
+        "Mean / variance, above the count and the mean's 95% margin. The paper calls benign images "
+        "HL (confident and stable) and attacks LH (unsure and unstable) by their means; the last "
+        "two columns count the images that meet its thresholds.",
+        ("Images", "PCS", "Published", "VRO", "Published", "In HL", "In LH"),
+        tuple(tuple(line(row)) for row in (benign, *attacks, *_fuzzers(evidence), confident)),
+    )
+    yield from _remarks(evidence)
+    yield Departure(
+        "Each fuzzer's iterations are shared equally among its seeds, and each seed has its own "
+        "queue.",
+        "In one shared queue a few seeds starve the rest.",
+    )
+    yield _mostly("Most benign images are HL.", [benign], "HL")
+    yield _mostly("Most images from each of the paper's attacks are LH.", attacks, "LH")
+    yield _mostly("Stricter: most images from confident PGD are LH too.", [confident], "LH")
+
+
+def _mostly(statement: str, rows: list[_Row], pattern: str) -> Check:
+    shares = {row.title: row.share(pattern) for row in rows if row.images}
+    held = all(share.value > 0.5 for share in shares.values()) if shares else None
+    named = (f"{title} " * (len(rows) > 1) + str(share) for title, share in shares.items())
+    return Check(statement, held, "; ".join(named))
+
+
+def _remarks(evidence: Evidence) -> Iterator[Piece]:
+    if (run := evidence.run("uncertainty")) and (used := run.job.kept_as("dropouts", Dropouts)):
+        yield Note(f"{used} Each image had {run.params['passes']} passes.")
+    yield Departure(
+        "The four attacks are Fissure's own, set to seek the smallest change, unrounded.",
+        "The paper runs Foolbox with its defaults, which at that time did the same.",
+    )
+    if (cw := evidence.run("cw")) and any(cw.params[k] != v for k, v in _CW_DEFAULTS.items()):
+        yield Departure(
+            "C&W takes fewer and longer steps than Foolbox's 5 rounds of 1,000.",
+            "It would take longer than the other attacks together. Its images end a little "
+            "further past the boundary.",
+        )

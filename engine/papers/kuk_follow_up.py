@@ -1,0 +1,169 @@
+"""The follow-up to KuK: which pattern of cases is the best to retrain with."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import get_args
+
+import numpy as np
+
+from fissure.engine.accuracy import STAGE as SCORED
+from fissure.engine.job import Job
+from fissure.engine.jobs import method_named
+from fissure.engine.papers import cells
+from fissure.engine.papers.paper import Check, Departure, Paper, Piece, register_paper
+from fissure.engine.params import build
+from fissure.engine.plans.evidence import Evidence, StepRun
+from fissure.engine.results import Cell, Note, Table
+from fissure.engine.stats import PairedChange, percent
+from fissure.engine.training.groups import CONTROL, GroupsParams, Pattern
+from fissure.engine.training.proof import ORIGINAL, Scores
+from fissure.engine.training.retrain_groups import group_name
+
+_PATTERNS = get_args(Pattern)
+# All that the paper reports, which is for NIN alone.
+_PUBLISHED = {
+    "cifar10-nin": {
+        "HL": "best gain, 64% above LL's",
+        "LL": "second-best gain",
+        "LH": "best calibration rate, 92.3%",
+        "DeepFool": "negative gain",
+        "Carlini–Wagner": "negative gain",
+    }
+}
+
+
+@dataclass(frozen=True)
+class _Model:
+    """`right` says for each image whether the model gets it right, as clean or as replayed."""
+
+    title: str
+    scores: Scores
+    right: dict[str, np.ndarray]
+
+    def over(self, other: "_Model", part: str) -> PairedChange:
+        return PairedChange.of(other.right[part], self.right[part])
+
+
+def _right(*runs: Job | None) -> np.ndarray:
+    sets = (images for run in runs if run and (images := run.stage(SCORED)))
+    return np.concatenate([np.empty(0, bool), *(images["correct"] for images in sets)])
+
+
+def _models(run: StepRun) -> dict[str, _Model]:
+    proof = build(GroupsParams, run.params).proof(run.job)
+    names = {"Original": ORIGINAL}
+    names |= {own["group"]: group_name(n) for n, own in enumerate(run.summary["groups"])}
+    return {
+        title: _Model(
+            title,
+            proof.scores(name),
+            {
+                "clean": _right(proof.clean_run(name)),
+                "transfer": _right(*proof.transfer_runs(name).values()),
+            },
+        )
+        for title, name in names.items()
+    }
+
+
+def patterns(evidence: Evidence) -> Iterator[Piece]:
+    run = evidence.run("retrain")
+    models = _models(run) if run else {}
+    groups = [g if g in _PATTERNS else method_named(g).title for g in evidence.values["groups"]]
+    figures = _PUBLISHED.get(evidence.subject, {})
+    own = run.block(Table, "The groups side by side") if run else None
+    leads = {row[0].text: [row[n].images for n in (1, 3, 4)] for row in own.rows} if own else {}
+
+    def line(title: str) -> Iterator[Cell]:
+        yield Cell(title)
+        if model := models.get(title):
+            rates = model.scores.clean, model.scores.transfer, model.scores.fresh
+            clean, transfer, fresh = (
+                cells.rate(rate, images) if rate else cells.NONE
+                for rate, images in zip(rates, leads[title], strict=True)
+            )
+            gain = str(model.over(models["Original"], "clean")).replace(" (", "\n(")
+            yield from (clean, Cell("–" if title == "Original" else gain), transfer, fresh)
+        else:
+            yield from [cells.NONE if run else cells.NOT_RUN] * 4
+        yield from [cells.published(figures.get(title))] * bool(figures)
+
+    header = ("Retrained with", "Accuracy", "Gain", "Calibration rate", "Stricter: fresh attack")
+    yield Table(
+        "The comparison of patterns",
+        "The calibration rate is accuracy on the smallest changes that fooled the original. Almost "
+        "any further training undoes those, so compare it with the control, which got clean "
+        "images. The fresh attack is made against each new model. Intervals are over images, and "
+        "leave out the chance of training.",
+        header + ("Published",) * bool(figures),
+        tuple(tuple(line(title)) for title in ("Original", CONTROL, *groups)),
+    )
+    if run:
+        text = (
+            f"Each model got {run.summary['cases']:,} cases. The fresh attack has an L∞ ε of "
+            f"{run.summary['effective_epsilon']:.3g}."
+        )
+        yield Note(text + " The paper has no figures for this model." * (not figures))
+    yield from _checks(models)
+
+
+def _checks(models: dict[str, _Model]) -> Iterator[Check]:
+    """Each asks for a lead whose paired 95% interval lies above zero."""
+    others = [title for title in models if title not in ("Original", CONTROL)]
+    yield _leads("HL gains clearly more accuracy than any other group.", models, "HL", others)
+    statement = "LH has a clearly higher calibration rate than any other group."
+    yield _leads(statement, models, "LH", others, "transfer")
+    yield _leads(
+        "Stricter: HL gains clearly more accuracy than the control.", models, "HL", [CONTROL]
+    )
+    statement = "Stricter: LH has a clearly higher calibration rate than the control."
+    yield _leads(statement, models, "LH", [CONTROL], "transfer")
+
+
+def _leads(
+    statement: str, models: dict[str, _Model], title: str, rivals: list[str], part: str = "clean"
+) -> Check:
+    rest = [models[rival] for rival in rivals if rival != title and rival in models]
+    if title not in models or not rest or not len(models[title].right[part]):
+        return Check(statement, None)
+    model, rival = models[title], max(rest, key=lambda other: other.right[part].sum())
+    ours, theirs = (percent(one.right[part].mean()) for one in (model, rival))
+    return Check(
+        statement,
+        all(model.over(other, part).bounds()[0] > 0 for other in rest),
+        f"{title} {ours}, {rival.title} {theirs}: {model.over(rival, part)}",
+    )
+
+
+register_paper(
+    Paper(
+        name="kuk-follow-up",
+        citation='Zhang, "Uncertainty-Guided Testing and Robustness Enhancement for Deep Learning '
+        'Systems"',
+        claim="Retraining with HL cases gains the most accuracy, and retraining with LH cases "
+        "withstands the most transfer attacks.",
+        layouts={"patterns": patterns},
+        departures=(
+            Departure(
+                "Each step adds the Manifold Mixup loss on a batch of the group to the plain loss "
+                "on a batch of training images, at a tenth of Adam's usual rate.",
+                "The paper speaks of a data set of mixtures, but mixed hidden states cannot be "
+                "stored as images. It gives no amounts, epochs or rates.",
+            ),
+            Departure(
+                "All groups have one size and are made from training images, and a control gets "
+                "clean ones.",
+                "Otherwise size, leaked test images or more training alone could explain a gain.",
+            ),
+            Departure(
+                "The patterns are made by the gradient search, not the genetic one.",
+                "On some models the genetic search finds too few HL cases to train on.",
+            ),
+            Departure(
+                "The transfer attacks are the smallest changes of FGSM, DeepFool and a shortened "
+                "C&W.",
+                "The paper does not name its three.",
+            ),
+        ),
+    )
+)

@@ -1,0 +1,111 @@
+"""Table V: how well the LCR ranks attacks above normal images, against the baselines."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from fissure.engine.detection.mutation.baselines import BASELINES
+from fissure.engine.papers import cells
+from fissure.engine.papers.mmutant.pools import (
+    OPERATORS,
+    PAPERS_SETS,
+    STRICTER_SETS,
+    TITLES,
+    Tested,
+    tested,
+)
+from fissure.engine.papers.mmutant.published import Published
+from fissure.engine.papers.paper import Check, Departure, Piece
+from fissure.engine.plans.evidence import Evidence
+from fissure.engine.results import Cell, Note, Table
+from fissure.engine.stats import auroc
+
+_PAPERS_BASELINES = ("density", "input_mutation")
+
+
+@dataclass(frozen=True)
+class _Score:
+    """One column of the table."""
+
+    title: str
+    pool: Tested
+    column: str = "lcr"
+    sign: int = 1
+
+    def area(self, kind: str) -> float | None:
+        sample, normal = self.pool.samples.get(kind), self.pool.samples.get("normal")
+        if not sample or not normal or self.column not in normal.images.columns:
+            return None
+        return auroc(self.sign * sample[self.column], self.sign * normal[self.column])
+
+    def cell(self, kind: str) -> Cell:
+        if self.area(kind) is None:
+            return cells.NOT_RUN if kind in self.pool.samples else self.pool.blank
+        both = self.pool.samples[kind], self.pool.samples["normal"]
+        attacks, normal = (self.sign * sample[self.column] for sample in both)
+        return cells.auroc(attacks, normal, both[0]["source"], both[1]["source"], both[0].where())
+
+
+def table_5(evidence: Evidence) -> Iterator[Piece]:
+    published, pools = Published(evidence), {name: tested(evidence, name) for name in OPERATORS}
+    scores = {name: _Score(name, pool) for name, pool in pools.items()}
+    scores |= {n: _Score(b.title, pools["NAI"], b.column, b.sign) for n, b in BASELINES.items()}
+    rows = (
+        (
+            Cell(title),
+            *(cells.beside(s.cell(kind), published.auroc(n, kind)) for n, s in scores.items()),
+        )
+        for kind, title in (PAPERS_SETS | STRICTER_SETS).items()
+    )
+    yield Table(
+        "Table V: AUROC against the baselines",
+        f"With {evidence.values['mutants']:,} mutants at rate {evidence.values['rate']:g}; 0.5 is "
+        "a coin toss. The last two rows are the stricter measures, and the last column is a "
+        "baseline that costs one pass. The knowing attacker aims at each pool in turn, and the "
+        "baselines see its attacks on NAI.",
+        ("Set", *(score.title for score in scores.values())),
+        tuple(rows),
+    )
+    yield from published.departures()
+    yield Departure(
+        "The baselines are run on the same images: density is fitted on FGSM attacks on "
+        "calibration images, and input mutation adds uniform noise.",
+        "The paper compares with figures reported for them, and has none for some sets.",
+    )
+    won, among = _wins(scores, _PAPERS_BASELINES)
+    yield Check(
+        "The best operator has a higher AUROC than both of the paper's baselines on more than "
+        "half of the paper's sets.",
+        2 * len(won) > among if among else None,
+        f"It is ahead on {_listed(won, among)}" if among else "",
+    )
+    won, among = _wins(scores, ("pcs",))
+    if among:
+        yield Note(f"Against plain PCS, the best operator is ahead on {_listed(won, among)}")
+    areas = {
+        (kind, name): area
+        for kind in STRICTER_SETS
+        for name in OPERATORS
+        if (area := scores[name].area(kind)) is not None
+    }
+    best = {kind: max(a for (k, _), a in areas.items() if k == kind) for kind, _ in areas}
+    yield Check(
+        "Some operator beats a coin toss on each of the stricter attacks.",
+        min(best.values()) > 0.5 if best else None,
+        " ".join(f"{TITLES[kind]}: an AUROC of {area:.3f} at best." for kind, area in best.items()),
+    )
+
+
+def _wins(scores: dict[str, _Score], rivals: tuple[str, ...]) -> tuple[list[str], int]:
+    """The sets on which an operator beats all the rivals, and how many all of them have scored."""
+    won, among = [], 0
+    for kind, title in PAPERS_SETS.items():
+        found = (scores[name].area(kind) for name in (*OPERATORS, *rivals))
+        areas = [area for area in found if area is not None]
+        if len(areas) == len(OPERATORS) + len(rivals):
+            among += 1
+            won += [title] * (max(areas[: len(OPERATORS)]) > max(areas[len(OPERATORS) :]))
+    return won, among
+
+
+def _listed(won: list[str], among: int) -> str:
+    return f"{len(won)} of {among} sets" + (f": {', '.join(won)}." if won else ".")

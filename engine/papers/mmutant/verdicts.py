@@ -1,0 +1,255 @@
+"""Figure 4 and Table VI: the sequential test's verdicts, and what they cost."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fissure.engine.detection.mutation.detector import Calibration
+from fissure.engine.detection.mutation.pool import USUAL_COUNT, seconds_per_mutant
+from fissure.engine.detection.mutation.sprt import UNDECIDED
+from fissure.engine.papers import cells
+from fissure.engine.papers.mmutant.pools import (
+    OPERATORS,
+    PAPERS_SETS,
+    STRICTER_SETS,
+    TITLES,
+    Sample,
+    Tested,
+    tested,
+)
+from fissure.engine.papers.mmutant.published import Published
+from fissure.engine.papers.paper import Check, Departure, Piece
+from fissure.engine.plans.evidence import Evidence
+from fissure.engine.results import Cell, Condition, Curves, Series, Table
+from fissure.engine.stats import Rate, percent
+
+_LEAST_CAUGHT, _LEAST_PASSED = 0.85, 0.7
+_LONGEST_VERDICT = 0.1  # seconds
+_WHOLE_POOL = f" A pool of under {USUAL_COUNT} mutants cuts the test short, and does not count."
+_EVERY_MUTANT = Departure(
+    "The test looks after every mutant. An image for which the pool runs out is undecided: it "
+    "counts as passed, and as having used the whole pool.",
+    "The paper's algorithm looks only after a change, and its code answers normal when the pool "
+    "runs out.",
+)
+
+
+@dataclass(frozen=True)
+class _Test:
+    """One pool at one ρ."""
+
+    pool: Tested
+    rho: float
+
+    @property
+    def name(self) -> str:
+        return f"{self.pool.operator}, ρ = {self.rho:g}"
+
+    @property
+    def _rhos(self) -> list[float]:
+        tried = self.pool.run.summary.get("by_rho", ()) if self.pool.run else ()
+        return [row["rho"] for row in tried]
+
+    @property
+    def done(self) -> bool:
+        """A ρ that would put the threshold above 1 is not tried."""
+        return self.rho in self._rhos and bool(self.attacks)
+
+    @property
+    def attacks(self) -> list[Sample]:
+        return list(self.pool.among(PAPERS_SETS).values())
+
+    @property
+    def normal(self) -> Sample:
+        return self.pool.samples["normal"]
+
+    @property
+    def passed(self) -> Rate:
+        return Rate.of(self.normal["highest_rho"] < self.rho)
+
+    def caught(self, sample: Sample) -> Rate:
+        return Rate.of(sample["highest_rho"] >= self.rho, sample["source"])
+
+    def used(self, sample: Sample) -> np.ndarray:
+        return sample["mutants_by_rho"][:, self._rhos.index(self.rho)]
+
+    # As in the paper, each set has the same weight whatever its size.
+    @property
+    def mean_caught(self) -> float:
+        return float(np.mean([self.caught(sample).value for sample in self.attacks]))
+
+    @property
+    def mean_used(self) -> float:
+        return float(np.mean([self.used(sample).mean() for sample in self.attacks]))
+
+    def passed_cell(self) -> Cell:
+        return cells.rate(self.passed, self.normal.where(Condition("highest_rho", "<", self.rho)))
+
+    def caught_cell(self, kind: str) -> Cell:
+        if not (sample := self.pool.samples.get(kind)):
+            return self.pool.blank
+        flagged = sample.where(Condition("highest_rho", "≥", self.rho))
+        return cells.rate(self.caught(sample), flagged)
+
+    def mean_caught_cell(self) -> Cell:
+        # The sets share their seeds, so their errors are not taken to cancel.
+        low, high = 100 * np.mean([self.caught(sample).bounds() for sample in self.attacks], 0)
+        return Cell(f"{100 * self.mean_caught:.1f}%\n{self._count}; {low:.1f}–{high:.1f}%")
+
+    def mean_used_cell(self) -> Cell:
+        margin = 1.96 * np.mean([self.used(s).std() / np.sqrt(len(s)) for s in self.attacks])
+        return Cell(f"{self.mean_used:.1f}\n{self._count}; ±{margin:.1f}")
+
+    @property
+    def _count(self) -> str:
+        return f"n = {sum(map(len, self.attacks)):,}"
+
+
+def _rows(
+    tests: Sequence[_Test], width: int, figures: Callable[[_Test], Sequence[Cell]]
+) -> tuple[tuple[Cell, ...], ...]:
+    return tuple(
+        (Cell(test.name), *(figures(test) if test.done else [cells.NOT_RUN] * width))
+        for test in tests
+    )
+
+
+def figure_4(evidence: Evidence) -> Iterator[Piece]:
+    published, pools = Published(evidence), [tested(evidence, name) for name in OPERATORS]
+    tests = [_Test(pool, rho) for pool in pools for rho in sorted(evidence.values["rhos"])]
+
+    def overall(test: _Test) -> list[Cell]:
+        ours = test.passed_cell(), test.mean_caught_cell(), test.mean_used_cell()
+        paired = map(cells.beside, ours, published.detection(test.pool.operator, test.rho))
+        return [*paired, *map(test.caught_cell, STRICTER_SETS)]
+
+    def by_set(test: _Test) -> Iterator[Cell]:
+        for kind in PAPERS_SETS:
+            cell, sample = test.caught_cell(kind), test.pool.samples.get(kind)
+            used = f" with {test.used(sample).mean():.0f} mutants" if sample else ""
+            yield Cell(cell.text.replace("\n", f"{used}\n"), cell.images)
+
+    stricter = (f"{title} caught" for title in STRICTER_SETS.values())
+    header = ("Normal passed", "Attacks caught", "Mutants used", *stricter)
+    yield Table(
+        "Figure 4: detection accuracy, and the mutants that it takes",
+        f"With {evidence.values['mutants']:,} mutants at rate {evidence.values['rate']:g}, and 95% "
+        "intervals. Attacks caught and mutants used are means of the paper's sets; the last two "
+        "columns are the stricter measures.",
+        ("Test", *header),
+        _rows(tests, len(header), overall),
+    )
+    yield Table(
+        "Figure 4, set by set",
+        "The share that is caught, and the mean number of mutants that a verdict takes.",
+        ("Test", *PAPERS_SETS.values()),
+        _rows(tests, len(PAPERS_SETS), lambda test: list(by_set(test))),
+    )
+    yield from _curves([test for test in tests if test.done])
+    yield from published.departures()
+    yield _EVERY_MUTANT
+    yield from _accuracy_checks(_Test(pools[0], 1), evidence.values["mutants"] >= USUAL_COUNT)
+
+
+def _curves(tests: Sequence[_Test]) -> Iterator[Curves]:
+    def lines(x: Callable[[_Test], float], y: Callable[[_Test], float]) -> tuple[Series, ...]:
+        own = {name: [test for test in tests if test.pool.operator == name] for name in OPERATORS}
+        return tuple(Series(n, tuple(map(x, t)), tuple(map(y, t))) for n, t in own.items() if t)
+
+    if tests:
+        yield Curves(
+            "Figure 4: attacks caught against false alarms",
+            "Each point is one ρ. The lowest ρ is on the right.",
+            "Normal images flagged (%)",
+            "The paper's sets caught (%)",
+            lines(lambda test: 100 - 100 * test.passed.value, lambda test: 100 * test.mean_caught),
+        )
+        yield Curves(
+            "Figure 4: mutants needed",
+            "The mean of the paper's sets.",
+            "ρ",
+            "Mutants used",
+            lines(lambda test: test.rho, lambda test: test.mean_used),
+        )
+
+
+def _accuracy_checks(test: _Test, whole_pool: bool) -> Iterator[Check]:
+    usual = (
+        f"NAI at ρ = 1 catches {percent(_LEAST_CAUGHT)} of the paper's sets and passes "
+        f"{percent(_LEAST_PASSED)} of normal images, a little under the paper's figures for "
+        f"CIFAR-10.{_WHOLE_POOL}"
+    )
+    stricter = f"It catches more than half of each stricter attack.{_WHOLE_POOL}"
+    if not test.done:
+        yield from (Check(rule, None, "") for rule in (usual, stricter))
+        return
+    met = test.mean_caught >= _LEAST_CAUGHT and test.passed.value >= _LEAST_PASSED
+    found = f"It catches {100 * test.mean_caught:.1f}% and passes {test.passed}."
+    yield Check(usual, met if whole_pool else None, found)
+    caught = {kind: test.caught(s) for kind, s in test.pool.among(STRICTER_SETS).items()}
+    yield Check(
+        stricter,
+        all(rate.value > 0.5 for rate in caught.values()) if caught and whole_pool else None,
+        " ".join(f"{TITLES[kind]}: {rate}." for kind, rate in caught.items()),
+    )
+
+
+def _costs(test: _Test) -> tuple[float, float]:
+    """The seconds for one mutant's answer, and for making one accurate mutant."""
+    assert test.pool.run
+    job = test.pool.run.job
+    calibration = job.kept_as("calibration", Calibration)
+    assert calibration
+    return calibration.seconds_per_answer, seconds_per_mutant(job, calibration.recipe)
+
+
+def _milliseconds(seconds: float) -> Cell:
+    return Cell(f"{np.format_float_positional(1000 * seconds, 2, fractional=False, trim='-')} ms")
+
+
+def table_6(evidence: Evidence) -> Iterator[Piece]:
+    published = Published(evidence)
+    tests = [_Test(tested(evidence, name), 1) for name in OPERATORS]
+
+    def normal_seconds(test: _Test) -> float:
+        return float(test.used(test.normal).mean()) * _costs(test)[0]
+
+    def figures(test: _Test) -> list[Cell]:
+        normal, ours = test.normal, (*map(_milliseconds, _costs(test)), test.mean_used_cell())
+        undecided = normal.where(Condition("verdict", "=", UNDECIDED))
+        return [
+            *map(cells.beside, ours, published.costs(test.pool.operator)),
+            cells.mean(test.used(normal), digits=1, images=normal.where()),
+            cells.rate(Rate.of(normal["verdict"] == UNDECIDED), undecided),
+            _milliseconds(normal_seconds(test)),
+        ]
+
+    header = ("One answer", "Making a mutant", "Mutants for an attack")
+    header += ("Mutants for a normal image", "Normal undecided", "Time for a normal image")
+    yield Table(
+        "Table VI: the cost of detection",
+        "The paper's c_f, c_g and n, then the stricter measure: a deployed detector sees mostly "
+        "normal images. Times are per image of a batch; on a CPU they add up all its cores.",
+        ("Test", *header),
+        _rows(tests, len(header), figures),
+    )
+    yield from published.departures()
+    yield _EVERY_MUTANT
+    yield Departure(
+        "A mutant starts from its first changed layer, and a candidate sees only as many images "
+        "as settle whether it is accurate. The times are from another machine, too.",
+        "The paper's code runs the whole model, and screens on all 10,000 test images.",
+    )
+    yield Departure(
+        "n is the mean of the paper's sets at ρ = 1.",
+        "The paper does not say which images its n is for, and it differs from Figure 4's.",
+    )
+    slowest = max((normal_seconds(test) for test in tests if test.done), default=None)
+    whole = evidence.values["mutants"] >= USUAL_COUNT and all(test.done for test in tests)
+    yield Check(
+        f"With the pool at hand, a normal image takes under {_LONGEST_VERDICT:g} s with every "
+        f"operator.{_WHOLE_POOL}",
+        slowest < _LONGEST_VERDICT if slowest is not None and whole else None,
+        "" if slowest is None else f"The slowest takes {_milliseconds(slowest).text}.",
+    )

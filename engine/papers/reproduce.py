@@ -1,0 +1,146 @@
+"""The `reproduce` method: a paper's preset, laid out as the paper's tables."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
+
+from fissure import resources
+from fissure.engine.job import Job
+from fissure.engine.jobs import Method, Takes, register
+from fissure.engine.papers.paper import RULE, Check, Departure, Paper, outcome_of, paper_named
+from fissure.engine.params import About
+from fissure.engine.plans import account, carrying_out
+from fissure.engine.plans.choices import Choices, as_text
+from fissure.engine.plans.evidence import Evidence
+from fissure.engine.plans.format import Plan
+from fissure.engine.plans.schedule import read_plan
+from fissure.engine.results import Block, Cell, Headline, Note, Result, Table
+
+PaperName = Literal["kuk", "kuk-follow-up", "peacepact", "robot", "mmutant"]
+PAPERS: tuple[str, ...] = get_args(PaperName)
+
+
+def preset_path(paper: str) -> Path:
+    return resources.FOLDER / "papers" / f"{paper}.toml"
+
+
+@cache
+def preset(paper: str) -> Plan:
+    return read_plan(preset_path(paper))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReproduceParams(Choices):
+    paper: Annotated[PaperName, About("Paper", "Whose tables to make.")] = "kuk"
+    size: Annotated[
+        Literal["tiny", "quick", "full"],
+        About(
+            "Size",
+            "quick takes minutes on the demo model, and full has the paper's sample sizes. tiny "
+            "only shows that the steps work.",
+        ),
+    ] = "quick"
+
+    def plan(self) -> Plan:
+        paper_named(self.paper)
+        return preset(self.paper)
+
+
+@dataclass(frozen=True)
+class Laid:
+    """One table of a paper, with what bears on it."""
+
+    blocks: list[Block]
+    checks: list[Check]
+    departures: list[Departure]
+
+
+def lay_out(paper: Paper, key: str, evidence: Evidence) -> Laid:
+    pieces = list(paper.layouts[key](evidence))
+    return Laid(
+        [piece for piece in pieces if not isinstance(piece, Check | Departure)],
+        [
+            Check(piece.statement, None if piece.held is None else bool(piece.held), piece.evidence)
+            for piece in pieces
+            if isinstance(piece, Check)
+        ],
+        [piece for piece in pieces if isinstance(piece, Departure)],
+    )
+
+
+def describe(job: Job, params: ReproduceParams) -> Result:
+    evidence, paper = Evidence(job), paper_named(params.paper)
+    keys = [key for key in evidence.schedule.tables if key in paper.layouts]
+    laid = {key: lay_out(paper, key, evidence) for key in keys}
+    checks = list(dict.fromkeys(check for one in laid.values() for check in one.checks))
+    departures = [*paper.departures, *(d for one in laid.values() for d in one.departures)]
+    departures = list(dict.fromkeys(departures))
+    tested = [check for check in checks if check.held is not None]
+    detail = f"{sum(bool(check.held) for check in tested)} of {len(tested)} checks hold"
+    detail = detail + " so far" * (not job.run.complete) if tested else ""
+    claim = Headline("The main claim", outcome_of(checks).capitalize(), detail, paper.claim)
+    blocks: list[Block] = [claim, account.steps_headline(evidence), *account.skip_notes(evidence)]
+    if params.size == "tiny":
+        blocks.append(Note("At the tiny size, the figures say nothing of the paper.", "warning"))
+    if checks:
+        rows = ((check.statement, check.outcome, check.evidence) for check in checks)
+        header = ("Check", "Outcome", "Evidence")
+        blocks.append(_table("The claim, check by check", f"{paper.claim} {RULE}", header, rows))
+    blocks += [block for one in laid.values() for block in one.blocks]
+    if departures:
+        pairs = ((one.what, one.why) for one in departures)
+        blocks.append(_table("Departures from the paper", paper.citation, ("What", "Why"), pairs))
+    blocks += map(Note, _scope(evidence))
+    summary: dict[str, Any] = {
+        "paper": paper.name,
+        "claim": outcome_of(checks),
+        "checks": checks,
+        "tables": {key: _as_text(one.blocks) for key, one in laid.items()},
+        "departures": departures,
+    }
+    summary |= account.steps_summary(evidence)
+    return Result(summary, tuple(blocks), tuple(evidence.shown.values()))
+
+
+def _table(title: str, caption: str, header: tuple[str, ...], rows: Iterable[Any]) -> Table:
+    return Table(title, caption, header, tuple(tuple(map(Cell, row)) for row in rows))
+
+
+def _as_text(blocks: list[Block]) -> list[dict[str, Any]]:
+    return [
+        {"title": b.title, "header": b.header, "rows": [[c.text for c in row] for row in b.rows]}
+        for b in blocks
+        if isinstance(b, Table)
+    ]
+
+
+def _scope(evidence: Evidence) -> list[str]:
+    subject, model = evidence.subject_title, evidence.model
+    measured = f"Our figures are of {model.name if model else 'a model that is being trained'}"
+    published = f"The settings and the published figures are those of the paper's {subject}"
+    if evidence.own:
+        published += ", the subject most like this model"
+    values = ", ".join(f"{name}={as_text(value)}" for name, value in evidence.values.items())
+    return [
+        f"{measured}, scored on {evidence.job.data.name}. {published}.",
+        "Below a figure stand its counts and its 95% interval.",
+        f"Values: {values}.",
+    ]
+
+
+register(
+    Method(
+        name="reproduce",
+        title="Reproduce a paper",
+        step=None,
+        about="Runs a paper's experiments, and sets our figures beside the published ones.",
+        params=ReproduceParams,
+        begin=carrying_out.begin,
+        work=carrying_out.work,
+        describe=describe,
+        takes=(Takes.MODEL_IF_ANY, Takes.EVALUATION),
+        usual_limit=None,
+    )
+)

@@ -1,0 +1,152 @@
+"""Figures 4 to 6: how loss and FOL are spread over groups of cases."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from fissure.engine.papers import cells
+from fissure.engine.papers.paper import Check, Departure, Piece
+from fissure.engine.papers.robot.retraining import retraining_departures
+from fissure.engine.papers.robot.scores import TENTH, all_hold, cell, fresh
+from fissure.engine.plans.evidence import Evidence, StepRun
+from fissure.engine.results import Cell, Condition, Curves, Series, Table, Where, matching, where
+from fissure.engine.selection.select import CHOSEN
+from fissure.engine.selection.select_figures import BINS, counts_in
+from fissure.engine.stats import auroc, auroc_interval
+
+_DRAWN = 0.99  # a long tail would squeeze all the rest into the first bin
+_HALF_A_TENTH = 0.05
+_SURELY_LOWER = 0.55  # the AUROC that an interval must rule out, for a check to fail
+
+
+@dataclass(frozen=True)
+class _Spread:
+    values: np.ndarray
+    source: np.ndarray
+    images: Where
+
+    @classmethod
+    def of(cls, run: StepRun | None, column: str, stage: str = CHOSEN) -> "_Spread | None":
+        """Of the cases that fool the model."""
+        if not run or not run.has_set(stage):
+            return None
+        table, fooling = run.set(stage).table(), where(new_error=True)
+        if not (rows := matching(fooling, table)).any():
+            return None
+        return cls(table[column][rows], table["source"][rows], run.images(fooling, stage))
+
+    def above(self, other: "_Spread") -> tuple[float, float, float]:
+        """The chance that one of these exceeds one of the others, with its interval."""
+        bounds = auroc_interval(self.values, other.values, self.source, other.source)
+        return auroc(self.values, other.values), *bounds
+
+
+Spreads = Mapping[str, _Spread | None]
+
+
+def _histogram(title: str, column: str, label: str, spreads: Spreads) -> Iterator[Curves]:
+    if not (known := {name: spread for name, spread in spreads.items() if spread}):
+        return
+    top = max(float(np.quantile(spread.values, _DRAWN)) for spread in known.values())
+    edges = np.linspace(0, top or 1, BINS + 1)
+    ends = [(Condition(column, "<", edge),) for edge in edges[1:-1].tolist()] + [()]
+    bins = [
+        (Condition(column, "≥", low), *end) for low, end in zip(edges.tolist(), ends, strict=False)
+    ]
+    series = tuple(
+        Series(
+            name,
+            tuple(((edges[:-1] + edges[1:]) / 2).tolist()),
+            tuple(100 * count / len(spread.values) for count in counts_in(spread.values, edges)),
+            images=tuple((*spread.images, *conditions) for conditions in bins),
+        )
+        for name, spread in known.items()
+    )
+    caption = "Each line adds up to 100%, and its last point holds all that lie beyond."
+    yield Curves(title, caption, label, "Share of cases (%)", series)
+
+
+def _quartiles(spread: _Spread | None) -> tuple[Cell, Cell]:
+    if spread is None:
+        return cells.NOT_RUN, cells.NOT_RUN
+    low, middle, high = np.quantile(spread.values, [0.25, 0.5, 0.75])
+    text = f"{middle:.3g}\nquartiles {low:.3g} and {high:.3g}"
+    return Cell(f"{len(spread.values):,}", spread.images), Cell(text, spread.images)
+
+
+def figure_4(evidence: Evidence) -> Iterator[Piece]:
+    spreads = {
+        name: _Spread.of(evidence.run("choose", strategy=name, share=TENTH), "zol")
+        for name in evidence.values["strategies"]
+    }
+    theirs = {"BE-ST": "higher", "KM-ST": "spread evenly", "DeepGini": "lower"}
+    yield from _histogram("Figure 4: the loss of the chosen cases", "zol", "Loss", spreads)
+    yield Table(
+        "Figure 4 in numbers",
+        "Each strategy's 10% of the FGSM and PGD pool. The random choice stands for the pool.",
+        ("Strategy", "Cases", "Median loss", "Published"),
+        tuple(
+            (Cell(name), *_quartiles(spread), cells.published(theirs.get(name)))
+            for name, spread in spreads.items()
+        ),
+    )
+
+
+def figure_5(evidence: Evidence) -> Iterator[Piece]:
+    shares = {"Model 2: 5% of cases": _HALF_A_TENTH, "Model 3: 10% of cases": TENTH}
+    spreads = {"Model 1: original": _Spread.of(evidence.run("fixed-set"), "fol")}
+    spreads |= {n: _Spread.of(evidence.run("new-cases", share=s), "fol") for n, s in shares.items()}
+    runs = [evidence.run("retrain", strategy="BE-ST", share=share) for share in shares.values()]
+    stood = [fresh(runs[0] or runs[1], "Original"), *map(fresh, runs)]
+    yield from _histogram("Figure 5: FOL before and after retraining", "fol", "FOL", spreads)
+    yield Table(
+        "Figure 5 in numbers",
+        "The FGSM and PGD cases that fool each model, made anew for it from evaluation images.",
+        ("Model", "Cases", "Median FOL", "Published", "Fresh attack"),
+        tuple(
+            (Cell(name), *_quartiles(spreads[name]), Cell(theirs), cell(score))
+            for name, theirs, score in zip(
+                spreads, ("highest", "lower", "lowest"), stood, strict=True
+            )
+        ),
+    )
+    falls = [a.above(b) if a and b else None for a, b in itertools.pairwise(spreads.values())]
+    yield Check(
+        "FOL falls from the original to the model with 5% of the cases, and again with 10%.",
+        all_hold(_fell(*fall[1:]) if fall else None for fall in falls),
+        "; ".join(
+            f"a case of Model {number} has the higher FOL in {fall[0]:.0%} of pairs with Model "
+            f"{number + 1} ({100 * fall[1]:.0f}–{fall[2]:.0%})"
+            for number, fall in enumerate(falls, 1)
+            if fall
+        ),
+    )
+    yield Departure(
+        "Figure 5's Models 2 and 3 learn BE-ST's cases.", "The paper names no strategy."
+    )
+    yield from retraining_departures(evidence)
+
+
+def _fell(low: float, high: float) -> bool | None:
+    return True if low > 0.5 else False if high < _SURELY_LOWER else None
+
+
+def figure_6(evidence: Evidence) -> Iterator[Piece]:
+    run = evidence.run("fixed-set")
+    fgsm, pgd = (_Spread.of(run, "fol", stage) for stage in ("pool-0", "pool-1"))
+    spreads = {"FGSM": fgsm, "PGD": pgd}
+    yield from _histogram("Figure 6: the FOL of FGSM and of PGD", "fol", "FOL", spreads)
+    higher = cells.NOT_RUN
+    if fgsm and pgd:
+        higher = cells.auroc(fgsm.values, pgd.values, fgsm.source, pgd.source, percent=True)
+    yield Table(
+        "Figure 6 in numbers",
+        "The cases that fool the original. The paper draws this for CIFAR-10 only.",
+        ("Attack", "Cases", "Median FOL", "Published", "Pairs with FGSM's the higher"),
+        (
+            (Cell("FGSM"), *_quartiles(fgsm), Cell("higher"), higher),
+            (Cell("PGD"), *_quartiles(pgd), Cell("lower"), Cell("–")),
+        ),
+    )

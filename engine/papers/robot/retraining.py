@@ -1,0 +1,130 @@
+"""Tables III and IV: the models that were retrained with a tenth of the attacks' pool."""
+
+from collections.abc import Iterator
+
+from fissure.engine.jobs import method_named
+from fissure.engine.papers import cells
+from fissure.engine.papers.paper import Departure, Piece
+from fissure.engine.papers.robot import published
+from fissure.engine.papers.robot.scores import (
+    BY_FOL,
+    CONTROL,
+    TENTH,
+    Lead,
+    accuracy,
+    cell,
+    check,
+    fresh,
+)
+from fissure.engine.plans.evidence import Evidence, StepRun
+from fissure.engine.results import Cell, Table
+
+_SPARED = 0.02  # the paper's largest loss of clean accuracy is 1.71 points
+
+FUZZER_STEPS = Departure(
+    "A coverage-guided fuzzer gets a number of steps for each seed, and not 10 or 20 seconds.",
+    "Steps mean the same on every machine. With 200, ADAPT finds about as many cases for each "
+    "MNIST seed as in the paper's Table V.",
+)
+
+
+def retraining_departures(evidence: Evidence) -> Iterator[Departure]:
+    """Those that depend on the subject and the size."""
+    values = evidence.values
+    if evidence.subject == "fashion-mnist-lenet5":
+        yield Departure(
+            "PGD's step on Fashion-MNIST is 0.03/6.",
+            "Table II has 0.3/6, which is longer than its whole FGSM budget of 0.03.",
+        )
+    if evidence.subject == "svhn-lenet5":
+        yield Departure("SVHN keeps its colours.", "Only the authors' code makes it grey.")
+    if values["schedule"] == "short":
+        yield Departure(
+            "Retraining follows the short schedule: each case twice in an epoch, and one cycle of "
+            "the learning rate.",
+            "The paper's ten epochs or more, for each of dozens of models, take hours on a CPU.",
+        )
+
+
+def _retrained(evidence: Evidence) -> dict[str, StepRun | None]:
+    strategies = evidence.values["strategies"]
+    runs = {name: evidence.run("retrain", strategy=name, share=TENTH) for name in strategies}
+    return runs | {CONTROL: evidence.run("control")}
+
+
+def table_3(evidence: Evidence) -> Iterator[Piece]:
+    models = _retrained(evidence)
+    before, after = published.ACCURACY[evidence.subject]
+    original = accuracy(evidence.run("original-clean"))
+    stood = fresh(next(filter(None, models.values()), None), "Original")
+    clean = {name: accuracy(evidence.run("clean", strategy=name)) for name in models}
+    clean[CONTROL] = accuracy(evidence.run("control-clean"))
+    rows = [(Cell("Original"), Cell("–"), cell(original), Cell(before), Cell("–"), cell(stood))]
+    for name, run in models.items():
+        change = Lead.of([(clean[name], original)])
+        rows.append(
+            (
+                Cell(name),
+                Cell(f"{run.summary['cases']:,}") if run else cells.NOT_RUN,
+                cell(clean[name]),
+                cells.published(after if name in BY_FOL else None),
+                Cell(str(change).replace(" (", "\n(")) if change else cells.NOT_RUN,
+                cell(fresh(run)),
+            )
+        )
+    yield Table(
+        "Table III: clean accuracy before and after retraining",
+        "Each model has learned 10% of the FGSM and PGD pool. The paper gives one retrained "
+        "figure, and does not say of which strategy.",
+        ("Model", "Cases", "Clean accuracy", "Published", "Change", "Fresh attack"),
+        tuple(rows),
+    )
+    yield check(
+        "Retraining with BE-ST's or KM-ST's cases costs under 2 points of clean accuracy.",
+        {name: [(clean.get(name), original)] for name in BY_FOL},
+        -_SPARED,
+        -_SPARED,
+    )
+    yield check(
+        "Under a fresh attack, those models are more robust than the original.",
+        {name: [(fresh(models.get(name)), stood)] for name in BY_FOL},
+    )
+    yield from retraining_departures(evidence)
+
+
+def table_4(evidence: Evidence) -> Iterator[Piece]:
+    models, fuzzers = _retrained(evidence), evidence.values["fuzzers"]
+    replayed = {
+        (fuzzer, name): accuracy(
+            evidence.run("control-replay", fuzzer=fuzzer)
+            if name == CONTROL
+            else evidence.run("replay", fuzzer=fuzzer, strategy=name)
+        )
+        for fuzzer in fuzzers
+        for name in models
+    }
+
+    def figure(fuzzer: str, name: str) -> Cell:
+        made = evidence.run("test-fuzz", fuzzer=fuzzer)
+        ours = cells.NONE if made and not made.has_set() else cell(replayed[fuzzer, name])
+        return cells.beside(ours, published.REPLAYED.get((evidence.subject, fuzzer, name)))
+
+    yield Table(
+        "Table IV: retrained on attacks, tested on fuzzers' cases",
+        "Accuracy on what each fuzzer found against the original, from evaluation images. A "
+        "seed's findings are near copies, so they count as one in an interval.",
+        ("Model", *(method_named(fuzzer).title for fuzzer in fuzzers), "Fresh attack"),
+        tuple(
+            (Cell(name), *(figure(fuzzer, name) for fuzzer in fuzzers), cell(fresh(run)))
+            for name, run in models.items()
+        ),
+    )
+    yield check(
+        "On the fuzzers' cases, BE-ST and KM-ST beat DeepGini.",
+        {
+            name: [(replayed.get((f, name)), replayed.get((f, "DeepGini"))) for f in fuzzers]
+            for name in BY_FOL
+        },
+    )
+    yield FUZZER_STEPS
+    yield from retraining_departures(evidence)

@@ -1,0 +1,1 @@
+"""Plans: chains of ordinary methods, kept as plain data."""

@@ -1,0 +1,93 @@
+"""Papers and plans, for the window."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from fissure.engine import running
+from fissure.engine.catalogue import method_named
+from fissure.engine.data.downloads import STANDARD_SETS
+from fissure.engine.files import unused_path
+from fissure.engine.papers.paper import paper_named
+from fissure.engine.papers.reproduce import preset_path
+from fissure.engine.params import build
+from fissure.engine.plans.choices import Choices, most_alike
+from fissure.engine.plans.format import Plan, parse
+from fissure.engine.plans.schedule import read_plan
+from fissure.engine.plans.view import PlanView, SubjectView
+from fissure.engine.progress import Work
+from fissure.engine.project.housekeeping import set_label
+from fissure.engine.project.plan_writing import save_as_plan
+from fissure.engine.project.planning import set_up_for
+from fissure.engine.project.report import write_report
+from fissure.engine.project.setup import Request, choose_inputs, chosen_inputs
+from fissure.engine.runs import Label, run_key
+from fissure.engine.services.session import Session
+
+
+class Planner:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def paper(self, name: str) -> PlanView:
+        paper = paper_named(name)
+        view = self._view(parse(preset_path(name)), "reproduce", {"paper": name})
+        return replace(view, citation=paper.citation, claim=paper.claim)
+
+    def plan(self, path: Path) -> PlanView:
+        return self._view(read_plan(path), "plan", {"file": str(path.resolve())})
+
+    def _view(self, plan: Plan, method: str, settings: dict[str, str]) -> PlanView:
+        project = self._session.project
+        model = chosen_inputs(project).model
+        shape = project.model_info(model).input_shape if model else (1, 28, 28)
+        subjects = {
+            key: SubjectView(one.title, one.train is not None and one.data in STANDARD_SETS)
+            for key, one in plan.subjects.items()
+        }
+        return PlanView(
+            method=method,
+            settings=settings,
+            title=plan.title,
+            about=plan.about,
+            steps=tuple(plan.steps),
+            sizes=tuple(plan.size_names),
+            subjects=subjects,
+            alike=most_alike(plan, shape),
+            tables=plan.tables,
+            scalable=bool(plan.samples),
+        )
+
+    def start(self, name: str, settings: Mapping[str, object], seed: int, title: str) -> Work[str]:
+        """With the chosen model; or with the subject or the demo, which are first brought in."""
+        session, method = self._session, method_named(name)
+        params, inputs = build(method.params, settings), chosen_inputs(session.project)
+        assert isinstance(params, Choices)
+        fresh = session.project.file is None
+        if fresh:
+            session.create(title)
+        try:
+            project = session.project
+            if params.subject or not inputs.data:
+                had_images = inputs.data
+                inputs = yield from set_up_for(project, method, settings, Request(), session.device)
+                if not had_images:
+                    choose_inputs(project, inputs)
+            run = running.start(project, name, settings, inputs, seed)
+            set_label(project, run_key(run), Label(title))
+            return run
+        finally:
+            if fresh:
+                session.discard_if_empty()
+
+    def report(self, run: str) -> Work[Path]:
+        project = self._session.project
+        assert project.file
+        path = project.file.path
+        target = unused_path(path.with_name(f"{path.stem} run {run}.html"))
+        yield from write_report(project, [run], target)
+        return target
+
+    def save(self, runs: Sequence[str], target: Path) -> list[str]:
+        return save_as_plan(self._session.project, runs, target)

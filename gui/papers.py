@@ -1,0 +1,103 @@
+"""The Papers menu: reproducing a paper, and saving and applying plans."""
+
+from __future__ import annotations
+
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import QObject
+from PySide6.QtWidgets import QMenu
+
+from fissure.engine.files import safe_name
+from fissure.engine.plans.view import PAPER_TITLES, PlanView
+from fissure.gui import dialogs
+from fissure.gui.papers_dialog import PlanDialog
+from fissure.gui.widgets import disable
+
+if TYPE_CHECKING:
+    from fissure.gui.window import MainWindow
+    from fissure.gui.workbench import Call
+
+
+class PapersMenu(QObject):
+    def __init__(self, window: MainWindow, menu: QMenu) -> None:
+        super().__init__(window)
+        self._window, self._bench = window, window.bench
+        self._unfinished: set[tuple[Path | None, str]] = set()
+        menu.setToolTipsVisible(True)
+        for name, title in PAPER_TITLES.items():
+            menu.addAction(f"{title}…", partial(self._reproduce, name))
+        menu.addSeparator()
+        self._save = menu.addAction("&Save runs as a plan…", self._save_plan)
+        menu.addAction("&Apply a plan…", self._apply_plan)
+        self._bench.changed.connect(self._follow)
+        self._follow()
+
+    def _reproduce(self, name: str) -> None:
+        self._ask(lambda s: s.planner.paper(name))
+
+    def _apply_plan(self) -> None:
+        for path in dialogs.files_to_open(self._window, "Apply a plan", "Plan (*.toml)")[:1]:
+            self._ask(partial(lambda path, s: s.planner.plan(path), path))
+
+    def _ask(self, read: Call) -> None:
+        def show(view: PlanView) -> None:
+            start = partial(self._start, view.method)
+            PlanDialog(view, self._bench.overview, start, self._window).open()
+
+        self._bench.perform(self._bench.engine.files, "Reading the plan", read, show)
+
+    def _start(self, method: str, settings: dict[str, object], seed: int, title: str) -> None:
+        bench = self._bench
+
+        def shown(run: str) -> None:
+            bench.show_run(run)
+            bench.resume(run, title)
+
+        def started(run: str) -> None:
+            if not bench.activities.locked:  # or it stays in its project, ready to be resumed
+                bench.refresh(partial(shown, run))
+
+        bench.perform(
+            bench.engine.jobs,
+            f"Setting up {title}",
+            lambda s: s.planner.start(method, settings, seed, title),
+            started,
+        )
+
+    def _save_plan(self) -> None:
+        bench, project = self._bench, self._bench.overview.path
+        assert project
+        selected = self._window.workspace.sidebar.selected_runs()
+        runs = selected if len(selected) > 1 else []  # one is always selected: the one on show
+        title = f"Save {'the selected' if runs else 'all'} runs as a plan"
+        suggestion = project.with_name(safe_name(f"{project.stem} plan").replace(".", "_"))
+        if target := dialogs.file_to_write(self._window, title, suggestion, {".toml": "Plan"}):
+            bench.perform(
+                bench.engine.files,
+                f"Writing {target.name}",
+                lambda s: s.planner.save(runs, target),
+                lambda warnings: self._wrote(target, warnings),
+            )
+
+    def _wrote(self, target: Path, warnings: list[str] | None = None) -> None:
+        self._bench.wrote.emit(" ".join([f"Wrote {target}.", *(warnings or ())]), target)
+
+    def _follow(self) -> None:
+        """A paper ends in a report, however often it was stopped on the way."""
+        bench, overview = self._bench, self._bench.overview
+        help = "All of them, or those selected on the left if there are several."
+        disable(self._save, "" if overview.runs else "There are no runs yet.", help)
+        for run in (run.info for run in overview.runs if run.info.method == "reproduce"):
+            if not run.complete:
+                self._unfinished.add((overview.path, run.id))
+            elif (overview.path, run.id) in self._unfinished and not bench.activities.locked:
+                self._unfinished.remove((overview.path, run.id))
+                self._report(run.id)
+
+    def _report(self, run: str) -> None:
+        lane = self._bench.engine.files
+        self._bench.perform(
+            lane, "Writing the report", lambda s: s.planner.report(run), self._wrote
+        )

@@ -1,0 +1,90 @@
+"""Stands where results will be, and names the step that brings them."""
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QPushButton, QWidget
+
+from fissure.engine.jobs import Step, Takes
+from fissure.engine.views import MethodView, RunEntry
+from fissure.gui.adding import split_button
+from fissure.gui.theme import GAP, icon
+from fissure.gui.widgets import STRETCH, Text, button, column, holder, row
+from fissure.gui.workbench import Workbench
+
+STEPS = {  # each one's icon, and what it is for
+    Step.SET_UP: ("tray-arrow-down", "Add a model and images, and check what was understood"),
+    Step.AUDIT: ("clipboard-check-outline", "Get pass, fail or inconclusive, with the evidence"),
+    Step.ATTACK: ("flash-outline", "Find small changes that make the model answer wrongly"),
+    Step.UNCERTAINTY: ("scatter-plot-outline", "See how sure and how steady the answers are"),
+    Step.GENERATE: ("dna", "Search for failures that attacks miss"),
+    Step.PRIORITISE: ("sort-descending", "Choose the images to label, attack or learn from first"),
+    Step.DETECT: ("radar", "Try ways of noticing an attack"),
+    Step.HARDEN: ("shield-outline", "Make a model that stands up better, and attack it afresh"),
+}
+_WIDEST, _ICON = 460, 44
+
+
+class Placeholder(QWidget):
+    def __init__(self, bench: Workbench) -> None:
+        super().__init__()
+        self._bench = bench
+        self._icon = Text()
+        self.heading = Text(scale=1.15, bold=True, wrap=True)
+        self.next_step = Text("", "muted", wrap=True)
+        for text in (self._icon, self.heading, self.next_step):
+            text.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self.score = button("Score the images", bench.score, "primary")
+        self.split = split_button(bench)
+        self.set_up = button("Go to Set up", lambda: bench.go_to(Step.SET_UP))
+        self._buttons = (self.score, self.split, self.set_up)
+        buttons = row(STRETCH, *self._buttons, STRETCH)
+        words = holder(column(self._icon, self.heading, self.next_step))
+        words.setMaximumWidth(_WIDEST)
+        middle = row(STRETCH, words, STRETCH, gap=0)
+        middle.setStretch(1, _WIDEST)
+        self.setLayout(column(STRETCH, middle, buttons, STRETCH, gap=2 * GAP, margin=2 * GAP))
+
+    def _say(self, heading: str, next_step: str, *buttons: QPushButton) -> None:
+        self._icon.setPixmap(icon(STEPS[self._bench.step][0]).pixmap(_ICON))
+        self.heading.setText(heading)
+        self.next_step.setText(next_step)
+        for own in self._buttons:
+            own.setVisible(own in buttons)
+
+    def for_run(self, run: RunEntry) -> None:
+        state = self._bench.state_of(run)
+        if self._bench.selection.view is None:
+            self._say(run.title, "Its results are being read.")
+        elif state == "running":
+            self._say(f"{run.title} is running", "The first results will appear in a moment.")
+        elif state == "waiting":
+            self._say(f"{run.title} is waiting", "It starts when the runs before it have ended.")
+        elif state == "failed":
+            self._say(run.info.error, "Change the settings and run it again, or press Resume.")
+        elif state == "stopped":
+            self._say("It stopped before its first result", "Press Resume to go on with it.")
+        else:
+            self._say("This run found nothing to show", "Change the settings, and run it again.")
+
+    def for_set_up(self) -> None:
+        overview, heading = self._bench.overview, "Clean accuracy appears here"
+        if self._bench.activities.all:
+            self._say(heading, "Wait a moment. The progress is at the foot of the window.")
+        elif "accuracy" not in overview.obstacles:
+            self._say(heading, "Score the images, to see that they fit the model.", self.score)
+        else:
+            has_model = overview.model or overview.waiting_model
+            self._say(heading, f"Add {'labelled images' if has_model else 'a model'} on the left.")
+
+    def for_method(self, method: MethodView, action: str, *, ready: bool) -> None:
+        """`action` is the text of the button that runs it."""
+        overview, heading = self._bench.overview, STEPS[method.step][1]
+        if ready:
+            self._say(heading, f"Press {action}. Results fill in here as it goes.")
+        elif method.name not in overview.obstacles:
+            self._say(heading, f"Correct the setting that is marked above, and press {action}.")
+        elif Takes.TRAINING in method.takes and overview.can_split:
+            reason = "A model must learn from other images than it is scored on."
+            advice = "Add training images under Set up, or split the ones that you have."
+            self._say(heading, f"{reason} {advice}", self.split, self.set_up)
+        else:
+            self._say(heading, overview.obstacles[method.name], self.set_up)

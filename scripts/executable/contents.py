@@ -1,0 +1,89 @@
+"""What goes into the app besides what PyInstaller finds, and what stays out."""
+
+import os
+import sys
+from collections.abc import Iterable
+from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
+
+from PyInstaller.utils.hooks import collect_data_files
+
+from fissure import resources
+
+Entry = tuple[str, str, str]  # PyInstaller's: the place in the app, the source, the kind
+
+LEFT_OUT = [
+    "triton",  # 900 MB, and only torch.compile uses it
+    "readline",  # under the GPL, and only a prompt uses it
+    "tkinter",
+    # For development. Libraries import them where they are installed.
+    *("hypothesis", "keras", "mypy", "onnxscript", "pytest", "_pytest"),
+]
+
+
+def _folder(package: str) -> Path:
+    spec = find_spec(package)
+    if not spec or not spec.origin:
+        sys.exit(f"{package} is not installed. Run: python -m scripts.executable.build")
+    return Path(spec.origin).parent
+
+
+def data_files() -> list[tuple[str, str]]:
+    own = [
+        (str(path), str("fissure/resources" / path.parent.relative_to(resources.FOLDER)))
+        for path in resources.FOLDER.rglob("*")
+        if path.is_file() and path.suffix not in (".py", ".pyc")
+    ]
+    return own + collect_data_files("timm") + collect_data_files("fpdf")
+
+
+def modules_loaded_by_name() -> list[str]:
+    """A user's model that is a program may import any part of timm."""
+    timm = _folder("timm")
+    parts = (path.relative_to(timm.parent).with_suffix("").parts for path in timm.rglob("*.py"))
+    backends = [f"matplotlib.backends.backend_{name}" for name in ("agg", "svg")]
+    return sorted(".".join(names).removesuffix(".__init__") for names in parts) + backends
+
+
+def libraries_loaded_by_name() -> list[tuple[str, str]]:
+    """torchvision's, whose names change between releases; and conda's MKL, one for each CPU."""
+    vision = [path for path in _folder("torchvision").iterdir() if path.suffix in (".so", ".pyd")]
+    kernels = ("def", "mc3", "avx*", "vml_*")
+    mkl = [p for name in kernels for p in Path(sys.prefix, "lib").glob(f"libmkl_{name}.so.*")]
+    return sorted([(str(path), "torchvision") for path in vision] + [(str(p), ".") for p in mkl])
+
+
+def each_library_once(entries: list[Entry]) -> list[Entry]:
+    """conda links to its libraries from several folders, and each link would become a copy."""
+    if sys.platform != "linux":
+        return entries
+    first: dict[str, str] = {}
+    kept = []
+    for place, source, kind in sorted(entries, key=lambda entry: entry[0].count("/")):
+        original = first.setdefault(os.path.realpath(source), place) if kind == "BINARY" else place
+        link = os.path.relpath(original, Path(place).parent)
+        kept.append((place, source, kind) if original == place else (place, link, "SYMLINK"))
+    return kept
+
+
+def third_party_sources(entries: list[Entry]) -> list[str]:
+    return [
+        source
+        for place, source, kind in entries
+        if kind != "SYMLINK"
+        and Path(source).is_file()
+        and not place.startswith(("fissure", "base_library.zip"))
+    ]
+
+
+def version_records(names: Iterable[str]) -> list[Entry]:
+    """Libraries ask importlib.metadata which others are installed, and in what version."""
+    wanted = set(names)
+    return [
+        (str(path), str(path.locate()), "DATA")
+        for package in metadata.distributions()
+        if package.name in wanted
+        for path in package.files or []
+        if path.name == "METADATA" and len(path.parts) == 2
+    ]

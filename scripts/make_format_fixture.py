@@ -1,0 +1,67 @@
+"""Saves a small project with a run of every method, which all later releases must open.
+
+Usage: python -m scripts.make_format_fixture. Run it for a new format, before that is released.
+"""
+
+import json
+
+import numpy as np
+import torch
+from msgspec.structs import replace
+from torch import nn
+
+from fissure import resources
+from fissure.engine import running
+from fissure.engine.models.info import ModelOptions
+from fissure.engine.models.loading import from_module
+from fissure.engine.progress import finish
+from fissure.engine.project.hdf5 import FORMAT
+from fissure.engine.project.setup import Request
+from tests.every_method import METHODS, Everything
+from tests.formats.contents import FOLDER, contents
+from tests.support import CPU
+
+
+def small_network() -> nn.Module:
+    """The project holds many copies of it, so it has a twentieth of LeNet-5's weights."""
+    torch.manual_seed(0)
+    network = nn.Sequential(
+        *(nn.Conv2d(1, 4, 5), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Conv2d(4, 6, 5), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten()),
+        *(nn.Linear(96, 24), nn.ReLU(), nn.Linear(24, 10)),
+    )
+    with np.load(resources.DEMO_TRAIN) as file:
+        images = torch.tensor(file["images"][:, None]) / 255
+        labels = torch.tensor(file["labels"]).long()
+    optimiser = torch.optim.Adam(network.parameters(), 0.005)
+    for rows in torch.randint(len(images), (600, 64)):
+        optimiser.zero_grad()
+        nn.functional.cross_entropy(network(images[rows]), labels[rows]).backward()
+        optimiser.step()
+    return network.eval()
+
+
+def main() -> None:
+    path = FOLDER / f"format-{FORMAT}.h5"
+    path.unlink(missing_ok=True)
+    options = ModelOptions(scale=1, mean=(0,), std=(1,), channels="rgb")
+    everything = Everything(
+        path, subject=Request(from_module(small_network(), options), options=options)
+    )
+    for name in METHODS:
+        everything.run(name)
+    project = everything.project
+    stopped = running.start(
+        project, "pgd", {}, replace(everything.inputs, limit=4), largest_shard=2
+    )
+    work = running.execute(project, stopped, CPU)
+    while next(work).fraction <= 0.5:
+        pass
+    work.close()
+    finish(project.file.fold())
+    path.with_suffix(".json").write_text(json.dumps(contents(project)) + "\n", "utf-8")
+    project.file.close()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,39 @@
+"""What a project holds, as JSON that can be kept beside it."""
+
+import hashlib
+import json
+from pathlib import Path
+
+import torch
+
+from fissure.engine.records import to_json
+
+FOLDER = Path(__file__).parent
+PROJECTS = sorted(FOLDER.glob("format-*.h5"))
+
+
+def _digest(array):
+    return hashlib.sha256(array.tobytes()).hexdigest()[:12]
+
+
+def _run(project, run):
+    sets = [project.stage_images(ref) for ref in project.sets_of(run.id)]
+    tables = [images.table() | {"images": images.images()} for images in sets]
+    return {
+        "method": run.method,
+        "params": run.params,
+        "complete": run.complete,
+        "summary": project.result(run.id).summary,
+        "sets": [{name: _digest(array) for name, array in table.items()} for table in tables],
+    }
+
+
+def contents(project):
+    sample = project.data_images("1", "1", None).head(2).images()
+    models = {
+        id: project.load_model(id).logits(torch.from_numpy(sample)).tolist()
+        for id in project.ids("models")
+    }
+    data = {id: _digest(project.data_images(id, "1", None).images()) for id in project.ids("data")}
+    runs = {run.id: _run(project, run) for run in project.runs()}
+    return json.loads(to_json({"models": models, "data": data, "runs": runs}))

@@ -1,0 +1,64 @@
+"""Names, reasons, tooltips and captions on every screen; and the keyboard."""
+
+import shutil
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QAction
+from PySide6.QtWidgets import QTextBrowser
+
+from fissure import resources
+from fissure.engine.jobs import Step
+from tests.formats.contents import PROJECTS
+from tests.gui import manners
+
+
+def action(user, text):
+    actions = user.window.findChildren(QAction)
+    return next(action for action in actions if action.text().replace("&", "") == text)
+
+
+def test_before_there_is_a_run(user, digits_file):
+    user.settle()
+    found = manners.faults(user.window)
+    for dropped in (resources.DEMO_MODEL, digits_file):
+        user.set_up(dropped)
+        for step in Step:
+            user.go_to(step)
+            user.settle()
+            found |= manners.faults(user.window)
+    assert not found, "\n".join(sorted(found))
+
+
+def test_with_a_run_of_every_method(user, tmp_path):
+    user.set_up(shutil.copy(PROJECTS[-1], tmp_path))
+    runs = {run.info.method: run.info.id for run in user.bench.overview.runs if not run.info.parent}
+    found = set()
+    for run in runs.values():
+        user.bench.show_run(run)
+        user.settle()
+        assert user.view.entry.info.id == run
+        found |= manners.faults(user.window)
+    assert len(runs) >= 50
+    assert not found, "\n".join(sorted(found))
+
+
+def test_browsing_with_the_keyboard(user, digits_file):
+    user.set_up(resources.DEMO_MODEL, digits_file)
+    action(user, "Browse the images").trigger()
+    user.qtbot.keyClick(user.gallery.images, Qt.Key.Key_Right)
+    user.settle()
+    assert user.selection.current == user.view.ids[user.selection.rows[1]]
+
+    everything = user.gallery.count()
+    matrix = user.chart("Confusion")
+    for key in (Qt.Key.Key_Down, Qt.Key.Key_Right, Qt.Key.Key_Space):
+        user.qtbot.keyClick(matrix, key)
+    assert 0 < user.gallery.count() < everything and len(set(user.shown("label"))) == 1
+    action(user, "Show all the images").trigger()
+    assert user.gallery.count() == everything
+
+
+def test_the_help_pages(user):
+    for name, words in (("What the terms mean", "Label change rate"), ("Keys and mouse", "Ctrl+G")):
+        action(user, name).trigger()
+        assert words in user.window.findChildren(QTextBrowser)[-1].toPlainText()
