@@ -1,6 +1,7 @@
 """A form made from the declarations of a method's parameters."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QComboBox, QLineEdit, QWidget
@@ -27,6 +28,14 @@ def _entered(editor: QLineEdit | QComboBox | Picker) -> str:
     if isinstance(editor, Picker):
         return ",".join(editor.chosen)
     return editor.text() if isinstance(editor, QLineEdit) else editor.currentData()
+
+
+def _help(field: Field) -> str:
+    return f"{field.about.help}\n\nOn the command line: {field.key}"
+
+
+def _explain_choice(box: QComboBox, help: str, choice: str) -> None:
+    box.setToolTip(tip(help, choice))
 
 
 def labelled(label: str, editor: QWidget, help: str = "") -> QWidget:
@@ -65,8 +74,7 @@ class Form(QWidget):
         for widget in extra:
             flow.addWidget(widget)
         for field in fields:
-            help = f"{field.about.help}\n\nOn the command line: {field.key}"
-            cell = labelled(field.about.label, self.editors[field.key], help)
+            cell = labelled(field.about.label, self.editors[field.key], _help(field))
             if field.about.advanced or len(field.choices) == 1:
                 cell.setParent(self)
                 cell.hide()
@@ -88,6 +96,8 @@ class Form(QWidget):
                 box.addItem(words := _WORDS.get(choice, choice), choice)
                 box.setItemData(box.count() - 1, tip("", words), Qt.ItemDataRole.ToolTipRole)
             box.setCurrentIndex(box.findData(field.show(field.default)))
+            box.setToolTip(tip(_help(field), box.currentText()))
+            box.currentTextChanged.connect(partial(_explain_choice, box, _help(field)))
             box.currentIndexChanged.connect(self.edited)
             return box
         edit = QLineEdit("" if field.default is None else field.show(field.default))

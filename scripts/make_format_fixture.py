@@ -4,6 +4,9 @@ Usage: python -m scripts.make_format_fixture. Run it for a new format, before th
 """
 
 import json
+import lzma
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -41,9 +44,7 @@ def small_network() -> nn.Module:
     return network.eval()
 
 
-def main() -> None:
-    path = FOLDER / f"format-{FORMAT}.h5"
-    path.unlink(missing_ok=True)
+def make(path: Path) -> None:
     options = ModelOptions(scale=1, mean=(0,), std=(1,), channels="rgb")
     everything = Everything(
         path, subject=Request(from_module(small_network(), options), options=options)
@@ -59,9 +60,11 @@ def main() -> None:
         pass
     work.close()
     finish(project.file.fold())
-    path.with_suffix(".json").write_text(json.dumps(contents(project)) + "\n", "utf-8")
+    (FOLDER / f"{path.name}.json").write_text(json.dumps(contents(project)) + "\n", "utf-8")
     project.file.close()
+    (FOLDER / f"{path.name}.xz").write_bytes(lzma.compress(path.read_bytes()))
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as folder:
+        make(Path(folder, f"format-{FORMAT}.h5"))

@@ -253,7 +253,8 @@ def _whole_list(ours: _Measured | None) -> Iterator[Piece]:
         yield Check(rule, None, "")
         return
     found = ours.found
-    kind, behind, among = "vulnerable", _VULNERABLE, "images"
+    behind: Where = _VULNERABLE
+    kind, among = "vulnerable", "images"
     if "broken" in found.faults:
         kind, behind = "broken", (*_VULNERABLE, *where(correct=True))
         among = "images that the model gets right"

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Annotated
 
 from fissure.engine.errors import UserError
 from fissure.engine.jobs import Method
 from fissure.engine.models.info import Shape
-from fissure.engine.params import About, Params, parse_number
+from fissure.engine.params import About, Params, parse_number, suggestion
 from fissure.engine.plans.format import DataName, Plan, Scalar, Value, Values, known
 
 USUAL_SHAPES: dict[DataName, Shape] = {
@@ -83,7 +83,9 @@ def values_of(plan: Plan, choices: Choices, subject: str | None) -> Values:
     values |= {name: _scaled(values[name], choices.scale) for name in plan.samples}
     for pair in filter(str.strip, (choices.values or "").split(";")):
         name, _, text = (word.strip() for word in pair.partition("="))
-        known(name, [*plan.values], "setting or value")
+        if name not in plan.values:
+            near = suggestion(name, [*plan.values, *(field.name for field in fields(choices))])
+            raise UserError(f"There is no setting or value called {name!r}.", near)
         if not text:
             raise UserError(f"{name} is given no value.", f"Write it as {name}=VALUE.")
         several = isinstance(values[name], list)
@@ -107,15 +109,20 @@ def _typed(word: str) -> Scalar:
     return word if number is None else int(number) if number.is_integer() else number
 
 
+def keys_of_tables(choices: Choices) -> list[str]:
+    """Those that were asked for by name: none, for all."""
+    if choices.tables is None or choices.tables.strip().lower() == "all":
+        return []
+    return choices.tables.replace(";", " ").replace(",", " ").split() or [choices.tables]
+
+
 def tables_of(plan: Plan, choices: Choices, subject: str | None) -> list[str]:
     offered = [
         key
         for key, table in plan.tables.items()
         if table.subjects is None or subject in table.subjects
     ]
-    if choices.tables is None or choices.tables.strip().lower() == "all":
-        return offered
-    wanted = choices.tables.replace(";", " ").replace(",", " ").split() or [choices.tables]
+    wanted = keys_of_tables(choices) or offered
     for key in wanted:
         if known(key, plan.tables, "table") not in offered:
             subjects = " or ".join(plan.tables[key].subjects or ())

@@ -131,7 +131,7 @@ class Evidence:
 
     @property
     def model(self) -> ModelInfo | None:
-        return self.job.workspace.model_info(id) if (id := self.model_id) else None
+        return self.job.workspace.model_info(self.model_id) if self.model_id else None
 
     def begun(self, task: Task) -> Job | None:
         return child(self.job, str(task.number))

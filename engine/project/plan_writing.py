@@ -60,7 +60,7 @@ class _Writer:
         if self.subject[1] not in (None, inputs.data):
             raise _Unrepeatable(f"run {run.id} is on other images than the runs before it")
         self.subject = self.subject[0], inputs.data
-        step = {
+        step: dict[str, object] = {
             "method": run.method,
             "model": self._model(inputs.model),
             "others": [self._model(other) for other in inputs.others],

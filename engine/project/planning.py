@@ -13,8 +13,8 @@ from fissure.engine.jobs import Method
 from fissure.engine.models.info import ModelOptions
 from fissure.engine.papers.reproduce import ReproduceParams
 from fissure.engine.params import build
-from fissure.engine.plans.choices import Choices, tables_of, values_of
-from fissure.engine.plans.format import Subject
+from fissure.engine.plans.choices import Choices, keys_of_tables, tables_of, values_of
+from fissure.engine.plans.format import Subject, known
 from fissure.engine.progress import Work
 from fissure.engine.project.project import Project
 from fissure.engine.project.setup import Request, first_inputs, set_up
@@ -34,6 +34,8 @@ def set_up_for(
     if isinstance(params, Choices):
         plan, base = params.plan(), first_inputs(project)
         values_of(plan, params, params.subject)
+        for key in keys_of_tables(params):
+            known(key, plan.tables, "table")
         if params.subject:
             tables_of(plan, params, params.subject)
             request, base = _of_subject(plan.subjects[params.subject], request), Inputs()

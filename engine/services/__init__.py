@@ -7,6 +7,7 @@ from fissure.engine.progress import Work
 from fissure.engine.services.browsing import Browser
 from fissure.engine.services.importing import Importer
 from fissure.engine.services.keeping import Keeper
+from fissure.engine.services.planning import Planner
 from fissure.engine.services.probing import Probe
 from fissure.engine.services.session import Session
 from fissure.engine.services.sorting import sort_dropped
@@ -21,6 +22,7 @@ class Services:
         self.importer = Importer(self.session)
         self.browser = Browser(self.session, self.importer)
         self.keeper = Keeper(self.session)
+        self.planner = Planner(self.session)
         self.probe = Probe(self.session)
 
     def open_project(self, path: Path) -> Work[None]:

@@ -54,7 +54,7 @@ def test_the_manuals_plan_is_sound(tmp_path):
 def test_measured_rows_outlast_their_project(tmp_path, digits_file):
     docs = ["--docs", str(tmp_path)]
     images = ["--data", str(digits_file), "--train-data", str(resources.DEMO_TRAIN)]
-    chosen = ["peacepact", "--size", "tiny", "--tables", "4"]
+    chosen = ["peacepact", "--subject", "mnist-lenet5", "--size", "tiny", "--tables", "4"]
     measure([*chosen, *images, *docs, "--work", str(tmp_path / "work")])
     page = tmp_path / "papers/peacepact.md"
     written = page.read_text("utf-8")

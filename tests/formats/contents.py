@@ -2,14 +2,21 @@
 
 import hashlib
 import json
+import lzma
 from pathlib import Path
 
 import torch
 
 from fissure.engine.records import to_json
+from fissure.engine.runs import SetRef
 
 FOLDER = Path(__file__).parent
-PROJECTS = sorted(FOLDER.glob("format-*.h5"))
+PROJECTS = sorted(FOLDER.glob("format-*.h5.xz"))
+
+
+def unpacked(saved, folder):
+    (path := folder / saved.stem).write_bytes(lzma.decompress(saved.read_bytes()))
+    return path
 
 
 def _digest(array):
@@ -17,7 +24,7 @@ def _digest(array):
 
 
 def _run(project, run):
-    sets = [project.stage_images(ref) for ref in project.sets_of(run.id)]
+    sets = [project.stage_images(SetRef(shown.key)) for shown in project.result(run.id).sets]
     tables = [images.table() | {"images": images.images()} for images in sets]
     return {
         "method": run.method,

@@ -1,7 +1,6 @@
 """Projects that earlier code saved, one for each format, open whole. Never remake a released one."""
 
 import json
-import shutil
 
 import pytest
 
@@ -9,7 +8,7 @@ from fissure.engine.progress import finish
 from fissure.engine.project.project import Project
 from fissure.engine.project.report import write_report
 from fissure.engine.records import read_record
-from tests.formats.contents import PROJECTS, contents
+from tests.formats.contents import PROJECTS, contents, unpacked
 
 each_format = pytest.mark.parametrize("saved", PROJECTS, ids=lambda path: path.stem)
 
@@ -29,7 +28,7 @@ def assert_holds(found, expected, place="project"):
 
 @pytest.fixture
 def project(saved, tmp_path):
-    opened = Project.open(shutil.copy(saved, tmp_path / saved.name))
+    opened = Project.open(unpacked(saved, tmp_path))
     yield opened
     opened.file.close()
 
@@ -50,5 +49,5 @@ def test_it_goes_on(saved, project, command, tmp_path):
     finish(write_report(project, [audit], tmp_path / "report.html"))
     assert project.result(audit).summary["verdict"] in (tmp_path / "report.html").read_text("utf-8")
     project.file.close()
-    resumed = command.json("resume", tmp_path / saved.name)
+    resumed = command.json("resume", tmp_path / saved.stem)
     assert (resumed["run"], resumed["complete"]) == (stopped, True)

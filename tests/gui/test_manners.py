@@ -1,14 +1,12 @@
 """Names, reasons, tooltips and captions on every screen; and the keyboard."""
 
-import shutil
-
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QTextBrowser
 
 from fissure import resources
 from fissure.engine.jobs import Step
-from tests.formats.contents import PROJECTS
+from tests.formats.contents import PROJECTS, unpacked
 from tests.gui import manners
 
 
@@ -30,7 +28,7 @@ def test_before_there_is_a_run(user, digits_file):
 
 
 def test_with_a_run_of_every_method(user, tmp_path):
-    user.set_up(shutil.copy(PROJECTS[-1], tmp_path))
+    user.set_up(unpacked(PROJECTS[-1], tmp_path))
     runs = {run.info.method: run.info.id for run in user.bench.overview.runs if not run.info.parent}
     found = set()
     for run in runs.values():

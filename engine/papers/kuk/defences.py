@@ -86,7 +86,7 @@ def _tables(evidence: Evidence, name: str) -> Iterator[Piece]:
 
     def line(key: str) -> tuple[Cell, ...]:
         row = matrix.rows.get(key) if matrix else None
-        theirs = [percent(rate) for rate in figures.get(key, ())] or [None, None]
+        theirs = [percent(rate) if key in figures else None for rate in figures.get(key, (0, 0))]
         return (
             Cell(method_named(key).title),
             *(matrix.common(row) if matrix and row else cells.NOT_RUN, cells.published(theirs[0])),
@@ -110,13 +110,13 @@ def _tables(evidence: Evidence, name: str) -> Iterator[Piece]:
     yield _falls(
         "On average, the defences handle uncommon images worse than common ones, and the 95% "
         "intervals are apart.",
-        matrix and matrix.mean(rows, _BENIGN, _ATTACKS),
-        matrix and matrix.mean(rows, _UNCOMMON),
+        matrix.mean(rows, _BENIGN, _ATTACKS) if matrix else None,
+        matrix.mean(rows, _UNCOMMON) if matrix else None,
     )
     yield _falls(
         "Stricter: the same holds of adversarial images alone, so it is not only false alarms.",
-        matrix and matrix.mean(rows, _ATTACKS),
-        matrix and matrix.mean(rows, (*_UNCOMMON, *where(correct=False))),
+        matrix.mean(rows, _ATTACKS) if matrix else None,
+        matrix.mean(rows, (*_UNCOMMON, *where(correct=False))) if matrix else None,
     )
 
 

@@ -32,7 +32,7 @@ class _Search:
     def count(self, conditions: Where) -> Cell:
         if not (self._run and self._rows):
             return cells.NONE if self._run else cells.NOT_RUN
-        return self._run.adopted(cells.rate(self.rate(conditions), conditions))  # type: ignore[no-any-return]
+        return self._run.adopted(cells.rate(self.rate(conditions), conditions))
 
     def means(self, conditions: Where) -> Cell:
         if not (self._rows and (rows := matching(conditions, self._rows)).any()):
@@ -55,7 +55,7 @@ def table_5(evidence: Evidence) -> Iterator[Piece]:
         return (
             Cell(title),
             genetic.count(found),
-            cells.published(theirs and f"{percent(theirs.value)}\n{theirs.counts()}"),
+            cells.published(f"{percent(theirs.value)}\n{theirs.counts()}" if theirs else None),
             cells.beside(genetic.means(found), means) if kind else Cell("–"),
             genetic.count(confirmed),
             gradient.count(confirmed),

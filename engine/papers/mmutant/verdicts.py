@@ -225,7 +225,7 @@ def table_6(evidence: Evidence) -> Iterator[Piece]:
             _milliseconds(normal_seconds(test)),
         ]
 
-    header = ("One answer", "Making a mutant", "Mutants for an attack")
+    header: tuple[str, ...] = ("One answer", "Making a mutant", "Mutants for an attack")
     header += ("Mutants for a normal image", "Normal undecided", "Time for a normal image")
     yield Table(
         "Table VI: the cost of detection",

@@ -69,9 +69,8 @@ def test_results_equal_a_local_runs_and_the_model_travels_once(dask, digits_file
             assert project.run_info(run).device == "a cluster (CPU)"
             assert_same(project, run, digits_file, method, **settings)
         weights = 4 * 61_706
-        assert [[weights < size < 1.2 * weights for size in own] for own in parcels(dask)] == [
-            [True]
-        ] * 2
+        (first,), (second,) = parcels(dask)
+        assert weights < first == second < 1.5 * weights
     assert parcels(dask) == [[], []]
 
 

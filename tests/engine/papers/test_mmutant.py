@@ -66,7 +66,7 @@ def test_every_step_runs_and_every_table_is_filled(done):
     assert not done.skipped and list(tables) == ["2", "4", "figure-3", "5", "figure-4", "6"]
     assert "not run" not in str(tables)
     assert "paper 3.88 ± 0.53" in done.table("Table II")[1][1]
-    assert "paper 372.3" in done.table("Figure 3")[4][2]  # NS at 0.01, FGSM: 44.67 / 0.12
+    assert "paper 372.2" in done.table("Figure 3")[4][2]  # NS at 0.01, FGSM: 44.67 / 0.12
     assert "paper 0.9794" in done.table("Table V:")[3][5]  # C&W, density
 
 

@@ -34,7 +34,7 @@ samples = ["images"]
 [values]
 images = 20
 attacks = ["fgsm", "patch"]
-epsilon = 0.2
+epsilon = 0.1
 
 [sizes.quick]
 images = 10
@@ -106,7 +106,7 @@ def by_hand(project, method, inputs, seed=0, **settings):
 def test_steps_equal_the_same_runs_made_by_hand(demo, file):
     project, inputs = demo
     evidence = finished(project, start(project, inputs, file))
-    (cases,) = project.sets_of(by_hand(project, "fgsm", replace(inputs, limit=20), epsilon=0.2))
+    (cases,) = project.sets_of(by_hand(project, "fgsm", replace(inputs, limit=20), epsilon=0.1))
     images = project.stage_images(cases)
     fooled = demo_network()(torch.tensor(images.images())).argmax(1).numpy() != images.labels
     part = SetRef(cases.key, tuple(np.flatnonzero(fooled)[1:].tolist()))
@@ -159,8 +159,8 @@ def test_a_subject_is_trained_first(demo, file):
 @pytest.mark.parametrize(
     ("shape", "choices", "limit", "epsilon"),
     [
-        ((1, 28, 28), {}, 20, 0.2),
-        ((1, 28, 28), {"size": "quick", "scale": 0.25}, 3, 0.2),
+        ((1, 28, 28), {}, 20, 0.1),
+        ((1, 28, 28), {"size": "quick", "scale": 0.25}, 3, 0.1),
         ((3, 40, 40), {"size": "quick"}, 4, "8/255"),
         ((1, 28, 28), {"subject": "photos", "values": "images=7; epsilon=0,1", "scale": 2}, 7, 0.1),
     ],
@@ -189,7 +189,7 @@ def test_choices(demo, file, shape, choices, limit, epsilon):
         ("repeat = 2", "repeat = 99999999999999999999999", "over 2,000 runs"),
         ("repeat = 2", "repeat = 2.5", "a number of repeats"),
         ('"cifar10"', '"../secrets"', r"\[subjects.photos\].*data"),
-        ("epsilon = 0.2", "epsilon = nan", "epsilon cannot be nan"),
+        ("epsilon = 0.1", "epsilon = nan", "epsilon cannot be nan"),
         ('"uncertainty"\nsettings = { passes = 3, rate = 0.4 }', '"audit"', "takes no image set"),
     ],
 )
