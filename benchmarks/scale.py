@@ -86,8 +86,9 @@ def _large_project(folder: Path) -> Path:
     noise.flush()
     np.save(folder / "labels.npy", np.arange(IMAGES) % 10)
     with fissure.open_project(path) as project:
-        fissure.run("accuracy", resources.DEMO_MODEL, resources.DEMO_TEST, project=project)
-        fissure.run("accuracy", data=folder / "noise.npy", project=project, limit=100)
+        # With the preprocessing given, images that the model can only guess at are not refused.
+        model = fissure.load_model(resources.DEMO_MODEL, scale=1, mean=0, std=1)
+        fissure.run("accuracy", model, folder / "noise.npy", project=project, limit=100)
     return path
 
 
@@ -153,7 +154,7 @@ def window(folder: Path) -> Iterator[Line]:
             app.processEvents()
             spent.append(time.perf_counter() - began)
             user.qtbot.wait(120)
-        return 1000 * max(spent[1:])  # the first click loads the model
+        return 1000 * max(spent[1:])  # the first also loads the model
 
     bar, plot = user.gallery.images.verticalScrollBar(), user.chart("PCS")
     actions: dict[str, Callable[[int], object]] = {

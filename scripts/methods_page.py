@@ -12,8 +12,8 @@ PAGE = Path(__file__).resolve().parents[1] / "docs" / "methods.md"
 _PREFACE = """\
 # Methods
 
-Every method and its settings, under the step or menu of the window that offers it. A method's name and
-keys are the same on the [command line](command-line.md) and in [Python](python.md):
+Every method and its settings, under the step or menu of the window that offers it. A method's name
+and keys are the same on the [command line](command-line.md) and in [Python](python.md):
 
 ```sh
 fissure run fgsm --project p.h5 --model model.onnx --data images --set epsilon=8/255

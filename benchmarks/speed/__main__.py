@@ -39,7 +39,7 @@ CONTESTS = (
     ("cw", "lenet5", 128, _cw(constant=1.0, steps=200, learning_rate=0.2)),
     ("cw", "resnet20", 16, _cw(constant=0.1, steps=100, learning_rate=0.005)),
     ("worst-case", "robust-lenet5", 200, partial(attacks.worst_case, epsilon=0.3)),
-    ("worst-case", "resnet20", 32, partial(attacks.worst_case, epsilon=1 / 255)),
+    ("worst-case", "resnet20", 100, partial(attacks.worst_case, epsilon=1 / 255)),
     ("dropout", "lenet5", 2048, partial(dropout, placement="dense", rate=0.5)),
     ("dropout", "resnet20", 128, partial(dropout, placement="dense", rate=0.5)),
     ("dropout", "lenet5", 2048, partial(dropout, placement="throughout", rate=0.5)),

@@ -36,10 +36,11 @@ class _StoredModel(Struct):
 class Project:
     """Models, data and runs are never changed once they are complete, so they cache safely."""
 
-    def __init__(self, records: Records | None = None, id_prefix: str = "") -> None:
+    def __init__(self, records: Records | None = None, base: "Project | None" = None) -> None:
         self.records: Records = MemoryRecords() if records is None else records
         self.cluster: Cluster | None = None  # where its runs' shards are computed
-        self._id_prefix = id_prefix
+        self._base = base  # of a scratch view
+        self._id_prefix = "scratch-" if base else ""
         self._last_ids: dict[str, int] = {}
         self._id_lock = threading.Lock()
         self._model_infos: dict[str, _StoredModel] = {}
@@ -59,7 +60,7 @@ class Project:
 
     def scratch(self) -> "Project":
         """A view in which runs can be made and then forgotten."""
-        return Project(MemoryRecords(self.records), id_prefix="scratch-")
+        return Project(MemoryRecords(self.records), base=self)
 
     def ids(self, branch: str) -> list[str]:
         """Of the "models", "data" or "runs", oldest first."""
@@ -148,7 +149,9 @@ class Project:
             info.input_shape,
             lambda rows: fitted(dataset.raw.read(rows), info.input_shape, info.fit),
         )
-        rows = np.asarray(dataset.info.rows(role))
+        rows = dataset.info.rows(role)
+        if isinstance(rows, range):  # NumPy would read it number by number
+            rows = np.arange(rows.start, rows.stop)
         labels = self._labels(data, model)[rows]
         return ImageSet(dataset.info.name, data, bank, rows, labels, rows)
 
@@ -218,6 +221,8 @@ class Project:
 
     def _shard(self, key: str) -> tuple[Columns, bool]:
         """Its columns, and whether it holds pixels."""
+        if self._base and key in self._base.records:  # which has usually read it already
+            return self._base._shard(key)
         if key not in self._shards:
             names = self.records.names(key)
             columns = {name: self.records.array(key, name) for name in names if name != "images"}

@@ -1,4 +1,4 @@
-"""Projects that earlier code saved, one for each format, open whole. Never remake a released one."""
+"""A saved project of each format opens whole. Never remake a released one."""
 
 import json
 

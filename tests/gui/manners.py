@@ -4,7 +4,7 @@ import html
 import re
 
 import pyqtgraph as pg
-from PySide6.QtCore import Qt
+from PySide6.QtCore import QAbstractTableModel, Qt
 from PySide6.QtGui import QAccessible
 from PySide6.QtWidgets import (
     QAbstractButton,
@@ -81,7 +81,7 @@ def _cells(model, parent=None):
         for column in range(model.columnCount(*above)):
             index = model.index(row, column, *above)
             yield index.data() or "", index.data(TOOLTIP) or ""
-            if model.hasChildren(index):
+            if not isinstance(model, QAbstractTableModel) and model.hasChildren(index):
                 yield from _cells(model, index)
 
 
