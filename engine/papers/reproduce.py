@@ -91,7 +91,8 @@ def describe(job: Job, params: ReproduceParams) -> Result:
     blocks += [block for one in laid.values() for block in one.blocks]
     if departures:
         pairs = ((one.what, one.why) for one in departures)
-        blocks.append(_table("Departures from the paper", paper.citation, ("What", "Why"), pairs))
+        caption = f"The paper is {paper.citation.rstrip('.')}."
+        blocks.append(_table("Departures from the paper", caption, ("What", "Why"), pairs))
     blocks += map(Note, _scope(evidence))
     summary: dict[str, Any] = {
         "paper": paper.name,

@@ -27,7 +27,8 @@ class Canvas(pg.PlotWidget):
         self._plot = plot
         self.setMinimumHeight(PLOT_HEIGHT)
         self.hideButtons()
-        self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        for part in (self, self.viewport()):
+            part.setFocusPolicy(Qt.FocusPolicy.NoFocus)
 
     def sizeHint(self) -> Any:
         return self.minimumSize()

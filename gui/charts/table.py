@@ -1,5 +1,8 @@
 """A table, each cell of which leads to its images."""
 
+from bisect import bisect_right
+from collections.abc import Callable
+
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QTableWidget, QTableWidgetItem
@@ -8,13 +11,25 @@ from fissure.engine.results import Table
 from fissure.gui.selection import Selection
 from fissure.gui.widgets import tip
 
-_NARROWEST = 160
+_PADDING = 14  # of a cell, left and right together
+
+
+def shared_out(room: int, least: list[int], wanted: list[int]) -> list[int]:
+    """Spare room is split evenly. If there is too little, the widest columns give way first."""
+    if (spare := room - sum(wanted)) >= 0:
+        return [width + spare // len(wanted) for width in wanted]
+
+    def capped(most: int) -> list[int]:
+        return [max(low, min(width, most)) for low, width in zip(least, wanted, strict=True)]
+
+    return capped(bisect_right(range(max(wanted)), room, key=lambda most: sum(capped(most))) - 1)
 
 
 class TableChart(QTableWidget):
     def __init__(self, block: Table, selection: Selection) -> None:
         super().__init__()
         self._selection = selection
+        self.setTextElideMode(Qt.TextElideMode.ElideNone)
         self.setEditTriggers(QTableWidget.EditTrigger.NoEditTriggers)
         self.setSelectionMode(QTableWidget.SelectionMode.SingleSelection)
         self.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
@@ -41,20 +56,25 @@ class TableChart(QTableWidget):
             for column, cell in enumerate(cells):
                 self.setItem(row, column, item := QTableWidgetItem(cell.text))
                 item.setToolTip(tip("", cell.text))
+        self._widths = self._widest(str.split), self._widest(str.splitlines)
         self._fit()
+
+    def _widest(self, pieces: Callable[[str], list[str]]) -> list[int]:
+        """For each column, the width of its widest piece of text. Headings are never wrapped."""
+        advance, widths = self.fontMetrics().horizontalAdvance, []
+        for column in range(self.columnCount()):
+            texts = (cell.text for row in self._block.rows for cell in row[column : column + 1])
+            widest = max((advance(piece) for text in texts for piece in pieces(text)), default=0)
+            widths.append(max(widest + _PADDING, self.horizontalHeader().sectionSizeHint(column)))
+        return widths
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         super().resizeEvent(event)
         self._fit()
 
     def _fit(self) -> None:
-        """Spare width is shared out. If there is too little, the widest column wraps."""
-        self.resizeColumnsToContents()
-        widths = [self.columnWidth(column) for column in range(self.columnCount())]
-        spare = self.viewport().width() - sum(widths)
-        for column, width in enumerate(widths):
-            wrapped = max(width + spare, min(width, _NARROWEST)) if width == max(widths) else width
-            self.setColumnWidth(column, width + spare // len(widths) if spare > 0 else wrapped)
+        for column, width in enumerate(shared_out(self.viewport().width(), *self._widths)):
+            self.setColumnWidth(column, width)
         self.resizeRowsToContents()
         bar = self.horizontalScrollBar().sizeHint().height()
         header = self.horizontalHeader().sizeHint().height()

@@ -4,6 +4,7 @@ from PySide6.QtWidgets import QMenu
 
 from fissure import resources
 from fissure.gui import dialogs
+from fissure.gui.charts.table import shared_out
 from fissure.gui.papers_dialog import PlanDialog
 
 
@@ -42,3 +43,9 @@ def test_runs_are_saved_as_a_plan_and_applied(user, digits_file, tmp_path, monke
     steps = user.view.result.summary["steps"]
     assert [step["method"] for step in steps] == ["accuracy", "fgsm"]
     assert steps[1]["summary"] == by_hand
+
+
+def test_columns_of_prose_share_a_narrow_table():
+    assert shared_out(300, [20, 30], [50, 150]) == [100, 200]
+    assert shared_out(500, [60, 40, 80], [900, 50, 700]) == [225, 50, 225]
+    assert shared_out(100, [60, 40, 80], [900, 50, 700]) == [60, 40, 80]  # it scrolls
