@@ -22,7 +22,7 @@ analysis = Analysis(
     excludes=contents.LEFT_OUT,
     module_collection_mode={"fpdf": "py"},  # the LGPL asks that it can be replaced
 )
-files = contents.each_library_once(analysis.binaries + analysis.datas)
+files = contents.each_library_once(contents.needed(analysis.binaries + analysis.datas))
 
 components, strays = licences.trace(contents.third_party_sources(analysis.pure + files))
 files += contents.version_records(component.name for component in components)
@@ -53,8 +53,9 @@ collected = COLLECT(*programs, files, name="fissure")
 
 app = Path(collected.name)
 shutil.copy(notice, app)
-if sys.platform == "linux":  # where a program cannot carry its icon
-    shutil.copy(icon, app)
+if sys.platform == "linux":
+    shutil.copy(icon, app)  # here a program cannot carry its icon
+    contents.strip_symbols(app / "_internal")
 elif sys.platform == "win32":
     (app / "fissure.com.exe").rename(app / "fissure.com")
 else:

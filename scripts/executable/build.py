@@ -25,8 +25,8 @@ WINDOWS_CUDA_INDEX = "https://download.pytorch.org/whl/cu130"
 TORCH = ("torch", "torchvision")
 
 
-def call(*command: str | Path) -> None:
-    if subprocess.call([*map(str, command)], cwd=ROOT):
+def call(*command: str | Path, **environment: str) -> None:
+    if subprocess.call([*map(str, command)], cwd=ROOT, env=os.environ | environment):
         sys.exit(f"This failed: {' '.join(map(str, command))}")
 
 
@@ -85,7 +85,9 @@ def main() -> None:
     work, dist = ROOT / "build" / options.kind, ROOT / "dist" / options.kind
     python = make_environment(options.kind, work / "environment")
     places = ("--workpath", work, "--distpath", dist)
-    call(python, "-m", "PyInstaller", "--noconfirm", *places, "pyinstaller.spec")
+    # Where conda and the system both have a library, such as OpenSSL, the app needs conda's.
+    first = {"LD_LIBRARY_PATH": str(python.parents[1] / "lib")} if SYSTEM == "linux" else {}
+    call(python, "-m", "PyInstaller", "--noconfirm", *places, "pyinstaller.spec", **first)
     if not options.no_check:
         call(python, "-m", "scripts.executable.check", dist)
     print(f"Made {dist if options.no_archive else pack(dist / 'fissure', options.kind)}")

@@ -1,6 +1,8 @@
 """What goes into the app besides what PyInstaller finds, and what stays out."""
 
 import os
+import re
+import subprocess
 import sys
 from collections.abc import Iterable
 from importlib import metadata
@@ -20,6 +22,12 @@ LEFT_OUT = [
     # For development. Libraries import them where they are installed.
     *("hypothesis", "keras", "mypy", "onnxscript", "pytest", "_pytest"),
 ]
+# PyInstaller takes all of conda's MKL and OpenMP. Without its own kernel, a CPU gets MKL's general
+# one; `start.py` keeps the newest CPUs to AVX-512.
+_SPARE = re.compile(
+    r"lib(archer|ompd|tbb|mkl_(blacs|cdft|scalapack|tbb|sequential|gf_|intel_ilp64))"
+    r"|libmkl_(vml_)?(mc3|avx10|cmpt)"
+)
 
 
 def _folder(package: str) -> Path:
@@ -49,9 +57,21 @@ def modules_loaded_by_name() -> list[str]:
 def libraries_loaded_by_name() -> list[tuple[str, str]]:
     """torchvision's, whose names change between releases; and conda's MKL, one for each CPU."""
     vision = [path for path in _folder("torchvision").iterdir() if path.suffix in (".so", ".pyd")]
-    kernels = ("def", "mc3", "avx*", "vml_*")
+    kernels = [f"{part}{cpu}" for part in ("", "vml_") for cpu in ("def", "avx2", "avx512")]
     mkl = [p for name in kernels for p in Path(sys.prefix, "lib").glob(f"libmkl_{name}.so.*")]
     return sorted([(str(path), "torchvision") for path in vision] + [(str(p), ".") for p in mkl])
+
+
+def needed(entries: list[Entry]) -> list[Entry]:
+    return [entry for entry in entries if not _SPARE.match(entry[0])]
+
+
+def strip_symbols(folder: Path) -> None:
+    """Of conda's largest libraries. Stripping can break those of wheels, and MKL forbids it."""
+    for pattern in ("libtorch_*", "libpython*", "libstdc++*"):
+        for path in folder.glob(pattern):
+            if not path.is_symlink():
+                subprocess.run(["strip", "--strip-unneeded", path], check=True)
 
 
 def each_library_once(entries: list[Entry]) -> list[Entry]:

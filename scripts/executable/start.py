@@ -31,6 +31,7 @@ if __name__ == "__main__":
     stand_in_for_a_console()
     if sys.platform == "linux":
         hide_our_libraries()
+        os.environ.setdefault("MKL_ENABLE_INSTRUCTIONS", "AVX512_E4")  # we ship no later kernel
     truststore.inject_into_ssl()  # OpenSSL would seek certificates where the builder kept them
     # PyInstaller gives matplotlib a new folder each time, so it would list every font again.
     os.environ["MPLCONFIGDIR"] = str(home_folder() / "matplotlib")
