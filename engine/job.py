@@ -161,13 +161,6 @@ class Job:
         records = self.workspace.records
         return read_meta(records, key, kind) if key in records else None
 
-    def keep_model(self, model: Classifier) -> str:
-        """Add the model that this run has made to the project, once."""
-        self.changed = True
-        return self.kept_as("model", str) or self.workspace.add_model(
-            model, lambda made: {self.key("kept", "model"): Record(made)}
-        )
-
     def shared(self, question: Any, kind: type[T], work: Callable[[], Work[T]]) -> Work[T]:
         """The answer to a costly `question` about this model and data, worked out only once."""
         subject = [self.inputs.model, self.inputs.data, question]

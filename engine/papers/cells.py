@@ -12,10 +12,6 @@ NOT_RUN = Cell("not run")
 NONE = Cell("no cases")
 
 
-def not_run_row(*labels: str, width: int) -> tuple[Cell, ...]:
-    return (*map(Cell, labels), *[NOT_RUN] * (width - len(labels)))
-
-
 def published(text: str | None) -> Cell:
     return Cell("–" if text is None else text)
 

@@ -51,6 +51,8 @@ class FileRecords:
             require_content(path)
             with reading(path, "a Fissure project"):
                 self._load()
+            if not read_only:  # a kill may have come between a fold and its clearing up
+                self._clear_pieces(self._folded)
         except BaseException:
             self.close()
             raise
@@ -230,16 +232,19 @@ class FileRecords:
             draft.replace(target)
             sync_folder(target.parent)
             if target == self.path:
-                for number, piece in self._pieces():
-                    if number <= last:
-                        self._discard(piece)
-                with suppress(OSError):
-                    self._pending.rmdir()
+                self._clear_pieces(last)
             self.path, self._id, self._folded = target, identity, last
             for key, path in self._where.items():
                 if snapshot.get(key) == path:
                     self._where[key] = target
             self._file(target)
+
+    def _clear_pieces(self, last: int) -> None:
+        for number, piece in self._pieces():
+            if number <= last:
+                self._discard(piece)
+        with suppress(OSError):
+            self._pending.rmdir()
 
     def _close_files(self) -> None:
         while self._files:

@@ -218,3 +218,15 @@ def test_a_private_project_stays_private_when_saved(path):
     finish(records.fold())
     records.close()
     assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_pieces_that_a_killed_save_had_already_folded_are_cleared(path, tmp_path):
+    records, pending = FileRecords(path), path.with_name("p.h5.pending")
+    records.commit({"b/1": Record(1)})
+    shutil.copytree(pending, tmp_path / "kept")
+    finish(records.fold())
+    records.close()
+    (tmp_path / "kept").rename(pending)
+    records = FileRecords(path)
+    assert list(content(records)) == ["a/1", "b/1"] and not pending.exists()
+    records.close()
