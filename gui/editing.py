@@ -24,12 +24,18 @@ from fissure.gui.workbench import Workbench
 if TYPE_CHECKING:
     from fissure.gui.workbench import Call
 
+_PINNED = (
+    "Those that were left to “auto” now hold the values chosen then, and will not follow your "
+    "changes. Empty a field, such as a step size, to have it chosen afresh."
+)
+
 
 @dataclass(frozen=True)
 class _Change:
     words: str
     take_back: Call
     repeat: Callable[[], None]
+    restores: str | None = None  # a run to show once it is taken back
 
 
 class Editor(QObject):
@@ -59,6 +65,7 @@ class Editor(QObject):
 
     def _action(self, text: str, keys: Any, do: Callable[[], None]) -> QAction:
         action = QAction(text, self)
+        action.setIconText(action.iconText())  # Help lists it by this, whatever its text becomes
         action.setShortcut(QKeySequence(keys))
         action.triggered.connect(lambda: do())
         return action
@@ -78,13 +85,22 @@ class Editor(QObject):
             disable(action, "" if changes else reason)
         for action in self.run_actions:
             disable(action, "" if self._run else "Select a run first.")
-        if self._run and self._bench.step_of(self._run) == Step.SET_UP:
+        run = self._run
+        if run and run.info.method == "plan":
+            disable(self.again, "Edit the plan's file, and apply it again from the Papers menu.")
+        elif run and run.info.method != "reproduce" and self._bench.step_of(run) == Step.SET_UP:
             disable(self.again, "This run has no settings to change.")
 
     def _again(self) -> None:
-        if run := self._run:
-            self._bench.recalled.emit(run.info)
-            self._bench.told.emit(f"The settings of run {run.info.id} are in the form above.")
+        bench, run = self._bench, self._run
+        if run is None:
+            return
+        if run.info.method == "reproduce":
+            return bench.paper_recalled.emit(run.info)
+        asked = bench.asked.get(run.info.id)
+        bench.recalled.emit(replace(run.info, params={**run.info.params, **(asked or {})}))
+        told = f"The settings of run {run.info.id} are in the form above."
+        bench.told.emit(f"{told} {_PINNED}" if asked is None else told)
 
     def _relabel(self, part: str) -> None:
         if run := self._run:
@@ -117,7 +133,8 @@ class Editor(QObject):
             bench.told.emit(f"Deleted {which}. Edit > Undo works until the project is closed.")
             bench.show_nothing()
             repeat = partial(self._delete, runs)
-            return _Change(f"deleting {which}", lambda s: s.keeper.restore(entries), repeat)
+            words = f"deleting {which}"
+            return _Change(words, lambda s: s.keeper.restore(entries), repeat, runs[0])
 
         if runs:
             self._do(lambda s: s.keeper.delete_runs(runs), deleted)
@@ -133,10 +150,15 @@ class Editor(QObject):
         self._bench.engine.files.submit(Task(call, done))
 
     def _undo(self) -> None:
+        def show() -> None:
+            if change.restores:
+                bench.show_run(change.restores)
+
+        bench = self._bench
         if self._done:
-            self._bench.told.emit("")
+            bench.told.emit("")
             self._undone.append(change := self._done.pop())
-            self._bench.engine.files.submit(Task(change.take_back, lambda _: self._bench.refresh()))
+            bench.engine.files.submit(Task(change.take_back, lambda _: bench.refresh(show)))
 
     def _redo(self) -> None:
         if self._undone:

@@ -152,6 +152,7 @@ class Form(QWidget):
                 editor.setCurrentIndex(max(editor.findData(text), 0))
             else:
                 editor.setText("" if value is None else text)
+                editor.setCursorPosition(0)  # of a long number, the first digits matter
 
     def values(self) -> dict[str, object]:
         """Raises UserError for the first field that cannot be read, and marks every such field."""

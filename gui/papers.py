@@ -11,6 +11,7 @@ from PySide6.QtWidgets import QMenu
 
 from fissure.engine.files import safe_name
 from fissure.engine.plans.view import PAPER_TITLES, PlanView
+from fissure.engine.runs import RunInfo
 from fissure.gui import dialogs
 from fissure.gui.papers_dialog import PlanDialog
 from fissure.gui.widgets import disable
@@ -32,19 +33,23 @@ class PapersMenu(QObject):
         self._save = menu.addAction("&Save runs as a plan…", self._save_plan)
         menu.addAction("&Apply a plan…", self._apply_plan)
         self._bench.changed.connect(self._follow)
+        self._bench.paper_recalled.connect(lambda run: self._reproduce(run.params["paper"], run))
         self._follow()
 
-    def _reproduce(self, name: str) -> None:
-        self._ask(lambda s: s.planner.paper(name))
+    def _reproduce(self, name: str, earlier: RunInfo | None = None) -> None:
+        self._ask(lambda s: s.planner.paper(name), earlier)
 
     def _apply_plan(self) -> None:
         for path in dialogs.files_to_open(self._window, "Apply a plan", "Plan (*.toml)")[:1]:
             self._ask(partial(lambda path, s: s.planner.plan(path), path))
 
-    def _ask(self, read: Call) -> None:
+    def _ask(self, read: Call, earlier: RunInfo | None = None) -> None:
         def show(view: PlanView) -> None:
             start = partial(self._start, view.method)
-            PlanDialog(view, self._bench.overview, start, self._window).open()
+            dialog = PlanDialog(view, self._bench.overview, start, self._window)
+            if earlier:
+                dialog.recall(earlier)
+            dialog.open()
 
         self._bench.perform(self._bench.engine.files, "Reading the plan", read, show)
 

@@ -16,6 +16,7 @@ from PySide6.QtWidgets import (
 
 from fissure.engine.params import parse_number
 from fissure.engine.plans.view import PlanView
+from fissure.engine.runs import RunInfo
 from fissure.engine.views import Overview
 from fissure.gui.theme import GAP
 from fissure.gui.widgets import Text, button, column, disable, holder, literal, named, tip
@@ -56,6 +57,16 @@ class PlanDialog(QDialog):
         self.share.textChanged.connect(self._check)
         self.seed.textChanged.connect(self._check)
         self._check()
+
+    def recall(self, run: RunInfo) -> None:
+        """As it was when that run was started."""
+        for box, key in ((self.subject, "subject"), (self.sizes, "size")):
+            box.setCurrentIndex(max(box.findData(run.params[key]), 0))
+        self.share.setText(f"{100 * run.params['scale']:g}%")
+        self.seed.setText(str(run.seed))
+        wanted = run.params["tables"]
+        for key, tick in self.tables.items():
+            tick.setChecked(not wanted or key in wanted.split(","))
 
     def _heading(self) -> QWidget:
         view = self._view

@@ -38,6 +38,7 @@ class Workbench(QObject):
     head_needed = Signal(object)
     photo_dropped = Signal(object)
     recalled = Signal(object)  # a run whose settings are wanted in the form again
+    paper_recalled = Signal(object)  # the same for a paper's run, which has a dialog
 
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
@@ -50,6 +51,8 @@ class Workbench(QObject):
         self.step = Step.SET_UP
         self.shown_run: str | None = None
         self.cluster = ""  # the address that runs are sent to
+        # The settings of runs that were started here. A stored run no longer knows what was "auto".
+        self.asked: dict[str, Mapping[str, object]] = {}
         self._brought = Dropped()
         self.activities.changed.connect(self.changed)
         for lane in self.engine.lanes:
@@ -142,6 +145,7 @@ class Workbench(QObject):
     ) -> None:
         def started(run: str) -> None:
             if not self.activities.locked:  # or it stays in its project, ready to be resumed
+                self.asked[run] = settings
                 self.resume(run, method)
                 self.refresh(partial(self.show_run, run))
 
@@ -262,6 +266,7 @@ class Workbench(QObject):
 
         def arrived() -> None:
             self.thumbnails.clear()
+            self.asked.clear()
             self.go_to(Step.SET_UP)
             for run in self._own_runs()[-1:]:
                 self.show_run(run.info.id)

@@ -102,6 +102,10 @@ class Plot(QWidget):
             axis.setToolTip(tip("", label))
         self.canvas.getAxis("bottom").setHeight(2 * self.fontMetrics().height())
         self._hover = self.marker(theme.text)
+        # Tall enough for the upright label, which would otherwise lose both its ends.
+        left, bottom = map(self.canvas.getAxis, ("left", "bottom"))
+        needed = left.label.boundingRect().width() + bottom.maximumHeight()
+        self.canvas.setMinimumHeight(max(PLOT_HEIGHT, round(needed)))
 
     def marker(self, colour: str) -> pg.ScatterPlotItem:
         ring = pg.ScatterPlotItem(size=13, pen=pg.mkPen(colour, width=2), brush=None)

@@ -219,7 +219,7 @@ class Inspector(QFrame):
         empty(self._values)
         for line, (about, value) in enumerate(shown.values):
             for place, text in enumerate((Text(about.label, "muted"), Text(value, wrap=True))):
-                text.setToolTip(tip(about.help, about.label))
+                text.setToolTip(tip(about.help, f"{about.label} {value}" if place else about.label))
                 self._values.addWidget(text, line, place)
         self._review.setVisible(shown.mark is not None)
         self.mark.setCurrentText(_MARKS[shown.mark or None])

@@ -40,6 +40,15 @@ def test_with_a_run_of_every_method(user, tmp_path):
     assert not found, "\n".join(sorted(found))
 
 
+def test_the_inspector_explains_its_values(user, digits_file):
+    user.set_up(resources.DEMO_MODEL, digits_file)
+    user.run("Audit", preset="quick", epsilon="0.3", limit=4, further_checks="no")
+    user.click_thumbnail(0)
+    user.settle()
+    assert "PGD" in dict(user.inspector.shown.values).values()
+    assert not manners.faults(user.window)
+
+
 def test_browsing_with_the_keyboard(user, digits_file):
     user.set_up(resources.DEMO_MODEL, digits_file)
     action(user, "Browse the images").trigger()

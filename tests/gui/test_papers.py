@@ -29,6 +29,13 @@ def test_a_paper_from_the_start_page_ends_in_a_report(user):
     (report,) = user.projects_folder.glob("*.html")
     assert "Departures from the paper" in report.read_text("utf-8")
 
+    user.window.editor.again.trigger()
+    user.settle()
+    (dialog,) = (one for one in user.window.findChildren(PlanDialog) if one.isVisible())
+    assert (dialog.sizes.currentData(), dialog.share.text()) == ("tiny", "100%")
+    assert [key for key, box in dialog.tables.items() if box.isChecked()] == ["4"]
+    dialog.reject()
+
 
 def test_runs_are_saved_as_a_plan_and_applied(user, digits_file, tmp_path, monkeypatch):
     plan = tmp_path / "checks.toml"

@@ -56,6 +56,8 @@ def test_rename_repeat_delete_and_undo(user, digits_file):
         action.trigger()
         user.settle()
         assert list(runs(user)) == left
+        assert user.bench.shown_run == ("2" if left == every else None)
+    assert editor.undo.iconText() == "Undo"
     editor.undo.trigger()
     editor.undo.trigger()
     user.settle()
@@ -69,6 +71,20 @@ def test_rename_repeat_delete_and_undo(user, digits_file):
     user.close()
     with h5py.File(path) as file:
         assert list(file["runs"]) == ["1", "2", "3", "4"] and list(file["runs/3"]) == ["deleted"]
+
+
+def test_running_again_leaves_auto_to_follow_the_changes(user, digits_file):
+    user.set_up(resources.DEMO_MODEL, digits_file)
+    user.run("Attack", "PGD", limit=2, epsilon="0.01")
+    user.window.editor.again.trigger()
+    user.run("Attack", "PGD", epsilon="0.4")
+    assert round(user.view.entry.info.params["step_size"], 3) == 0.04
+
+    user.bench.open(user.bench.overview.path)
+    user.settle()
+    user.window.editor.again.trigger()
+    assert user.panel.form.editors["step_size"].isVisible()
+    assert "will not follow your changes" in user.window.banner.cause.text()
 
 
 def test_split_retrain_compare_and_export(user, digits_file, tmp_path, monkeypatch):
