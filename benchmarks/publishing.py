@@ -12,6 +12,8 @@ def machine(device: object = "cpu") -> str:
 
     if str(device).startswith("cuda"):
         return f"{torch.cuda.get_device_name()}, torch {torch.__version__}"
+    if str(device) == "mps":
+        return f"Apple's GPU, torch {torch.__version__}"
     facts = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", facts.read_text()) if facts.exists() else None
     name, version = named[1] if named else platform.processor(), torch.__version__.split("+")[0]

@@ -27,7 +27,8 @@ def choose_device(name: str | None = None) -> torch.device:
         ) from error
     if device.type == "cuda":
         # TF32 keeps ten bits of each value: a counterexample found with it may not hold on a CPU.
-        torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+        torch.backends.cudnn.deterministic = True  # so that a resumed run equals an unbroken one
     return device
 
 

@@ -29,6 +29,10 @@ class ConsentNeeded(UserError):
         self.sha256 = sha256
 
 
+class ClusterError(UserError):
+    """The work itself may be sound, so nothing gives it up."""
+
+
 class HeadNeeded(UserError):
     """A model has several outputs that could each be its class scores."""
 
@@ -38,6 +42,13 @@ class HeadNeeded(UserError):
             "Say which one to test (--head on the command line).",
         )
         self.heads = tuple(heads)
+
+
+def may_pass(error: UserError) -> bool:
+    """Trouble with the computer is no reason to skip a part of a run: resuming tries it again."""
+    return isinstance(error, ConsentNeeded | ClusterError) or isinstance(
+        error.__cause__, OSError | MemoryError
+    )
 
 
 def first_line(error: BaseException) -> str:

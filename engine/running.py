@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from datetime import UTC, datetime
+from functools import partial
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from fissure.engine.devices import device_name
 from fissure.engine.errors import UserError, first_line
 from fissure.engine.job import Job, Workspace
 from fissure.engine.jobs import Method, method_named
+from fissure.engine.memory import shrinking
 from fissure.engine.params import Params, build
 from fissure.engine.progress import Progress, Work
 from fissure.engine.records import Record
@@ -37,10 +39,12 @@ def start(
     """Check and record a new run. `link` is a parent run, and its name for this child."""
     method = method_named(name)
     params, inputs = checked(workspace, method, settings, inputs)
+    asked, settled = dataclasses.asdict(build(method.params, settings)), dataclasses.asdict(params)
     run = RunInfo(
         id="unrecorded",
         method=name,
-        params=dataclasses.asdict(params),
+        params=settled,
+        asked={key: value for key, value in asked.items() if value != settled[key]},
         seed=seed,
         inputs=inputs,
         parent=link[0] if link else None,
@@ -103,6 +107,13 @@ def execute(
     workspace: Workspace, run_id: str, device: torch.device, refresh_gap: float = _LEAST_REFRESH_GAP
 ) -> Work[Result]:
     """Do what is left of a run. Closing the generator stops it, and keeps what is done."""
+    attempt = partial(_attempt, workspace, run_id, device, refresh_gap)
+    return (yield from attempt() if workspace.run_info(run_id).parent else shrinking(attempt))
+
+
+def _attempt(
+    workspace: Workspace, run_id: str, device: torch.device, refresh_gap: float
+) -> Work[Result]:
     run = workspace.run_info(run_id)
     if run.complete:
         return workspace.result(run_id)

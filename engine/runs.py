@@ -28,6 +28,7 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     id: str
     method: str
     params: dict[str, Any]
+    asked: dict[str, Any] = {}  # as given, where `params` has what was then chosen; null is "auto"
     seed: int
     inputs: Inputs
     parent: str | None = None

@@ -24,11 +24,6 @@ from fissure.gui.workbench import Workbench
 if TYPE_CHECKING:
     from fissure.gui.workbench import Call
 
-_PINNED = (
-    "Those that were left to “auto” now hold the values chosen then, and will not follow your "
-    "changes. Empty a field, such as a step size, to have it chosen afresh."
-)
-
 
 @dataclass(frozen=True)
 class _Change:
@@ -97,10 +92,9 @@ class Editor(QObject):
             return
         if run.info.method == "reproduce":
             return bench.paper_recalled.emit(run.info)
-        asked = bench.asked.get(run.info.id)
-        bench.recalled.emit(replace(run.info, params={**run.info.params, **(asked or {})}))
-        told = f"The settings of run {run.info.id} are in the form above."
-        bench.told.emit(f"{told} {_PINNED}" if asked is None else told)
+        # What was "auto" stays so, or a step size would not follow a new ε.
+        bench.recalled.emit(replace(run.info, params=run.info.params | run.info.asked))
+        bench.told.emit(f"The settings of run {run.info.id} are in the form above.")
 
     def _relabel(self, part: str) -> None:
         if run := self._run:

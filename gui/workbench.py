@@ -51,8 +51,6 @@ class Workbench(QObject):
         self.step = Step.SET_UP
         self.shown_run: str | None = None
         self.cluster = ""  # the address that runs are sent to
-        # The settings of runs that were started here. A stored run no longer knows what was "auto".
-        self.asked: dict[str, Mapping[str, object]] = {}
         self._brought = Dropped()
         self.activities.changed.connect(self.changed)
         for lane in self.engine.lanes:
@@ -145,7 +143,6 @@ class Workbench(QObject):
     ) -> None:
         def started(run: str) -> None:
             if not self.activities.locked:  # or it stays in its project, ready to be resumed
-                self.asked[run] = settings
                 self.resume(run, method)
                 self.refresh(partial(self.show_run, run))
 
@@ -266,7 +263,6 @@ class Workbench(QObject):
 
         def arrived() -> None:
             self.thumbnails.clear()
-            self.asked.clear()
             self.go_to(Step.SET_UP)
             for run in self._own_runs()[-1:]:
                 self.show_run(run.info.id)

@@ -102,7 +102,8 @@ def write(
 
 def _sizes(paper: str, evidence: Evidence) -> tuple[list[str], bool]:
     plan = preset(paper)
-    steps = [plan.steps.get(task.step) for task in evidence.schedule.tasks]
+    tasks = evidence.schedule.tasks
+    steps = [plan.steps.get(task.step) for task in tasks]
     used = set(re.findall(r'"\$([\w-]+)"', to_json(steps).decode()))
     full, told, reduced = values_of(plan, Choices(), evidence.subject), [], False
     for name, value in evidence.values.items():
@@ -110,4 +111,10 @@ def _sizes(paper: str, evidence: Evidence) -> tuple[list[str], bool]:
         if name in used and (differs or name in plan.samples):
             told.append(f"{name} {as_text(value)}" + f" (full: {as_text(full[name])})" * differs)
             reduced |= differs
+    inputs, workspace = evidence.job.inputs, evidence.job.workspace
+    for data, role in ((inputs.data, "evaluation"), (inputs.train_data, "training")):
+        asked = max((task.limit or 0 for task in tasks if task.seeds == role), default=0)
+        if data and (there := len(workspace.data_info(data).rows(role))) < asked:
+            told.append(f"there are only {there:,} {role} images")
+            reduced |= there < 0.9 * asked  # a tenth is always kept for calibration
     return told, reduced

@@ -6,7 +6,14 @@ from pathlib import Path
 
 from benchmarks.papers.measured import Measured, Shown, read
 from fissure.engine.files import replacing
-from fissure.engine.papers.paper import RULE, Check, outcome_of, paper_named, registered_papers
+from fissure.engine.papers.paper import (
+    RULE,
+    Check,
+    outcome_of,
+    paper_named,
+    registered_papers,
+    tally,
+)
 from fissure.engine.papers.reproduce import PAPERS, preset_path
 from fissure.engine.plans.format import parse
 
@@ -66,9 +73,13 @@ class _Page:
         return list(dict.fromkeys(found))
 
     def _claim(self) -> str:
-        checks = [check for _, check in self._checks() if check.held is not None]
-        count = f" {sum(bool(c.held) for c in checks)} of {len(checks)} checks hold." * bool(checks)
-        return f"{_text(self.paper.claim)} **{outcome_of(checks).capitalize()}.**{count}"
+        checks = [check for _, check in self._checks()]
+        outcome = outcome_of(checks, every_table=any(map(self._has_all, self.plan.subjects)))
+        count = f" {tally(checks)}." * bool(tally(checks))
+        return f"{_text(self.paper.claim)} **{outcome.capitalize()}.**{count}"
+
+    def _has_all(self, subject: str) -> bool:
+        return all(table[subject] for table in self.tables.values() if subject in table)
 
     def overview(self) -> list[str]:
         rows = [
@@ -81,7 +92,8 @@ class _Page:
         for subject, about in self.plan.subjects.items():
             sizes = (_size(t[subject]) if subject in t else "–" for t in self.tables.values())
             checks = (check for title, check in self._checks() if title == about.title)
-            rows.append([about.title, *sizes, outcome_of(checks)])
+            outcome = outcome_of(checks, every_table=self._has_all(subject))
+            rows.append([about.title, *sizes, outcome])
         link = f"[The tables, checks and departures](papers/{self.name}.md)."
         return [f"## {self.plan.title}", f"{self._claim()} {link}", _table(rows)]
 

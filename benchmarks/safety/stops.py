@@ -20,7 +20,7 @@ from tests.every_method import METHODS, small_settings
 
 LONGEST = 2.0  # seconds
 _MOMENTS = (0.1, 1.5)
-_NO_USUAL_VALUE = ("paper", "plan", "size")
+_NO_USUAL_VALUE = ("file",)
 
 
 def _resume(path: Path) -> tuple[int, str, float]:

@@ -7,6 +7,7 @@ done, so an interrupted run goes on.
 import argparse
 import dataclasses
 import json
+import math
 import sys
 from functools import cache, partial
 from pathlib import Path
@@ -54,7 +55,8 @@ def table(rows: list[Row], device: torch.device, rounds: int) -> str:
     lines = [f"| {header} |", "|---" * 8 + "|"]
     order = list(dict.fromkeys(row.work for row in rows))
     for row in sorted(rows, key=lambda row: order.index(row.work)):
-        times = f"{row.ours:.2f} s", f"{row.rival}, {row.theirs:.2f} s", f"{row.speed:.2f}×"
+        speed = math.floor(100 * row.speed) / 100  # so that a miss never reads as the goal
+        times = f"{row.ours:.2f} s", f"{row.rival}, {row.theirs:.2f} s", f"{speed:.2f}×"
         goal = f"{row.goal:.2g}×, {row.outcome}"
         lines.append(
             f"| {' | '.join((row.work, row.model, f'{row.images:,}', *times, goal, row.check))} |"
@@ -93,7 +95,9 @@ def main() -> int:
             continue
         print(f"{work}, {model}: ", end="", file=sys.stderr, flush=True)
         path = CACHE / f"speed-{device.type}-{number}.json"
-        if not path.exists():
+        if path.exists():
+            print("kept from an earlier run", file=sys.stderr)
+        else:
             try:
                 wanted, whole = (
                     count * (1 if device.type == "cpu" else GPU_FACTOR),

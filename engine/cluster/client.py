@@ -22,7 +22,7 @@ from fissure.engine.cluster.packing import CannotTravel, pack
 from fissure.engine.cluster.remote import Order, Parcel, compute
 from fissure.engine.columns import Columns
 from fissure.engine.devices import free_cores
-from fissure.engine.errors import UserError, first_line
+from fissure.engine.errors import ClusterError, first_line
 from fissure.engine.progress import Progress, Work
 from fissure.engine.shards import PerImage, Shard
 
@@ -59,13 +59,14 @@ class DaskCluster:
             self._client = self._stack.enter_context(client)
         except (OSError, ValueError, RuntimeError) as error:
             self._stack.close()
-            raise UserError(
+            raise ClusterError(
                 f"The cluster at {self.address} cannot be reached ({first_line(error)}).",
                 "Give the scheduler's address, such as tcp://node1:8786; or local.",
             ) from error
 
     def _start_workers(self) -> LocalCluster:
-        self._own_workers = torch.cuda.device_count() or max(free_cores() // _CORES_PER_WORKER, 1)
+        gpus = torch.cuda.device_count() or int(torch.backends.mps.is_available())
+        self._own_workers = gpus or max(free_cores() // _CORES_PER_WORKER, 1)
         with dask.config.set(_NO_TRIMMING):
             cluster = LocalCluster(
                 n_workers=self._own_workers,
@@ -107,7 +108,8 @@ class DaskCluster:
         order = None
         try:
             parcels = self._send_tensors(tensors)
-            order = Order(self._send(packed), parcels, threads=threads)
+            named = str(device) if workers_here and str(device) != "cuda" else None
+            order = Order(self._send(packed), parcels, threads=threads, device=named)
             fraction = 0.0
             while True:
                 workers = self._ask(self._client.nthreads)
@@ -133,9 +135,9 @@ class DaskCluster:
             return None
         except KilledWorker as error:
             cause = "One shard has ended every worker that took it, perhaps for want of memory."
-            raise UserError(cause, _RESUME) from error
+            raise ClusterError(cause, _RESUME) from error
         except CancelledError as error:
-            raise UserError(f"The cluster at {self.address} has gone.", _RESUME) from error
+            raise ClusterError(f"The cluster at {self.address} has gone.", _RESUME) from error
         self.devices.add(device)
         return findings
 
@@ -157,7 +159,7 @@ class DaskCluster:
         try:
             self._ask(partial(self._client.register_plugin, parcel))
         except ImportError as error:
-            raise UserError(
+            raise ClusterError(
                 f"The cluster cannot run Fissure ({first_line(error)}).",
                 "Install the same Fissure for its scheduler and for every worker.",
             ) from error
@@ -169,10 +171,10 @@ class DaskCluster:
                 raise OSError("the connection is closed")
             return question()
         except (OSError, CancelledError) as error:
-            raise UserError(f"The cluster at {self.address} has gone.", _RESUME) from error
+            raise ClusterError(f"The cluster at {self.address} has gone.", _RESUME) from error
 
     def _withdraw(self, parcel: str) -> None:
-        with suppress(UserError, ValueError, KeyError):  # the cluster, or a worker, has gone
+        with suppress(ClusterError, ValueError, KeyError):  # the cluster, or a worker, has gone
             self._ask(partial(self._client.unregister_worker_plugin, parcel))
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from fissure.engine.cluster.packing import unpack
 from fissure.engine.columns import Columns
 from fissure.engine.devices import choose_device, device_name, keep_freed_memory, set_threads
-from fissure.engine.errors import UserError
+from fissure.engine.errors import ClusterError
 from fissure.engine.shards import Computer, PerImage, Shard
 from fissure.engine.version import VERSION
 
@@ -32,6 +32,7 @@ class Order:
     tensors: tuple[str, ...]
     version: str = VERSION
     threads: int | None = None  # given only to workers that Fissure started
+    device: str | None = None  # likewise, and unless each is to take a GPU of its own
 
 
 @dataclass
@@ -48,7 +49,7 @@ _bench = _Bench()
 def compute(order: Order, shard: Shard) -> tuple[Columns, str] | None:
     """The findings, and the device's name. None if the client has stopped the run."""
     if order.version != VERSION:
-        raise UserError(
+        raise ClusterError(
             f"A worker has Fissure {VERSION}, and this computer {order.version}.",
             "Install the same version on both.",
         )
@@ -79,7 +80,7 @@ def _prepare(worker: Worker, order: Order) -> tuple[str, PerImage, Computer, str
     # Workers that share a computer are numbered, and take a GPU each.
     gpus = torch.cuda.device_count()
     numbered = gpus and isinstance(worker.name, int)
-    device = choose_device(f"cuda:{worker.name % gpus}" if numbered else None)
+    device = choose_device(order.device or (f"cuda:{worker.name % gpus}" if numbered else None))
     tensors: dict[str, Tensor] = {}
     for name in order.tensors:
         tensors |= torch.load(io.BytesIO(opened(name)), weights_only=True)

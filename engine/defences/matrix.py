@@ -18,7 +18,7 @@ from fissure.engine.defences.matrix_result import PLAN, Plan, column_stage, desc
 from fissure.engine.defences.matrix_sets import Column, sort_sets
 from fissure.engine.defences.transformation import Transformation
 from fissure.engine.detection.detector import DetectorParams, fitted_detector
-from fissure.engine.errors import UserError
+from fissure.engine.errors import UserError, may_pass
 from fissure.engine.job import Batch, Findings, Job
 from fissure.engine.jobs import Method, Step, Takes, method_named, register
 from fissure.engine.models.info import ModelInfo
@@ -213,6 +213,8 @@ def work(job: Job, params: MatrixParams) -> Work[None]:
         try:
             guards.append((yield from within(_guard(job, params, name), *share, title)))
         except UserError as error:
+            if may_pass(error):
+                raise
             left_out[name] = str(error)
     guards += _other_models(job, params)
     if len(guards) == 1:

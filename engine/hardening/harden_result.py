@@ -74,7 +74,7 @@ def _advice(audited: Result, history: History, params: HardenParams) -> Iterator
         return
     if history.epochs >= params.epochs:
         yield (
-            f"Training ended early, after {params.epochs:,} passes over the training images. More "
+            f"Training ended early, after pass {params.epochs:,} over the training images. More "
             "images, a larger model or a smaller ε may help."
         )
     else:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from fissure.engine.errors import UserError
+from fissure.engine.memory import affordable
 from fissure.engine.models.graph import Node, pruned
 from fissure.engine.models.info import ModelInfo, Output
 from fissure.engine.models.network import Network
@@ -93,7 +94,7 @@ class Classifier(nn.Module):
         passes = self.info.repair.passes if self.info.repair else 1
         fitting = max(_BATCH_VALUES[kind] // self.values_per_image, _SMALLEST_BATCH)
         fitting = max(fitting // passes, 1)
-        return min(1 << (fitting.bit_length() - 1), _BATCH_LIMIT[kind])
+        return affordable(min(1 << (fitting.bit_length() - 1), _BATCH_LIMIT[kind]))
 
     @cached_property
     def values_per_image(self) -> int:

@@ -10,16 +10,18 @@ from fissure.engine.accuracy import STAGE as SCORED
 from fissure.engine.job import Job
 from fissure.engine.jobs import method_named
 from fissure.engine.papers import cells
-from fissure.engine.papers.paper import Check, Departure, Paper, Piece, register_paper
+from fissure.engine.papers.leads import Lead, Score
+from fissure.engine.papers.paper import Check, Departure, Paper, Piece, all_hold, register_paper
 from fissure.engine.params import build
 from fissure.engine.plans.evidence import Evidence, StepRun
 from fissure.engine.results import Cell, Note, Table
-from fissure.engine.stats import PairedChange, percent
+from fissure.engine.stats import percent
 from fissure.engine.training.groups import CONTROL, GroupsParams, Pattern
 from fissure.engine.training.proof import ORIGINAL, Scores
 from fissure.engine.training.retrain_groups import group_name
 
 _PATTERNS = get_args(Pattern)
+_WORTHWHILE = {"clean": 0.005, "transfer": 0.05}  # a check fails if the lead is surely less
 # All that the paper reports, which is for NIN alone.
 _PUBLISHED = {
     "cifar10-nin": {
@@ -38,15 +40,17 @@ class _Model:
 
     title: str
     scores: Scores
-    right: dict[str, np.ndarray]
+    right: dict[str, Score | None]
 
-    def over(self, other: "_Model", part: str) -> PairedChange:
-        return PairedChange.of(other.right[part], self.right[part])
+    def over(self, other: "_Model", part: str) -> Lead | None:
+        return Lead.of([(self.right[part], other.right[part])])
 
 
-def _right(*runs: Job | None) -> np.ndarray:
-    sets = (images for run in runs if run and (images := run.stage(SCORED)))
-    return np.concatenate([np.empty(0, bool), *(images["correct"] for images in sets)])
+def _right(*runs: Job | None) -> Score | None:
+    if sets := [images for run in runs if run and (images := run.stage(SCORED))]:
+        right = np.concatenate([images["correct"] for images in sets])
+        return Score(right, np.concatenate([images.source for images in sets]))
+    return None
 
 
 def _models(run: StepRun) -> dict[str, _Model]:
@@ -123,15 +127,17 @@ def _checks(models: dict[str, _Model]) -> Iterator[Check]:
 def _leads(
     statement: str, models: dict[str, _Model], title: str, rivals: list[str], part: str = "clean"
 ) -> Check:
-    rest = [models[rival] for rival in rivals if rival != title and rival in models]
-    if title not in models or not rest or not len(models[title].right[part]):
+    own = models[title].right[part] if title in models else None
+    scores = {name: models[name].right[part] for name in rivals if name != title and name in models}
+    rest = {name: score for name, score in scores.items() if score}
+    if not (own and rest):
         return Check(statement, None)
-    model, rival = models[title], max(rest, key=lambda other: other.right[part].sum())
-    ours, theirs = (percent(one.right[part].mean()) for one in (model, rival))
+    leads = {name: lead for name, score in rest.items() if (lead := Lead.of([(own, score)]))}
+    held = all_hold(lead.exceeds(0, _WORTHWHILE[part]) for lead in leads.values())
+    best = min(leads, key=lambda name: leads[name].value)
+    figures = f"{title} {percent(own.rate.value)}, {best} {percent(rest[best].rate.value)}"
     return Check(
-        statement,
-        all(model.over(other, part).bounds()[0] > 0 for other in rest),
-        f"{title} {ours}, {rival.title} {theirs}: {model.over(rival, part)}",
+        statement, held, f"{figures}: {leads[best]}" + "; too few images to tell" * (held is None)
     )
 
 

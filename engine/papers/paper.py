@@ -1,6 +1,6 @@
 """What the module of a paper declares, and how its claim is marked."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,8 +12,8 @@ from fissure.engine.results import Block
 
 Outcome = Literal["held", "partly held", "not held", "not tested"]
 RULE = (
-    "The claim is held if every check that could be made holds, not held if none does, and "
-    "partly held otherwise."
+    "The claim is held if every table was run and every check holds, not held if no check does, "
+    "and partly held otherwise."
 )
 
 
@@ -48,11 +48,28 @@ class Paper:
     departures: tuple[Departure, ...] = ()
 
 
-def outcome_of(checks: Iterable[Check]) -> Outcome:
-    tested = [check.held for check in checks if check.held is not None]
-    if not tested:
-        return "not tested"
-    return "held" if all(tested) else "partly held" if any(tested) else "not held"
+def outcome_of(checks: Iterable[Check], *, every_table: bool = True) -> Outcome:
+    seen = {check.held for check in checks}
+    if True in seen:
+        return "held" if every_table and seen == {True} else "partly held"
+    return "not held" if False in seen else "not tested"
+
+
+def tally(checks: Sequence[Check]) -> str:
+    held, untested = (sum(check.held is kind for check in checks) for kind in (True, None))
+    if untested == len(checks):
+        return ""
+    return f"{held} of {len(checks)} checks hold" + f", {untested} untested" * bool(untested)
+
+
+def all_hold(outcomes: Iterable[bool | None]) -> bool | None:
+    seen = set(outcomes)
+    return False if False in seen else True if seen == {True} else None
+
+
+def above_half(bounds: tuple[float, float]) -> bool | None:
+    """None if the interval allows either."""
+    return True if bounds[0] > 0.5 else False if bounds[1] <= 0.5 else None
 
 
 _PAPERS: dict[str, Paper] = {}

@@ -76,8 +76,8 @@ def _figure(value: float | None, interval: Interval | None, form: str) -> str:
 
 
 def _of_fit(fit: Fit | None, intervals: dict[str, Interval], key: str) -> str:
-    value = getattr(fit, key) if fit else None
-    # From a handful of confident images, a is an extrapolation of any size.
+    # Without intervals there were too few images, and a is an extrapolation of any size.
+    value = getattr(fit, key) if fit and intervals else None
     return _figure(value, intervals.get(key), ".2f" if abs(value or 0) < 1000 else ".2g")
 
 
@@ -216,7 +216,7 @@ def table_6(evidence: Evidence) -> Iterator[Piece]:
         lists = f"{count} lists" if count > 1 else "one list"
         caption += f" From {lists} of {ours.found.candidates:,} images."
     elif ours:
-        caption += " No patch changed an answer."
+        caption += " No list held an image that a patch changed."
     yield Table(
         "Table VI: effort to the first success",
         caption,

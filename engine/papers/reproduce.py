@@ -9,10 +9,18 @@ from typing import Annotated, Any, Literal, get_args
 from fissure import resources
 from fissure.engine.job import Job
 from fissure.engine.jobs import Method, Takes, register
-from fissure.engine.papers.paper import RULE, Check, Departure, Paper, outcome_of, paper_named
+from fissure.engine.papers.paper import (
+    RULE,
+    Check,
+    Departure,
+    Paper,
+    outcome_of,
+    paper_named,
+    tally,
+)
 from fissure.engine.params import About
 from fissure.engine.plans import account, carrying_out
-from fissure.engine.plans.choices import Choices, as_text
+from fissure.engine.plans.choices import Choices, as_text, tables_of
 from fissure.engine.plans.evidence import Evidence
 from fissure.engine.plans.format import Plan
 from fissure.engine.plans.schedule import read_plan
@@ -77,10 +85,13 @@ def describe(job: Job, params: ReproduceParams) -> Result:
     checks = list(dict.fromkeys(check for one in laid.values() for check in one.checks))
     departures = [*paper.departures, *(d for one in laid.values() for d in one.departures)]
     departures = list(dict.fromkeys(departures))
-    tested = [check for check in checks if check.held is not None]
-    detail = f"{sum(bool(check.held) for check in tested)} of {len(tested)} checks hold"
-    detail = detail + " so far" * (not job.run.complete) if tested else ""
-    claim = Headline("The main claim", outcome_of(checks).capitalize(), detail, paper.claim)
+    every_table = keys == tables_of(params.plan(), Choices(), evidence.subject)
+    outcome, detail = outcome_of(checks, every_table=every_table), tally(checks)
+    if params.size == "tiny":
+        outcome, detail = "not tested", ""
+    if detail and not (every_table and job.run.complete):
+        detail += " so far" if every_table else " in the chosen tables"
+    claim = Headline("The main claim", outcome.capitalize(), detail, paper.claim)
     blocks: list[Block] = [claim, account.steps_headline(evidence), *account.skip_notes(evidence)]
     if params.size == "tiny":
         blocks.append(Note("At the tiny size, the figures say nothing of the paper.", "warning"))
@@ -96,7 +107,7 @@ def describe(job: Job, params: ReproduceParams) -> Result:
     blocks += map(Note, _scope(evidence))
     summary: dict[str, Any] = {
         "paper": paper.name,
-        "claim": outcome_of(checks),
+        "claim": outcome,
         "checks": checks,
         "tables": {key: _as_text(one.blocks) for key, one in laid.items()},
         "departures": departures,

@@ -59,7 +59,19 @@ def skip_notes(evidence: Evidence) -> list[Note]:
         if evidence.finished(task) and gone & {*task.others, *(one.task for one in task.sets)}
     ]
     told = f"Run without what the skipped steps would have given: {_listed(short)}."
-    return notes + [Note(told, "warning")] * bool(short)
+    return notes + [Note(told, "warning")] * bool(short) + _missing_sets(evidence)
+
+
+def _missing_sets(evidence: Evidence) -> list[Note]:
+    """Not an error: a set that came out empty looks the same as a mistyped name."""
+    tasks = {task.number: task for task in evidence.schedule.tasks}
+    sources = (source for task in tasks.values() for source in task.sets if source.set)
+    texts = (
+        f"{run.name} has no set called {source.set!r}, so no step got images from that."
+        for source in sources
+        if (run := evidence.finished(tasks[source.task])) and not run.find(source.set)
+    )
+    return [Note(text, "warning") for text in dict.fromkeys(texts)]
 
 
 def _listed(names: list[str]) -> str:

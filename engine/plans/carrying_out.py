@@ -5,7 +5,7 @@ from contextlib import closing
 import numpy as np
 from msgspec.structs import replace
 
-from fissure.engine.errors import ConsentNeeded, UserError
+from fissure.engine.errors import UserError, may_pass
 from fissure.engine.job import Job
 from fissure.engine.jobs import Takes, method_named
 from fissure.engine.plans.choices import Choices
@@ -53,15 +53,9 @@ def attempt(evidence: Evidence, task: Task) -> Work[None]:
         inputs, name = inputs_of(evidence, task), str(task.number)
         yield from run_child(job, name, task.method, task.settings, inputs, seed=seed_of(job, task))
     except UserError as error:
-        if task.step == SUBJECT or _may_pass(job, error):
+        if task.step == SUBJECT or may_pass(error):
             raise
         job.keep(skip_key(task), Record(str(error)))
-
-
-def _may_pass(job: Job, error: UserError) -> bool:
-    """Trouble with the computer is no reason to give a step up: it is tried again on resuming."""
-    causes = Exception if job.workspace.cluster else (OSError, MemoryError)
-    return isinstance(error, ConsentNeeded) or isinstance(error.__cause__, causes)
 
 
 def seed_of(job: Job, task: Task) -> int:

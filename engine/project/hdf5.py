@@ -27,8 +27,8 @@ def is_project(path: Path) -> bool:
         return False
 
 
-def open_file(path: Path) -> h5py.File:
-    return h5py.File(path, "r", locking=False)  # the project has a lock of its own
+def open_file(source: Path | io.BytesIO) -> h5py.File:
+    return h5py.File(source, "r", locking=False)  # the project has a lock of its own
 
 
 def new_file(target: BinaryIO | io.BytesIO, **attributes: object) -> h5py.File:

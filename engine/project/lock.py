@@ -5,7 +5,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from fissure.engine.errors import UserError, writing
+from fissure.engine.errors import UserError, first_line, writing
 
 if sys.platform == "win32":
     import msvcrt
@@ -35,6 +35,11 @@ class ProjectLock:
             _seize(self._descriptor)
         except OSError as error:
             os.close(self._descriptor)
+            if not isinstance(error, BlockingIOError | PermissionError):
+                raise UserError(
+                    f"The folder of {project.name} does not allow locks ({first_line(error)}).",
+                    "Keep the project on a local disk.",
+                ) from error
             raise UserError(
                 f"{project.name} is open in another Fissure window or command.",
                 "Close it there first.",

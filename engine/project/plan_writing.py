@@ -44,7 +44,8 @@ def save_as_plan(project: Project, run_ids: Sequence[str], target: Path) -> list
 class _Writer:
     def __init__(self, project: Project) -> None:
         self._project = project
-        self._makers = {project.model_made_by(r.id): r for r in project.runs() if not r.parent}
+        parts_first = sorted(project.runs(), key=lambda run: not run.parent)  # so the whole wins
+        self._makers = {project.model_made_by(run.id): run for run in parts_first}
         self.steps: dict[str, dict[str, Any]] = {}
         self.subject: tuple[str | None, str | None] = None, None  # the model and the images
 

@@ -1,6 +1,7 @@
 """Brings a model and images into a project, once they are known to fit each other."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -12,6 +13,7 @@ from fissure.engine.data.loading import read_data, read_loose_images
 from fissure.engine.data.splitting import split
 from fissure.engine.errors import UserError
 from fissure.engine.jobs import Method, Takes
+from fissure.engine.memory import shrinking
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.info import ModelInfo, ModelOptions
 from fissure.engine.models.labels import map_classes, output_names
@@ -142,7 +144,7 @@ def set_up(project: Project, request: Request, base: Inputs, device: torch.devic
     settled = None
     if model and request != Request():
         evidence = data if data and (data.info.labelled or not train) else train
-        work = _settle(project, model, evidence, request.options, base, device)
+        work = shrinking(partial(_settle, project, model, evidence, request.options, base, device))
         settled = yield from within(work, 0.5, 0.75)
         if train:
             settled = _with_training_classes(settled, train, required=bool(request.train_data))
@@ -150,7 +152,8 @@ def set_up(project: Project, request: Request, base: Inputs, device: torch.devic
     labels = None
     if data and _lacks_labels(project, data, model_id) and (settled or model_id):
         labeller = settled or project.load_model(str(model_id))
-        labels = yield from within(predicted_labels(labeller, data, device), 0.75, 0.8)
+        labelling = shrinking(partial(predicted_labels, labeller, data, device))
+        labels = yield from within(labelling, 0.75, 0.8)
     inputs = Inputs(
         data=(yield from within(_stored(project, data), 0.8, 0.9)),
         train_data=(yield from within(_stored(project, train), 0.9, 1)),

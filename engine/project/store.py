@@ -4,9 +4,12 @@ Each commit is one small piece, renamed into a folder beside the project. Foldin
 project and its pieces into a new file, verifies that, and renames it over the old one.
 """
 
+import errno
 import io
 import json
+import os
 import shutil
+import sys
 import threading
 import uuid
 from collections import Counter
@@ -22,10 +25,21 @@ from fissure.engine.files import replacing, require_content, sync_folder
 from fissure.engine.progress import Progress, Work
 from fissure.engine.project import hdf5
 from fissure.engine.project.lock import ProjectLock
+from fissure.engine.project.place import Place
 from fissure.engine.records import Record, in_branch, to_json
 
 _OPEN_FILES = 48
 _LOAD_ATTEMPTS = 20
+
+
+def _require_writable(path: Path) -> None:
+    """Asked first, as a rename would replace even a read-only file."""
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if not os.access(path.parent, os.W_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+    if path.exists() and not os.access(path, os.W_OK):
+        raise UserError(f"{path.name} is read-only.", "Allow writing, or use a copy.")
 
 
 class FileRecords:
@@ -37,13 +51,13 @@ class FileRecords:
         self._where: dict[str, Path] = {}
         self._uses: Counter[Path] = Counter()  # how many live records each file holds
         self._lock: ProjectLock | None = None
+        self._place: Place | None = None  # of a writer
         self._folding = False
         if path.is_dir():
             raise UserError(f"{path} is a folder.", "Give a project file, such as project.h5.")
         try:
             if not read_only:
-                with writing(path):
-                    path.parent.mkdir(parents=True, exist_ok=True)
+                _require_writable(path)
                 self._lock = ProjectLock(path)
                 if not path.exists():
                     with replacing(path) as target:
@@ -51,11 +65,29 @@ class FileRecords:
             require_content(path)
             with reading(path, "a Fissure project"):
                 self._load()
-            if not read_only:  # a kill may have come between a fold and its clearing up
-                self._clear_pieces(self._folded)
+            if not read_only:
+                self._settle_at(path)
+                self._clear_pieces(self._folded)  # a kill may have come just after a fold
         except BaseException:
             self.close()
             raise
+
+    def _settle_at(self, path: Path | None) -> None:
+        if self._place:
+            self._place.close()
+        self._place = None
+        if path:
+            with writing(path):
+                self._place = Place(path)
+
+    def _require_unmoved(self) -> None:
+        if self._place:
+            with writing(self.path):
+                self._place.require_unmoved()
+
+    @property
+    def read_only(self) -> bool:
+        return self._lock is None
 
     @property
     def _pending(self) -> Path:
@@ -104,11 +136,16 @@ class FileRecords:
         return {file for file in left if not self._uses[file] and file != self.path}
 
     def _file(self, path: Path) -> h5py.File:
-        file = self._files.pop(path, None) or hdf5.open_file(path)
+        file = self._files.pop(path, None) or self._open(path)
         self._files[path] = file
         if len(self._files) > _OPEN_FILES:
             self._files.pop(next(other for other in self._files if other != self.path)).close()
         return file
+
+    def _open(self, path: Path) -> h5py.File:
+        if self._place and path != self.path and not path.exists():
+            return hdf5.open_file(io.BytesIO(self._place.read(path)))
+        return hdf5.open_file(path)
 
     def _discard(self, path: Path) -> None:
         if file := self._files.pop(path, None):
@@ -145,6 +182,7 @@ class FileRecords:
             for key, record in records.items():
                 hdf5.write_record(file, key, to_json(record.meta), record.arrays)
         with self._guard:
+            self._require_unmoved()
             if not self._pending.is_dir():
                 with writing(self._pending):
                     self._pending.mkdir()
@@ -180,12 +218,14 @@ class FileRecords:
     def fold(self) -> Work[None]:
         """Bring the project file up to date. Stopping midway loses nothing."""
         if self.unsaved:
+            self._require_unmoved()
             yield from self._fold_into(self.path, self._id)
 
     def save_as(self, path: Path) -> Work[None]:
         """Go on in a copy of the project. Nothing may be committed meanwhile."""
         path = path.resolve()
         if path == self.path:
+            self._require_unmoved()
             return (yield from self.fold())
         lock = ProjectLock(path)
         try:
@@ -226,10 +266,19 @@ class FileRecords:
         self, draft: Path, target: Path, identity: str, snapshot: Mapping[str, Path], last: int
     ) -> None:
         with self._guard:
+            if target == self.path:
+                self._require_unmoved()
             self._close_files()  # Windows cannot replace a file that is open
-            with suppress(OSError):  # a private file stays private
-                shutil.copymode(target, draft)
-            draft.replace(target)
+            if sys.platform != "win32":  # where it would only make the draft read-only
+                with suppress(OSError):  # a private file stays private
+                    shutil.copymode(target, draft)
+            try:
+                draft.replace(target)
+            except PermissionError as error:
+                raise UserError(
+                    f"{target.name} could not be replaced. Your work is kept beside it.",
+                    "Close any other program that has it open, or clear its read-only setting.",
+                ) from error
             sync_folder(target.parent)
             if target == self.path:
                 self._clear_pieces(last)
@@ -238,6 +287,7 @@ class FileRecords:
                 if snapshot.get(key) == path:
                     self._where[key] = target
             self._file(target)
+            self._settle_at(target)
 
     def _clear_pieces(self, last: int) -> None:
         for number, piece in self._pieces():
@@ -254,6 +304,7 @@ class FileRecords:
         """Without folding: the next opening picks the pieces up."""
         with self._guard:
             self._close_files()
+            self._settle_at(None)
             if self._lock:
                 self._lock.release()
                 self._lock = None

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from fissure.engine import devices
+from fissure.engine.errors import UserError
 from fissure.engine.progress import Work
 from fissure.engine.services.browsing import Browser
 from fissure.engine.services.importing import Importer
@@ -26,8 +27,10 @@ class Services:
         self.probe = Probe(self.session)
 
     def open_project(self, path: Path) -> Work[None]:
-        yield from self.session.open(path)
+        hindrance = yield from self.session.open(path)
         self.importer.forget()
+        if hindrance:
+            raise UserError(hindrance, "It is open for reading only: use Save as to work on it.")
 
     def close_project(self) -> Work[None]:
         yield from self.session.close()

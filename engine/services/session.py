@@ -35,11 +35,15 @@ class Session:
         self.project = Project()  # empty and in memory, until there is something to keep
         self._cluster: DaskCluster | None = None
 
-    def open(self, path: Path) -> Work[None]:
+    def open(self, path: Path) -> Work[str]:
+        """Says why, if the project could be opened only for reading."""
         require_content(path)
-        if self.project.file and self.project.file.path == path.resolve():
-            return
-        opened = Project.open(path)  # first, so that a refusal leaves the present one open
+        if (file := self.project.file) and file.path == path.resolve() and not file.read_only:
+            return ""
+        try:  # first, so that a refusal leaves the present one open
+            opened, hindrance = Project.open(path), ""
+        except UserError as refusal:
+            opened, hindrance = Project.open(path, read_only=True), refusal.cause
         try:
             for model in opened.ids("models"):
                 opened.model_info(model)
@@ -52,6 +56,7 @@ class Session:
                 raise UserError(f"{path.name} is damaged.", "Open a backup of it.") from error
             raise
         self.project = opened
+        return hindrance
 
     def create(self, name: str) -> None:
         self.project = Project.open(unused_path(projects_folder() / f"{safe_name(name)}.h5"))
@@ -65,9 +70,7 @@ class Session:
     def save(self, path: Path | None = None) -> Work[None]:
         file = self.project.file
         if file and path:
-            with suppress(
-                UserError
-            ):  # a full or vanished disk is the very reason to save elsewhere
+            with suppress(UserError):  # a full or vanished disk is the reason to save elsewhere
                 yield from file.fold()
         if file:
             yield from file.save_as(path or file.path)
@@ -75,16 +78,16 @@ class Session:
     def save_if_quick(self) -> Work[None]:
         """So that a small project's file is whole whenever nothing runs, in case it is copied."""
         file = self.project.file
-        if file and file.unsaved:
+        if file and file.unsaved and file.path.exists():
             parts = (file.path, *file.path.parent.glob(f"{glob.escape(file.path.name)}.pending/*"))
             if sum(part.stat().st_size for part in parts) < _QUICK_TO_SAVE:
                 yield from file.fold()
 
     def save_for_good(self) -> Work[None]:
         """After this, no deletion can be undone."""
-        if self.project.file:
+        if (file := self.project.file) and not file.read_only:
             purge(self.project)
-        yield from self.save()
+            yield from file.fold()
 
     def close(self) -> Work[None]:
         yield from self.save_for_good()

@@ -59,12 +59,13 @@ def _opened(path: Path, *, read_only: bool = False) -> Iterator[Project]:
     try:
         yield project
     finally:
+        refused = created and not project.file.unsaved  # before anything was stored
         try:
-            if created and not project.file.unsaved:  # refused before anything was stored
-                path.unlink(missing_ok=True)
             watch(project.file.fold(), "Saving")
         finally:
             project.file.close()
+            if refused:  # only now: Windows cannot remove a file that is open
+                path.unlink(missing_ok=True)
 
 
 def _model_named(project: Project, given: str) -> Path | str:

@@ -76,15 +76,11 @@ def test_rename_repeat_delete_and_undo(user, digits_file):
 def test_running_again_leaves_auto_to_follow_the_changes(user, digits_file):
     user.set_up(resources.DEMO_MODEL, digits_file)
     user.run("Attack", "PGD", limit=2, epsilon="0.01")
-    user.window.editor.again.trigger()
-    user.run("Attack", "PGD", epsilon="0.4")
-    assert round(user.view.entry.info.params["step_size"], 3) == 0.04
-
     user.bench.open(user.bench.overview.path)
     user.settle()
     user.window.editor.again.trigger()
-    assert user.panel.form.editors["step_size"].isVisible()
-    assert "will not follow your changes" in user.window.banner.cause.text()
+    user.run("Attack", "PGD", epsilon="0.4")
+    assert round(user.view.entry.info.params["step_size"], 3) == 0.04
 
 
 def test_split_retrain_compare_and_export(user, digits_file, tmp_path, monkeypatch):

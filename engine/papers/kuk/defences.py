@@ -18,6 +18,7 @@ from fissure.engine.stats import Rate, percent
 
 _BENIGN, _ATTACKS = where(family="benign"), where(family="attack")
 _UNCOMMON = where(family="uncommon")
+_FAR = 0.1  # the paper's means fall by more than this
 
 
 class _Matrix:
@@ -107,17 +108,22 @@ def _tables(evidence: Evidence, name: str) -> Iterator[Piece]:
         for key, reason in matrix.run.summary["left_out"].items():
             yield Note(f"{method_named(key).title} was left out. {reason}", "warning")
     yield from _departures(evidence)
-    yield _falls(
-        "On average, the defences handle uncommon images worse than common ones, and the 95% "
-        "intervals are apart.",
-        matrix.mean(rows, _BENIGN, _ATTACKS) if matrix else None,
-        matrix.mean(rows, _UNCOMMON) if matrix else None,
-    )
-    yield _falls(
-        "Stricter: the same holds of adversarial images alone, so it is not only false alarms.",
-        matrix.mean(rows, _ATTACKS) if matrix else None,
-        matrix.mean(rows, (*_UNCOMMON, *where(correct=False))) if matrix else None,
-    )
+    for step, whose in (("genetic", "KuK's"), ("gradient", "the gradient search's")):
+        search = evidence.run(step)
+        number = input_number(run, search) if search else None
+        cases = (*_UNCOMMON, *where(input_set=number or -1))
+        yield _falls(
+            f"On average, the defences handle {whose} uncommon images worse than common ones, and "
+            "the 95% intervals are apart.",
+            matrix.mean(rows, _BENIGN, _ATTACKS) if matrix else None,
+            matrix.mean(rows, cases) if matrix else None,
+        )
+        yield _falls(
+            f"Stricter: the same holds of {whose} adversarial images alone, so it is not only "
+            "false alarms.",
+            matrix.mean(rows, _ATTACKS) if matrix else None,
+            matrix.mean(rows, (*cases, *where(correct=False))) if matrix else None,
+        )
 
 
 def _stricter(matrix: _Matrix, rows: list[Row], name: str) -> Table:
@@ -152,7 +158,9 @@ def _falls(statement: str, common: _Mean | None, uncommon: _Mean | None) -> Chec
         f"{percent(value)} ({100 * low:.1f}–{100 * high:.1f}%)"
         for value, low, high in (common, uncommon)
     )
-    return Check(statement, uncommon[2] < common[1], f"common {before}; uncommon {after}")
+    # It fails only if the uncommon rate is surely not far lower.
+    held = True if uncommon[2] < common[1] else False if uncommon[1] > common[0] - _FAR else None
+    return Check(statement, held, f"common {before}; uncommon {after}")
 
 
 def _departures(evidence: Evidence) -> Iterator[Departure]:
@@ -164,6 +172,10 @@ def _departures(evidence: Evidence) -> Iterator[Departure]:
     yield Departure(
         "Uncommon images are those whose pattern was confirmed.",
         "The paper takes all that were found, of which many lose the pattern when measured again.",
+    )
+    yield Departure(
+        "The common attacks are the first ones of each kind, so the kinds share their seeds.",
+        "The paper gives only their number.",
     )
     trains = {"distillation", "label-smoothing"} & set(evidence.values["defences"])
     if trains and evidence.values["defence_start"] == "model":

@@ -7,7 +7,7 @@ from fissure.engine.data.imageset import ImageSet
 from fissure.engine.papers import cells
 from fissure.engine.papers.kuk import published
 from fissure.engine.papers.kuk.inputs import input_number
-from fissure.engine.papers.paper import Check, Departure, Piece
+from fissure.engine.papers.paper import Check, Departure, Piece, above_half, all_hold
 from fissure.engine.plans.evidence import Evidence, StepRun
 from fissure.engine.results import Cell, Note, Table, Where, matching, where
 from fissure.engine.stats import Rate, auroc, percent
@@ -105,12 +105,13 @@ def table_3(evidence: Evidence) -> Iterator[Piece]:
     yield from _remarks(evidence)
     scored = [row for row in attacks if row.images and benign.images]
     areas = {row.title: {m: row.area(benign, m) for m in SIGNS} for row in scored}
-    leaders = {title: sorted(own, key=own.__getitem__)[-2:] for title, own in areas.items()}
+    # The sort is stable, so in a tie PCS and VRO stay ahead.
+    leaders = {t: sorted(own, key=own.__getitem__, reverse=True)[:2] for t, own in areas.items()}
     yield Check(
         "PCS and VRO are the two best measures on each of the paper's attacks.",
         all(set(two) == {"pcs", "vro"} for two in leaders.values()) if areas else None,
         "; ".join(
-            f"{title}: " + ", ".join(f"{m.upper()} {percent(areas[title][m])}" for m in two[::-1])
+            f"{title}: " + ", ".join(f"{m.upper()} {percent(areas[title][m])}" for m in two)
             for title, two in leaders.items()
         ),
     )
@@ -152,6 +153,11 @@ def table_4(evidence: Evidence) -> Iterator[Piece]:
         "queue.",
         "In one shared queue a few seeds starve the rest.",
     )
+    yield Departure(
+        "TensorFuzz stays within ε of its seed, and seeks wrong answers.",
+        "The paper names its default setting, which seeks NaN and sets no limit. Our findings may "
+        "therefore lie nearer to the boundary, with a lower PCS.",
+    )
     yield _mostly("Most benign images are HL.", [benign], "HL")
     yield _mostly("Most images from each of the paper's attacks are LH.", attacks, "LH")
     yield _mostly("Stricter: most images from confident PGD are LH too.", [confident], "LH")
@@ -159,7 +165,7 @@ def table_4(evidence: Evidence) -> Iterator[Piece]:
 
 def _mostly(statement: str, rows: list[_Row], pattern: str) -> Check:
     shares = {row.title: row.share(pattern) for row in rows if row.images}
-    held = all(share.value > 0.5 for share in shares.values()) if shares else None
+    held = all_hold(above_half(share.bounds()) for share in shares.values())
     named = (f"{title} " * (len(rows) > 1) + str(share) for title, share in shares.items())
     return Check(statement, held, "; ".join(named))
 

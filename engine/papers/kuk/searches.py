@@ -14,6 +14,7 @@ from fissure.engine.results import Cell, Table, Where, matching, where
 from fissure.engine.stats import Rate, percent
 
 _ENOUGH_PATTERNS = 3  # the paper's own LeNet-5 has a single HL case
+_SEEDS_TO_FAIL = 20
 _RADIUS, _POPULATION, _GENERATIONS = 0.3, 100, 50
 
 
@@ -44,7 +45,9 @@ class _Search:
             return Check(statement, None)
         rates = {name: self.rate(where(sought=name, **{column: True})) for name in PATTERNS}
         held = sum(rate.hits > 0 for rate in rates.values()) >= _ENOUGH_PATTERNS
-        return Check(statement, held, ", ".join(f"{n} {r.counts()}" for n, r in rates.items()))
+        decided = held or min(rate.total for rate in rates.values()) >= _SEEDS_TO_FAIL
+        figures = ", ".join(f"{name} {rate.counts()}" for name, rate in rates.items())
+        return Check(statement, held if decided else None, figures)
 
 
 def table_5(evidence: Evidence) -> Iterator[Piece]:

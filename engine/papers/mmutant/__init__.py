@@ -21,6 +21,14 @@ _DEPARTURES = (
         "only the true class's logit and does not clip.",
     ),
     Departure(
+        "FGSM and the black-box attack give their first successes among all the searched images.",
+        "The paper makes 1,000 attempts, of which too few succeed here.",
+    ),
+    Departure(
+        "Below the full size, C&W takes fewer and longer steps than the paper's.",
+        "Its images then end a little further past the boundary.",
+    ),
+    Departure(
         "Counts of neurons are rounded up, and NS always switches some.",
         "The paper rounds up too, but its code rounds down, and its NS often leaves the model as "
         "it was. Both lower its rates.",

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from fissure.engine.detection.mutation.baselines import BASELINES
 from fissure.engine.papers import cells
 from fissure.engine.papers.mmutant.pools import (
@@ -14,10 +16,10 @@ from fissure.engine.papers.mmutant.pools import (
     tested,
 )
 from fissure.engine.papers.mmutant.published import Published
-from fissure.engine.papers.paper import Check, Departure, Piece
+from fissure.engine.papers.paper import Check, Departure, Piece, above_half, all_hold
 from fissure.engine.plans.evidence import Evidence
 from fissure.engine.results import Cell, Note, Table
-from fissure.engine.stats import auroc
+from fissure.engine.stats import auroc, auroc_interval
 
 _PAPERS_BASELINES = ("density", "input_mutation")
 
@@ -40,9 +42,13 @@ class _Score:
     def cell(self, kind: str) -> Cell:
         if self.area(kind) is None:
             return cells.NOT_RUN if kind in self.pool.samples else self.pool.blank
+        return cells.auroc(*self.sides(kind), self.pool.samples[kind].where())
+
+    def sides(self, kind: str) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The scores of the attacks and of normal images, and then their sources."""
         both = self.pool.samples[kind], self.pool.samples["normal"]
         attacks, normal = (self.sign * sample[self.column] for sample in both)
-        return cells.auroc(attacks, normal, both[0]["source"], both[1]["source"], both[0].where())
+        return attacks, normal, both[0]["source"], both[1]["source"]
 
 
 def table_5(evidence: Evidence) -> Iterator[Piece]:
@@ -81,17 +87,18 @@ def table_5(evidence: Evidence) -> Iterator[Piece]:
     won, among = _wins(scores, ("pcs",))
     if among:
         yield Note(f"Against plain PCS, the best operator is ahead on {_listed(won, among)}")
-    areas = {
-        (kind, name): area
+    best = {
+        kind: max(scored, key=lambda score: score.area(kind) or 0)
         for kind in STRICTER_SETS
-        for name in OPERATORS
-        if (area := scores[name].area(kind)) is not None
+        if (scored := [scores[n] for n in OPERATORS if scores[n].area(kind) is not None])
     }
-    best = {kind: max(a for (k, _), a in areas.items() if k == kind) for kind, _ in areas}
     yield Check(
         "Some operator beats a coin toss on each of the stricter attacks.",
-        min(best.values()) > 0.5 if best else None,
-        " ".join(f"{TITLES[kind]}: an AUROC of {area:.3f} at best." for kind, area in best.items()),
+        all_hold(above_half(auroc_interval(*score.sides(kind))) for kind, score in best.items()),
+        " ".join(
+            f"{TITLES[kind]}: an AUROC of {score.area(kind):.3f} at best."
+            for kind, score in best.items()
+        ),
     )
 
 

@@ -19,7 +19,7 @@ from fissure.engine.papers.mmutant.pools import (
     tested,
 )
 from fissure.engine.papers.mmutant.published import Published
-from fissure.engine.papers.paper import Check, Departure, Piece
+from fissure.engine.papers.paper import Check, Departure, Piece, above_half, all_hold
 from fissure.engine.plans.evidence import Evidence
 from fissure.engine.results import Cell, Condition, Curves, Series, Table
 from fissure.engine.stats import Rate, percent
@@ -190,7 +190,7 @@ def _accuracy_checks(test: _Test, whole_pool: bool) -> Iterator[Check]:
     caught = {kind: test.caught(s) for kind, s in test.pool.among(STRICTER_SETS).items()}
     yield Check(
         stricter,
-        all(rate.value > 0.5 for rate in caught.values()) if caught and whole_pool else None,
+        all_hold(above_half(rate.bounds()) for rate in caught.values()) if whole_pool else None,
         " ".join(f"{TITLES[kind]}: {rate}." for kind, rate in caught.items()),
     )
 

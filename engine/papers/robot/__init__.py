@@ -31,6 +31,22 @@ register_paper(
                 "They show how much is owed to a strategy, and how much to more training.",
             ),
             Departure(
+                "A check on a lead holds if its 95% interval is above 0, and fails if it does not "
+                "and ends under 5 points. Intervals are over images, and leave out the chance of "
+                "training: each model is trained once.",
+                "The paper gives no intervals. Its own leads are about 5 points or more.",
+            ),
+            Departure(
+                "The fixed set holds the successful attacks on evaluation images.",
+                "The paper takes 10,000 for each attack. We keep a tenth of the test set apart, "
+                "for calibration.",
+            ),
+            Departure(
+                "LeNet-5 has 61,706 parameters.",
+                "The same network serves all five papers. RobOT's pads its second convolution "
+                "too, and has 107,786.",
+            ),
+            Departure(
                 "Each retraining keeps its last epoch.",
                 "The authors' code keeps the epoch that does best on the cases that it reports.",
             ),

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from fissure.engine.papers import cells
-from fissure.engine.papers.paper import Check, Departure, Piece
+from fissure.engine.papers.paper import Check, Departure, Piece, all_hold
 from fissure.engine.papers.robot.retraining import retraining_departures
-from fissure.engine.papers.robot.scores import TENTH, all_hold, cell, fresh
+from fissure.engine.papers.robot.scores import TENTH, cell, fresh
 from fissure.engine.plans.evidence import Evidence, StepRun
 from fissure.engine.results import Cell, Condition, Curves, Series, Table, Where, matching, where
 from fissure.engine.selection.select import CHOSEN

@@ -7,10 +7,11 @@ import numpy as np
 
 from fissure.engine.jobs import method_named
 from fissure.engine.papers import cells
+from fissure.engine.papers.leads import Score
 from fissure.engine.papers.paper import Departure, Piece
 from fissure.engine.papers.robot import published
 from fissure.engine.papers.robot.retraining import FUZZER_STEPS, retraining_departures
-from fissure.engine.papers.robot.scores import CONTROL, Score, accuracy, cell, check, fresh
+from fissure.engine.papers.robot.scores import CONTROL, accuracy, cell, check, fresh
 from fissure.engine.plans.evidence import Evidence, StepRun
 from fissure.engine.results import Cell, Condition, Note, Table, Where, matching
 

@@ -4,18 +4,10 @@ from collections.abc import Iterator
 
 from fissure.engine.jobs import method_named
 from fissure.engine.papers import cells
+from fissure.engine.papers.leads import Lead
 from fissure.engine.papers.paper import Departure, Piece
 from fissure.engine.papers.robot import published
-from fissure.engine.papers.robot.scores import (
-    BY_FOL,
-    CONTROL,
-    TENTH,
-    Lead,
-    accuracy,
-    cell,
-    check,
-    fresh,
-)
+from fissure.engine.papers.robot.scores import BY_FOL, CONTROL, TENTH, accuracy, cell, check, fresh
 from fissure.engine.plans.evidence import Evidence, StepRun
 from fissure.engine.results import Cell, Table
 
@@ -37,7 +29,15 @@ def retraining_departures(evidence: Evidence) -> Iterator[Departure]:
             "Table II has 0.3/6, which is longer than its whole FGSM budget of 0.03.",
         )
     if evidence.subject == "svhn-lenet5":
-        yield Departure("SVHN keeps its colours.", "Only the authors' code makes it grey.")
+        yield Departure(
+            "SVHN keeps its colours, and so retrains at a tenth of the paper's rate, with shifts.",
+            "Only the authors' code makes it grey.",
+        )
+    if values["epochs"] < (40 if evidence.subject.startswith("cifar") else 10):
+        yield Departure(
+            "Retraining takes fewer epochs than the paper's 10, or 40 for CIFAR-10.",
+            "At this size there is no time for more. The models learn less of the cases.",
+        )
     if values["schedule"] == "short":
         yield Departure(
             "Retraining follows the short schedule: each case twice in an epoch, and one cycle of "

@@ -6,19 +6,11 @@ from typing import Any
 
 from fissure.engine.jobs import method_named
 from fissure.engine.papers import cells
+from fissure.engine.papers.leads import Pair, Score
 from fissure.engine.papers.paper import Departure, Piece
 from fissure.engine.papers.robot import published
 from fissure.engine.papers.robot.retraining import FUZZER_STEPS, retraining_departures
-from fissure.engine.papers.robot.scores import (
-    BY_FOL,
-    CONTROL,
-    Pair,
-    Score,
-    accuracy,
-    cell,
-    check,
-    fresh,
-)
+from fissure.engine.papers.robot.scores import BY_FOL, CONTROL, accuracy, cell, check, fresh
 from fissure.engine.plans.evidence import Evidence
 from fissure.engine.results import Cell, Curves, Series, Table
 from fissure.engine.stats import percent

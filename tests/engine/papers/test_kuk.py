@@ -130,4 +130,4 @@ def test_the_follow_up_scores_each_group_s_own_model():
         accuracy, _, transfer, _ = rows[group["group"]]
         assert counts(accuracy) == (right(model, clean).sum(), 40)
         assert counts(transfer) == (right(model, replayed).sum(), len(replayed))
-    assert done.result.summary["claim"] == "not held"  # no lead is clear on so few images
+    assert done.result.summary["claim"] == "not tested"  # no lead is clear on so few images

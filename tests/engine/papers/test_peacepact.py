@@ -14,7 +14,8 @@ IMAGES, TRIALS = 150, 10
 
 @pytest.fixture(scope="module")
 def done():
-    return reproduce("peacepact", images=IMAGES, trials=TRIALS, patch_size=8, candidates=IMAGES)
+    sizes = {"images": IMAGES, "trials": TRIALS, "candidates": IMAGES, "lists": 2}
+    return reproduce("peacepact", size="quick", patch_size=8, **sizes)
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,8 @@ from torch.nn import functional as F
 
 from fissure.engine import running
 from fissure.engine.attacks.ensemble import plan
-from fissure.engine.papers.robot.scores import Lead, Score, check
+from fissure.engine.papers.leads import Lead, Score
+from fissure.engine.papers.robot.scores import check
 from fissure.engine.results import Curves, Table
 from fissure.engine.stats import PairedChange
 from tests.engine.papers.support import reproduce, started

@@ -236,9 +236,10 @@ def test_every_preset_is_sound_and_has_its_layouts():
 
 
 def test_the_mark_of_a_claim():
-    marks = {(): "not tested", (None,): "not tested", (True, None): "held"}
+    marks = {(): "not tested", (None,): "not tested", (True,): "held", (True, None): "partly held"}
     marks |= {(True, False): "partly held", (False, None): "not held"}
     assert {held: outcome_of(Check("", one) for one in held) for held in marks} == marks
+    assert outcome_of([Check("", True)], every_table=False) == "partly held"
 
 
 def test_the_interval_of_a_mean_is_students_and_copies_do_not_narrow_it():

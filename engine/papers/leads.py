@@ -1,0 +1,59 @@
+"""Whether one model is ahead of another on the same images."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from fissure.engine.results import Where
+from fissure.engine.stats import Rate
+
+
+@dataclass(frozen=True)
+class Score:
+    right: np.ndarray
+    source: np.ndarray
+    images: Where = ()
+
+    @property
+    def rate(self) -> Rate:
+        return Rate.of(self.right, self.source)
+
+
+Pair = tuple[Score | None, Score | None]
+
+
+@dataclass(frozen=True)
+class Lead:
+    """A difference in accuracy, with its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, pairs: Iterable[Pair]) -> "Lead | None":
+        """Of each pair's first over its second. The cases of one source image are one cluster."""
+        known = [(one, other) for one, other in pairs if one and other]
+        if not known:
+            return None
+        gains = np.concatenate([one.right.astype(int) - other.right for one, other in known])
+        sources = np.concatenate([one.source for one, _ in known])
+        cluster = np.unique(sources, return_inverse=True)[1]
+        totals, sizes = np.bincount(cluster, gains), np.bincount(cluster)
+        # One cluster won and one lost are added, as in PairedChange: a few ties prove nothing.
+        usual = sizes.mean()
+        totals, sizes = np.append(totals, [usual, -usual]), np.append(sizes, [usual, usual])
+        centre = totals.sum() / sizes.sum()
+        error = np.linalg.norm(totals - centre * sizes) / sizes.sum()
+        margin = special.stdtrit(len(sizes) - 1, 0.975) * error
+        return cls(float(gains.mean()), max(centre - margin, -1.0), min(centre + margin, 1.0))
+
+    def exceeds(self, least: float, wanted: float) -> bool | None:
+        """None if the interval allows both `least` and `wanted`."""
+        return True if self.low > least else False if self.high < wanted else None
+
+    def __str__(self) -> str:
+        value, low, high = (f"{100 * x:+.1f}" for x in (self.value, self.low, self.high))
+        return f"{value} points ({low} to {high})".replace("-", "−")

@@ -1,0 +1,39 @@
+"""Notices when an open project is moved, and still reaches what lay beside it."""
+
+import os
+import sys
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from fissure.engine.errors import UserError
+
+
+class Place:
+    """On Windows it has nothing to do, as an open file cannot be moved there."""
+
+    def __init__(self, project: Path) -> None:
+        self._project, self._file = project, project.stat()
+        self._folder = None if sys.platform == "win32" else os.open(project.parent, os.O_RDONLY)
+
+    def require_unmoved(self) -> None:
+        """Or we would write beside nothing, or over another file that has taken the name."""
+        with suppress(FileNotFoundError, NotADirectoryError):
+            if self._folder is None or os.path.samestat(self._file, self._project.stat()):
+                return
+        raise UserError(
+            f"{self._project.name} was moved, replaced or deleted while it was open.",
+            "Put it back, or use Save as to go on in a copy.",
+        )
+
+    def read(self, former: Path) -> bytes:
+        """A file that lay under the project's folder, wherever that folder is now."""
+        if self._folder is None:
+            return former.read_bytes()
+        opener = partial(os.open, dir_fd=self._folder)
+        with open(former.relative_to(self._project.parent), "rb", opener=opener) as file:
+            return file.read()
+
+    def close(self) -> None:
+        if self._folder is not None:
+            os.close(self._folder)
