@@ -51,6 +51,7 @@ class Workbench(QObject):
         self.step = Step.SET_UP
         self.shown_run: str | None = None
         self.cluster = ""  # the address that runs are sent to
+        self._swapping = False  # the overview is still that of the project that is going
         self._brought = Dropped()
         self.activities.changed.connect(self.changed)
         for lane in self.engine.lanes:
@@ -115,7 +116,7 @@ class Workbench(QObject):
         self._show(self.step, None)
 
     def _show(self, step: Step, run: str | None) -> None:
-        if run != self.shown_run:
+        if run != self.shown_run and not self._swapping:
             self.shown_run = run
             self.selection.show(None)
             self._load_view()
@@ -262,7 +263,7 @@ class Workbench(QObject):
             succeeded = True
 
         def arrived() -> None:
-            self.thumbnails.clear()
+            self._swapping = False
             self.go_to(Step.SET_UP)
             for run in self._own_runs()[-1:]:
                 self.show_run(run.info.id)
@@ -271,6 +272,8 @@ class Workbench(QObject):
                 then()
 
         self._show(self.step, None)  # nothing may ask the next project for this one's images
+        self._swapping = True
+        self.thumbnails.clear()
         self.selection.current_changed.emit()  # a photo in the inspector goes too
         self.told.emit("")
         self.activities.add_alone(title, Task(call, done, ended=lambda: self.refresh(arrived)))

@@ -120,3 +120,14 @@ def test_the_heat_map_follows_the_image(user, digits_file):
     assert first[0] == second[0] == "Before" and first[1] != second[1]
     user.qtbot.keyClick(user.inspector.heat, Qt.Key.Key_Space)
     assert user.inspector.pictures.panes[0][0] == "Original"
+
+
+def test_thumbnails_still_wanted_are_not_asked_of_the_next_project(user, digits_file):
+    user.set_up(resources.DEMO_MODEL, digits_file)
+    for id in user.view.ids.tolist():
+        user.bench.thumbnails.get(user.view, id)
+    user.bench.close_project()
+    user.bench.show_run("1")
+    assert user.bench.shown_run is None
+    user.settle()
+    assert user.bench.overview.path is None
