@@ -54,6 +54,8 @@ def _stop(path: Path, moment: float) -> float | None:
     status, said, ended = child.answer()
     if status != Status.INTERRUPTED:
         raise Fault(f"Status {status}: {said}")
+    if not apart(projects.unfinished_runs, path):  # it stopped the saving, which may be skipped
+        return None
     apart(_kept, path, stored)
     return ended - asked
 
