@@ -1,8 +1,8 @@
 """The `binary-classifier` method: a small network that tells attacks by the model's logits."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
 import numpy as np
 import torch
@@ -20,7 +20,6 @@ from fissure.engine.errors import UserError
 from fissure.engine.job import Job
 from fissure.engine.jobs import Method, Step, Takes, method_named
 from fissure.engine.models.classifier import Classifier
-from fissure.engine.models.info import ModelInfo
 from fissure.engine.params import About
 from fissure.engine.progress import Progress, Steps, Work, within
 from fissure.engine.records import Record
@@ -28,7 +27,7 @@ from fissure.engine.results import Note, Result
 from fissure.engine.running import run_child
 
 _WIDTHS, _EPOCHS, _BATCH, _THRESHOLD = (64, 64), 20, 32, 0.5
-_FEW_CLASSES = 20
+_USUAL_EXAMPLES = 1000
 _NOTE = "Training the detector"
 
 
@@ -53,18 +52,13 @@ class BinaryParams(DetectorParams):
         ),
     ] = None
     sort_logits: Annotated[
-        bool | None,
+        bool,
         About(
             "Sort the logits",
-            "Sorted, they teach about every class at once. Auto sorts them if the model has more "
-            f"than {_FEW_CLASSES} classes.",
+            "Sorted, they teach about every class at once. Unsorted, it needs far more examples.",
             advanced=True,
         ),
-    ] = None
-
-    def settled(self, model: ModelInfo) -> Self:
-        sort = model.classes > _FEW_CLASSES if self.sort_logits is None else self.sort_logits
-        return replace(super().settled(model), sort_logits=sort)
+    ] = True
 
 
 class Examples(Struct, frozen=True):
@@ -108,18 +102,18 @@ def _features(logits: Tensor, sort: bool) -> Tensor:
 
 
 def fit(job: Job, params: BinaryParams) -> Work[BinaryClassifier]:
-    count = params.examples or min(1000, 16 * job.model.batch_size)
+    count = params.examples or min(_USUAL_EXAMPLES, 16 * job.model.batch_size)
     question = ["binary-classifier", params.trained_on, count, params.sort_logits]
     question += [params.epsilon if "pgd" in params.trained_on else None, params.quantize]
     learning = partial(_learn, job, params, count)
     learnt = yield from job.shared([*question, job.run.seed], _Learnt, learning)
-    return BinaryClassifier(job.model, learnt, sort=bool(params.sort_logits))
+    return BinaryClassifier(job.model, learnt, sort=params.sort_logits)
 
 
 def _learn(job: Job, params: BinaryParams, count: int) -> Work[_Learnt]:
     def read(images: Tensor) -> Steps[Columns]:
         yield None
-        features = _features(job.model.logits(images), bool(params.sort_logits))
+        features = _features(job.model.logits(images), params.sort_logits)
         return {"features": features.cpu().numpy()}
 
     sets = [(yield from within(benign_calibration(job, count), 0, 0.02, _NOTE))]
@@ -154,11 +148,12 @@ def _successes(job: Job, params: BinaryParams, kind: str, count: int) -> Work[Im
 def _train(benign: np.ndarray, adversarial: np.ndarray, seed: int) -> Work[_Learnt]:
     from sklearn.neural_network import MLPClassifier  # a second to import
 
-    size = max(len(benign), len(adversarial))  # the smaller side is repeated to match
+    # Examples are repeated, so that the sides match and an epoch has enough steps.
+    size = max(len(benign), len(adversarial), _USUAL_EXAMPLES)
     features = np.concatenate([side[np.arange(size) % len(side)] for side in (benign, adversarial)])
     mean, spread = features.mean(0), features.std() or 1.0
     network = MLPClassifier(
-        _WIDTHS, batch_size=min(_BATCH, size), random_state=np.random.RandomState(seed % 2**32)
+        _WIDTHS, batch_size=_BATCH, random_state=np.random.RandomState(seed % 2**32)
     )
     standard, attacked = (features - mean) / spread, np.arange(2 * size) >= size
     for epoch in range(_EPOCHS):

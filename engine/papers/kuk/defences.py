@@ -177,6 +177,11 @@ def _departures(evidence: Evidence) -> Iterator[Departure]:
         "The common attacks are the first ones of each kind, so the kinds share their seeds.",
         "The paper gives only their number.",
     )
+    if "binary-classifier" in evidence.values["defences"]:
+        yield Departure(
+            "The binary classifier reads the logits in sorted order.",
+            "It learns from calibration images alone, which are too few for unsorted logits.",
+        )
     trains = {"distillation", "label-smoothing"} & set(evidence.values["defences"])
     if trains and evidence.values["defence_start"] == "model":
         yield Departure(

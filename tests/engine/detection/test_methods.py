@@ -27,7 +27,7 @@ from tests.support import CPU, demo_network, demo_project, plain
 
 QUICK = {
     "feature-squeezing": {},
-    "binary-classifier": {"trained_on": "deepfool", "sort_logits": True},
+    "binary-classifier": {"trained_on": "deepfool"},
     "combined-detect": {"count": 12, "passes": 10},
 }
 BRIEFLY = {"knowing_images": 3, "knowing_steps": 3}
@@ -110,6 +110,17 @@ def test_the_binary_classifier_learns_from_calibration_images_and_misses_confide
     _, boundary, confident = (figures["auroc"] for figures in result.summary["sets"])
     assert boundary > 0.95 and confident < 0.6
     assert any("No attacker who knows" in b.text for b in result.blocks if isinstance(b, Note))
+
+
+def test_sorting_lets_the_binary_classifier_learn_from_few_examples(attacked):
+    project, inputs = attacked
+    inputs = replace(inputs, sets=inputs.sets[1:2])
+    usual, unsorted = (
+        ran(project, "binary-classifier", inputs, knowing_images=0, **settings)[1].summary
+        for settings in ({}, {"sort_logits": False})
+    )
+    assert usual["detection_rate"] - usual["false_alarm_rate"] > 0.9
+    assert unsorted["detection_rate"] - unsorted["false_alarm_rate"] < 0.8
 
 
 def test_combined_detection_catches_what_doubt_alone_misses(attacked):

@@ -8,7 +8,7 @@ import pytest
 from onnx import TensorProto
 
 from fissure.engine.errors import UserError
-from fissure.engine.models.onnx_import import calls, limits
+from fissure.engine.models.onnx_import import limits, translation
 from fissure.engine.models.onnx_import.runtime import restore
 from tests.engine.onnx_import.support import assert_same, images, in_runtime, model, opened, saved
 
@@ -41,7 +41,8 @@ def test_probabilities_from_an_untranslated_ending_become_logits(tmp_path):
 
 def test_a_wrong_translation_is_never_used(tmp_path, monkeypatch):
     made = model("e = Elu(x) f = Flatten(e) y = MatMul(f, w)", w=(192, 4))
-    monkeypatch.setitem(calls.RULES, "Elu", lambda call: call.layers.same_shape("ReLU", call.x))
+    rules = translation.RULES  # this import fills the table, so no later one undoes the swap
+    monkeypatch.setitem(rules, "Elu", lambda call: call.layers.same_shape("ReLU", call.x))
     candidate = opened(saved(made, tmp_path))
     assert "disagrees with ONNX Runtime" in candidate.warnings[0]
     assert_same(candidate.network(images(3)), in_runtime(made, images(3)))
