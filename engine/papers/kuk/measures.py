@@ -155,8 +155,7 @@ def table_4(evidence: Evidence) -> Iterator[Piece]:
     )
     yield Departure(
         "TensorFuzz stays within ε of its seed, and seeks wrong answers.",
-        "The paper names its default setting, which seeks NaN and sets no limit. Our findings may "
-        "therefore lie nearer to the boundary, with a lower PCS.",
+        "The paper names its default setting, which seeks NaN and sets no limit.",
     )
     yield _mostly("Most benign images are HL.", [benign], "HL")
     yield _mostly("Most images from each of the paper's attacks are LH.", attacks, "LH")
