@@ -8,13 +8,14 @@ Each table is written into docs/papers/differences.md.
 import argparse
 
 from benchmarks import publishing
-from benchmarks.papers.causes import kuk, mmutant
+from benchmarks.papers.causes import kuk, mmutant, robot
 
 TRIALS = {
     "deepfool": kuk.deepfool,
     "tensorfuzz": kuk.tensorfuzz,
     "placement": kuk.placement,
     "threshold": kuk.threshold,
+    "clipping": robot.clipping,
     "saving": mmutant.saving,
 }
 
