@@ -16,6 +16,7 @@ TRIALS = {
     "placement": kuk.placement,
     "threshold": kuk.threshold,
     "clipping": robot.clipping,
+    "fuzzing": robot.fuzzing,
     "saving": mmutant.saving,
 }
 

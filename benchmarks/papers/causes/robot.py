@@ -1,8 +1,4 @@
-"""Why RobOT's Figures 4 and 5 differ from ours, on the demo's LeNet-5.
-
-Its authors' loss clips probabilities, so a confident error has no gradient and an FOL of 0. This
-chooses cases with either loss, retrains as the preset does, and measures FOL either way.
-"""
+"""Why RobOT's figures differ from ours, on the demo's LeNet-5."""
 
 import copy
 import dataclasses
@@ -22,6 +18,12 @@ PGD = {"steps": 10, "step_size": EPSILON / 6, "retire": False}
 RETRAINING = {"schedule": "paper", "epochs": 10, "keep": "last", "training_images": POOL}
 HIGHEST_LOSS = -np.log(CLIP)
 CHOICES = (("BE-ST", False), ("BE-ST", True), ("KM-ST", False), ("KM-ST", True), ("random", False))
+FUZZED = 1000
+FUZZERS: dict[str, dict[str, int]] = {
+    "As in the paper": {},
+    "The code's objective and steps": {"top_classes": 1, "steps_per_entry": 2},
+    "6 tries for each seed": {"steps": 6},
+}
 
 
 def _with(bench: Bench, **inputs: Any) -> Bench:
@@ -74,8 +76,13 @@ class _Attacks:
         ]
 
 
+def _bench(name: str) -> Bench:
+    return Bench(CACHE / f"causes-{name}.h5", dataclasses.replace(MNIST, train_data=MNIST.data))
+
+
 def clipping() -> Iterator[list[str]]:
-    bench = Bench(CACHE / "causes-robot.h5", dataclasses.replace(MNIST, train_data=MNIST.data))
+    """Chooses cases with our loss or the authors', retrains, and measures FOL either way."""
+    bench = _bench("robot")
     # A bench that is opened again takes its first run's inputs, so the plain ones go first.
     tests, pool = _Attacks(bench, TESTED), _Attacks(bench, POOL, seeds="training")
     yield ["Model", "Loss of its cases", "Transfer", "Mean FOL", "Clipped", "Clipped to 0"]
@@ -89,3 +96,15 @@ def clipping() -> Iterator[list[str]]:
         transfer = tests.withstood_by(retrained)
         loss = f"{np.median(pool.loss[rows]):.1f}"
         yield [name, loss, f"{transfer:.1%}", *_Attacks(retrained, TESTED).spread()]
+
+
+def fuzzing() -> Iterator[list[str]]:
+    bench = _with(_bench("fol-fuzz"), seeds="training")
+    yield ["FOL-Fuzz", "Seeds skipped", "Images tried", "Cases", "Share of those tried"]
+    for name, settings in FUZZERS.items():
+        run = bench.run(
+            "fol-fuzz", limit=FUZZED, findings_per_seed=10_000, quantize=False, **settings
+        )
+        summary = bench.project.result(run).summary
+        skipped, tried, found = (summary[key] for key in ("skipped", "tried", "findings"))
+        yield [name, f"{skipped:,}", f"{tried:,}", f"{found:,}", f"{found / tried:.1%}"]
