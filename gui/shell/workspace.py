@@ -1,10 +1,13 @@
 """The three columns of an open project: steps, the selected run, and the inspector."""
 
-from PySide6.QtCore import QByteArray, Qt
-from PySide6.QtWidgets import QSplitter, QStackedWidget
+from PySide6.QtCore import QByteArray, QEvent, Qt
+from PySide6.QtGui import QKeyEvent
+from PySide6.QtWidgets import QSplitter, QStackedWidget, QWidget
+from shiboken6 import isValid
 
 from fissure.engine.jobs.method import Step
 from fissure.engine.results.blocks import NextStep
+from fissure.gui.common.page import Page
 from fissure.gui.common.widgets import column, holder, row
 from fissure.gui.gallery.panel import GalleryPanel
 from fissure.gui.inspector.panel import Inspector
@@ -17,6 +20,13 @@ from fissure.gui.setup.adding import AddMenus
 from fissure.gui.setup.panel import SetupPanel
 from fissure.gui.shell.sidebar import Sidebar
 from fissure.gui.state.workbench import Workbench
+
+
+def _add_columns(splitter: QSplitter, columns: dict[QWidget, tuple[int, int]]) -> None:
+    for panel, (least_width, stretch) in columns.items():
+        panel.setMinimumWidth(least_width)
+        splitter.addWidget(panel)
+        splitter.setStretchFactor(splitter.indexOf(panel), stretch)
 
 
 class WorkspacePage(QSplitter):
@@ -42,12 +52,13 @@ class WorkspacePage(QSplitter):
         centre = QSplitter(Qt.Orientation.Vertical, handleWidth=1, childrenCollapsible=False)
         centre.addWidget(holder(upper))
         centre.addWidget(self.gallery)
-        columns = {self.sidebar: (150, 0), centre: (560, 4), self.inspector: (270, 1)}
-        for panel, (least_width, stretch) in columns.items():
-            panel.setMinimumWidth(least_width)
-            self.addWidget(panel)
-            self.setStretchFactor(self.indexOf(panel), stretch)
-        self._splitters = (self, centre)
+        self._usual = QSplitter(handleWidth=1, childrenCollapsible=False)
+        _add_columns(self._usual, {centre: (560, 4), self.inspector: (270, 1)})
+        self._pages = QStackedWidget()
+        self._pages.addWidget(self._usual)
+        self._covers: list[tuple[Page, QWidget | None]] = []  # each with what had the keyboard
+        _add_columns(self, {self.sidebar: (150, 0), self._pages: (560, 1)})
+        self._splitters = (self, self._usual, centre)
         self.reset_layout()
         self._shown_run: str | None = None
         self.run_bar.images.toggled.connect(self._update)
@@ -56,22 +67,62 @@ class WorkspacePage(QSplitter):
         bench.changed.connect(self._update)
         self.method_panel.checked.connect(self._update)
         bench.selection.view_changed.connect(self._update)
+        bench.navigated.connect(self._uncover_all)
+
+    @property
+    def covered_by(self) -> Page | None:
+        return self._covers[-1][0] if self._covers else None
+
+    def cover(self, page: Page) -> None:
+        """Give a page all but the sidebar, until Esc, Back, or the choice of a step or a run."""
+        if self._pages.indexOf(page) < 0:
+            self._pages.addWidget(page)
+            page.left.connect(self.uncover)
+        if page is not self.covered_by:
+            self._covers = [cover for cover in self._covers if cover[0] is not page]
+            self._covers.append((page, self.focusWidget()))
+            self._pages.setCurrentWidget(page)
+            page.setFocus()
+
+    def uncover(self) -> None:
+        """Go back to what the page covered, which may be another page."""
+        if self._covers:
+            _, focused = self._covers.pop()
+            self._pages.setCurrentWidget(self.covered_by or self._usual)
+            if focused and isValid(focused) and focused.isVisible():
+                focused.setFocus()
+
+    def _uncover_all(self) -> None:
+        self._covers.clear()
+        self._pages.setCurrentWidget(self._usual)
+
+    def event(self, event: QEvent) -> bool:
+        if isinstance(event, QKeyEvent) and event.key() == Qt.Key.Key_Escape and self._covers:
+            if event.type() == QEvent.Type.KeyPress:
+                self.uncover()
+            event.accept()  # which also keeps it from the menu's shortcut
+            return True
+        return super().event(event)
 
     def reset_layout(self) -> None:
-        for splitter, sizes in zip(self._splitters, ([184, 880, 300], [528, 190]), strict=True):
+        usual = ([184, 1181], [880, 300], [528, 190])
+        for splitter, sizes in zip(self._splitters, usual, strict=True):
             splitter.setSizes(sizes)
 
     def saved_layout(self) -> list[QByteArray]:
         return [splitter.saveState() for splitter in self._splitters]
 
     def restore_layout(self, parts: list[QByteArray]) -> None:
-        for splitter, part in zip(self._splitters, parts, strict=False):
-            splitter.restoreState(part)
+        if len(parts) == len(self._splitters):  # or it is of another arrangement
+            for splitter, part in zip(self._splitters, parts, strict=True):
+                splitter.restoreState(part)
 
     def restyle(self) -> None:
         self.sidebar.restyle()
         self.board.rebuild()
         self.inspector.restyle()
+        for page in self._pages.findChildren(Page):
+            page.restyle()
         self._update()
 
     def _take_step(self, step: NextStep) -> None:

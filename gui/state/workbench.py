@@ -33,6 +33,7 @@ _SWITCHING = "Switching"
 
 class Workbench(QObject):
     changed = Signal()  # the catalogue, the overview, the step or the shown run
+    navigated = Signal()  # a step or a run was chosen, even the one that was shown
     failed = Signal(object)  # an exception
     told = Signal(str)  # good news; an empty text takes the last message away
     warned = Signal(list)  # sentences on the project's file, the chief one first
@@ -137,6 +138,7 @@ class Workbench(QObject):
             self.selection.show(None)
             self._load_view()
         self.step = step
+        self.navigated.emit()
         self.changed.emit()
 
     def perform(
