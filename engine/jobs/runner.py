@@ -24,7 +24,7 @@ from fissure.engine.jobs.method import Method, method_named
 from fissure.engine.jobs.params import Params, build
 from fissure.engine.jobs.run_info import Inputs, RunInfo, run_key
 from fissure.engine.jobs.workspace import Workspace
-from fissure.engine.results.blocks import Note, Result
+from fissure.engine.results.blocks import Note, Result, with_one_opening
 
 _LEAST_REFRESH_GAP = 0.4  # seconds between live results; longer if describing is slow
 
@@ -202,7 +202,7 @@ def _store(job: Job, method: Method, params: Params, *, live: bool = False) -> R
         job.live.clear()
     if (cluster := job.workspace.cluster) and cluster.devices:
         job.run = replace(job.run, device=f"a cluster ({', '.join(sorted(cluster.devices))})")
-    result = _with_edits(job, method.describe(job, params))
+    result = _described(job, method, params)
     job.workspace.records.commit(
         {job.key("info"): Record(job.run), job.key("result"): Record(result)}
     )
@@ -213,7 +213,12 @@ def _store(job: Job, method: Method, params: Params, *, live: bool = False) -> R
 def describe(job: Job) -> Result:
     """The result of a job as it stands."""
     method = method_named(job.run.method)
-    return _with_edits(job, method.describe(job, build(method.params, job.run.params)))
+    return _described(job, method, build(method.params, job.run.params))
+
+
+def _described(job: Job, method: Method, params: Params) -> Result:
+    result = _with_edits(job, method.describe(job, params))
+    return replace(result, blocks=with_one_opening(result.blocks))
 
 
 def _with_edits(job: Job, result: Result) -> Result:

@@ -11,6 +11,7 @@ from fissure.engine.results.blocks import (
     Block,
     Curves,
     Finding,
+    Gist,
     Headline,
     Heatmap,
     NextStep,
@@ -35,6 +36,7 @@ COLOURS |= {outcome: COLOURS[tone] for outcome, tone in VERDICT_TONES.items()}
 
 class BlocksByKind(NamedTuple):
     verdicts: list[Verdict]
+    gists: list[Gist]
     headlines: list[Headline]
     findings: list[Finding]
     notes: list[Note]
@@ -53,6 +55,8 @@ def sorted_blocks(blocks: Sequence[Block]) -> BlocksByKind:
         match block:
             case Verdict():
                 found.verdicts.append(block)
+            case Gist():
+                found.gists.append(block)
             case Headline():
                 found.headlines.append(block)
             case Finding():
@@ -120,6 +124,7 @@ class Section:
     title: str
     about: str
     verdict: Verdict | None
+    gist: str
     scenarios: list[Scenario]
     steps: list[NextStep]
     plates: list[Plate]

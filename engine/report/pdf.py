@@ -25,7 +25,7 @@ from fissure.engine.report.document import (
 from fissure.engine.report.pdf_front_page import front_page
 from fissure.engine.report.pdf_pages import GAP, LEADING, Pages
 from fissure.engine.report.style import outcome_word, standing
-from fissure.engine.results.blocks import Headline, Table, Verdict
+from fissure.engine.results.blocks import Headline, NextStep, Table, Verdict
 
 _PICTURE = 17.5  # millimetres
 _PLATE_ACROSS = 5
@@ -64,6 +64,10 @@ def as_pdf(report: Report) -> Work[bytes]:
 def _section(pages: Pages, section: Section) -> Iterator[None]:
     if section.verdict:
         _verdict(pages, section.verdict)
+    if section.gist:
+        pages.paragraph(section.gist, 13, bold=True)
+        _steps(pages, section.steps)
+        pages.ln(3)
     if section.about:
         pages.paragraph(section.about)
         pages.ln(3)
@@ -87,13 +91,8 @@ def _section(pages: Pages, section: Section) -> Iterator[None]:
         for finding in section.findings or [IllustratedFinding("", section.examples)]:
             yield None
             _finding(pages, finding)
-    if section.steps:
-        pages.heading("What to do next")
-    for step in section.steps:
-        pages.room_for(15)
-        pages.paragraph(step.text, bold=True)
-        pages.paragraph(step.evidence, colour="muted")
-        pages.ln(1.5)
+    if not section.gist:
+        _steps(pages, section.steps)
     for plate in section.plates:
         yield None
         _plate(pages, plate)
@@ -115,6 +114,16 @@ def _section(pages: Pages, section: Section) -> Iterator[None]:
     for facts in section.facts:
         _facts(pages, facts)
     _command(pages, section)
+
+
+def _steps(pages: Pages, steps: Sequence[NextStep]) -> None:
+    if steps:
+        pages.heading("What to do next")
+    for step in steps:
+        pages.room_for(15)
+        pages.paragraph(step.text, bold=True)
+        pages.paragraph(step.evidence, colour="muted")
+        pages.ln(1.5)
 
 
 def _command(pages: Pages, section: Section) -> None:

@@ -5,6 +5,7 @@ them out. That is how every number leads to its images.
 """
 
 import operator
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -101,6 +102,17 @@ class NextStep(Struct, frozen=True, tag=True):
     settings: dict[str, Any] = {}
     review: bool = False
     button: str = ""
+
+
+class Gist(Struct, frozen=True, tag=True):
+    """What was found, in one sentence without a research term. It opens a result.
+
+    A result that takes over another's blocks may hold several. Only the first is shown, and none
+    beside a `Verdict`: see `with_one_opening`.
+    """
+
+    text: str
+    images: Where | None = None
 
 
 class Verdict(Struct, frozen=True, tag=True):
@@ -266,7 +278,27 @@ class Threshold(Struct, frozen=True, tag=True):
 
 
 Chart = Curves | Scatter | Bars | Heatmap | Table
-Block = Verdict | Scenarios | Headline | Finding | NextStep | Note | Pictures | Threshold | Chart
+Words = Verdict | Gist | Scenarios | Headline | Finding | NextStep | Note
+Block = Words | Pictures | Threshold | Chart
+
+
+def with_one_opening(blocks: Sequence[Block]) -> tuple[Block, ...]:
+    """Puts the first gist and its steps in front, and drops every other gist with its steps.
+
+    A gist's steps are the `NextStep`s that directly follow it.
+    """
+    openings: list[list[Block]] = []
+    rest: list[Block] = []
+    into = rest
+    for block in blocks:
+        if isinstance(block, Gist):
+            openings.append(into := [])
+        elif not isinstance(block, NextStep):
+            into = rest
+        into.append(block)
+    if not openings or any(isinstance(block, Verdict) for block in rest):
+        return tuple(rest)
+    return (*openings[0], *rest)
 
 
 class ShownSet(Struct, frozen=True):

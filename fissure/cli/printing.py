@@ -16,6 +16,7 @@ from fissure.engine.results.blocks import (
     Bars,
     Curves,
     Finding,
+    Gist,
     Headline,
     Heatmap,
     NextStep,
@@ -93,7 +94,7 @@ def run_line(run: RunInfo) -> str:
 def result_lines(result: Result, *, brief: bool = False) -> list[str]:
     lines: list[str] = []
     for block in result.blocks:
-        if brief and not isinstance(block, Verdict | Scenarios | Headline):
+        if brief and not isinstance(block, Verdict | Gist | Scenarios | Headline):
             continue
         match block:
             case Verdict():
@@ -105,7 +106,7 @@ def result_lines(result: Result, *, brief: bool = False) -> list[str]:
                     lines.append(f"{one.question} {outcome_word(one)} ({standing(one).lower()}).")
                     lines += [] if brief else [f"  {one.answer}"]
             case NextStep():
-                lines.append(f"Next: {block.text} {block.evidence}")
+                lines.append(f"Next: {block.text} {block.evidence}".rstrip())
             case Pictures():
                 details = (
                     (one.label, "; ".join(one.detail.splitlines())) for one in block.pictures
@@ -118,7 +119,7 @@ def result_lines(result: Result, *, brief: bool = False) -> list[str]:
                 lines.append(f"{block.label}: {block.value}{detail}")
             case Note(tone="warning"):
                 lines.append(f"Warning: {block.text}")
-            case Note() | Finding():
+            case Gist() | Note() | Finding():
                 lines.append(block.text)
             case Table():
                 lines += ["", block.title, *aligned(block), ""]

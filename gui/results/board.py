@@ -39,7 +39,8 @@ def _lines(blocks: Sequence[Block], width: int) -> list[Line]:
     """Arranges blocks in lines. What matters most stands where no scrolling is needed."""
     kinds, pair = sorted_blocks(blocks), min(max(width // _CHART_WIDTH, 1), 2)
     notes = [note for note in kinds.notes if not note.prominent]
-    first = _lines_of([*kinds.verdicts, *kinds.scenarios, *(n for n in kinds.notes if n.prominent)])
+    prominent = [note for note in kinds.notes if note.prominent]
+    first = _lines_of([*kinds.verdicts, *kinds.gists, *kinds.scenarios, *prominent])
     headlines = _lines_of(kinds.headlines, max(width // _HEADLINE_WIDTH, 1))
     warnings = _lines_of([note for note in notes if note.tone != "plain"])
     remarks = _lines_of([note for note in notes if note.tone == "plain"])
@@ -49,7 +50,7 @@ def _lines(blocks: Sequence[Block], width: int) -> list[Line]:
     if not kinds.scenarios:
         findings = _lines_of(kinds.findings, pair)
         figures = [*pictures, *plots[:1], *thresholds, *findings, *tables, *plots[1:]]
-        return [*first, *headlines, *warnings, *steps, *figures, *remarks]
+        return [*first, *steps, *headlines, *warnings, *figures, *remarks]
     across = min(max(width // _FINDING_WIDTH, 1), _CHIEF_FINDINGS)
     chief, others = kinds.findings[:_CHIEF_FINDINGS], kinds.findings[_CHIEF_FINDINGS:]
     return [

@@ -130,6 +130,7 @@ def _section(project: Project, run: RunInfo, detail: str) -> Section:
         title=f"{name} (run {run.id})",
         about=" ".join(own_note if blocks.verdicts else [method.about, *own_note]),
         verdict=next(iter(blocks.verdicts), None),
+        gist=blocks.gists[0].text if blocks.gists else "",
         scenarios=[one for block in blocks.scenarios for one in block.scenarios],
         steps=blocks.steps,
         plates=plates,

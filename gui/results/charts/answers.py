@@ -1,4 +1,4 @@
-"""The cards that answer a model's owner: an audit's questions, and what to do next."""
+"""The cards that answer a model's owner: what was found, and what to do next."""
 
 from collections.abc import Callable
 
@@ -7,7 +7,7 @@ from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QBoxLayout, QWidget
 
 from fissure.engine.report.style import VERDICT_TONES, outcome_word, standing
-from fissure.engine.results.blocks import NextStep, Scenario, Scenarios
+from fissure.engine.results.blocks import Gist, NextStep, Scenario, Scenarios
 from fissure.gui.common.theme import GAP
 from fissure.gui.common.widgets import STRETCH, Card, Text, button, column, literal, restyle, row
 from fissure.gui.state.selection import Selection
@@ -15,6 +15,27 @@ from fissure.gui.state.selection import Selection
 _NARROWEST = 190  # of a scenario's card
 
 TakeStep = Callable[[NextStep], None]
+
+
+class GistCard(Card):
+    def __init__(self, selection: Selection) -> None:
+        super().__init__()
+        self._selection = selection
+        self.text = Text(scale=1.3, bold=True, wrap=True)
+        self.setLayout(row(self.text))
+        self.setContentsMargins(GAP * 3 // 2, GAP, GAP, GAP)
+        self.setProperty("tone", "gist")
+        self.clicked.connect(self._choose)
+
+    def show_block(self, block: Gist) -> None:
+        self._block = block
+        self.text.setText(block.text)
+        self.setAccessibleName(block.text)
+        self.set_clickable(block.images is not None)
+
+    def _choose(self) -> None:
+        if self._block.images is not None:
+            self._selection.pick(self._block.text, self._block.images)
 
 
 class ScenarioCard(Card):
@@ -88,6 +109,7 @@ class NextStepCard(Card):
         self._block = block
         self.text.setText(block.text)
         self._evidence.setText(block.evidence)
+        self._evidence.setVisible(bool(block.evidence))
         self.images.setVisible(block.images is not None and not (block.review and self._take))
         self.action.setText(literal(block.button or "Open…"))
         self.action.setVisible(bool(self._take and (block.method or block.review)))

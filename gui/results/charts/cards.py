@@ -13,6 +13,7 @@ from fissure.engine.results.blocks import (
     Chart,
     Curves,
     Finding,
+    Gist,
     Headline,
     Heatmap,
     NextStep,
@@ -36,7 +37,7 @@ from fissure.gui.common.widgets import (
     restyle,
     row,
 )
-from fissure.gui.results.charts.answers import NextStepCard, ScenariosCard, TakeStep
+from fissure.gui.results.charts.answers import GistCard, NextStepCard, ScenariosCard, TakeStep
 from fissure.gui.results.charts.cells import BarsChart, HeatmapChart
 from fissure.gui.results.charts.curves import CurvesPlot
 from fissure.gui.results.charts.headline import HeadlineCard
@@ -179,6 +180,7 @@ class ChartCard(Card):
 
 AnyCard = (
     VerdictCard
+    | GistCard
     | HeadlineCard
     | NoteCard
     | FindingCard
@@ -200,6 +202,8 @@ def card_for(
     match block:
         case Verdict():
             return VerdictCard(selection)
+        case Gist():
+            return GistCard(selection)
         case Scenarios():
             return ScenariosCard(selection)
         case NextStep():

@@ -11,6 +11,7 @@ from fissure.engine.results.blocks import (
     Cell,
     Curves,
     Finding,
+    Gist,
     Group,
     Headline,
     Heatmap,
@@ -45,6 +46,7 @@ BY_WORD = {
     "Koala": NextStep("Koala", "3 of 3"),
     "Lemur": Pictures("Lemur", "", (Picture("first", "", shown=(), images=()),)),
     "Marmot": Threshold("Marmot", "", "x", *_ALL, *_ALL, (0.25, 0.5), (0, 1), (2, 1), (3, 3)),
+    "Narwhal": Gist("Narwhal"),
 }
 assert {type(block) for block in BY_WORD.values()} == set(get_args(Block))
 

@@ -15,7 +15,7 @@ from fissure.engine.report.document import Plot, sorted_blocks
 from fissure.engine.report.numbers import numbers_of
 from fissure.engine.report.pdf_pages import Pages
 from fissure.engine.report.plots import draw
-from fissure.engine.results.blocks import Result
+from fissure.engine.results.blocks import Gist, NextStep, Note, Result, Verdict, with_one_opening
 from tests.engine.report.blocks import BY_WORD, COLUMNS, UnknownBlock
 from tests.support import demo_network, plain
 
@@ -48,6 +48,13 @@ def test_both_reports_hold_every_kind(digits, tmp_path, monkeypatch):
     page = (tmp_path / "r.html").read_text(encoding="utf-8")
     assert all(word in page and word in written for word in BY_WORD)
     assert page.count("data:image/svg") == len(PLOTS)
+
+
+def test_a_result_that_takes_over_anothers_blocks_keeps_one_opening():
+    own, taken = (Gist("own"), NextStep("own", "")), (Gist("taken"), NextStep("taken", ""))
+    note, later, verdict = Note("note"), NextStep("later", ""), Verdict("pass", "")
+    assert with_one_opening([note, *own, *taken, note, later]) == (*own, note, note, later)
+    assert with_one_opening([verdict, *taken, note, later]) == (verdict, note, later)
 
 
 def test_the_terminal_prints_all_but_the_plots():
