@@ -41,6 +41,7 @@ class Workbench(QObject):
     consent_needed = Signal(object, object)  # the error, and what to do again once it is given
     head_needed = Signal(object)
     photo_dropped = Signal(object)
+    ask_wanted = Signal(object)  # a stored image's SetRef, a photo's path, or None to pick one
     ask_wanted = Signal(object)  # an `InspectedImage` that is to be tried
     recalled = Signal(object)  # a run whose settings are wanted in the form again
     paper_recalled = Signal(object)  # the same for a paper's run, which has a dialog
