@@ -42,7 +42,6 @@ class Workbench(QObject):
     head_needed = Signal(object)
     photo_dropped = Signal(object)
     ask_wanted = Signal(object)  # a stored image's SetRef, a photo's path, or None to pick one
-    ask_wanted = Signal(object)  # an `InspectedImage` that is to be tried
     recalled = Signal(object)  # a run whose settings are wanted in the form again
     paper_recalled = Signal(object)  # the same for a paper's run, which has a dialog
     review_wanted = Signal(str)  # a run whose doubtful images are to be gone through
