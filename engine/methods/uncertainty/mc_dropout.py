@@ -134,7 +134,7 @@ class DropoutSampler:
         self, prefix: Tensor, logits: Tensor, passes: int, random: torch.Generator
     ) -> Steps[Columns]:
         tally = DropoutTally(logits)
-        yield from self._sample(prefix, passes, random, tally.add)
+        yield from self.sample(prefix, passes, random, tally.add)
         return tally.columns()
 
     def dissent(self, images: Tensor, passes: int, random: torch.Generator) -> Steps[Tensor]:
@@ -144,11 +144,11 @@ class DropoutSampler:
             prefix, logits = self.begin(batch)
             votes: list[Tensor] = []
             vote = partial(_add_votes, votes)
-            yield from holding_at(None, self._sample(prefix, passes, random, vote))
+            yield from holding_at(None, self.sample(prefix, passes, random, vote))
             counts.append((torch.cat(votes) != logits.argmax(1)).sum(0))
         return torch.cat(counts)
 
-    def _sample(
+    def sample(
         self, prefix: Tensor, passes: int, random: torch.Generator, add: Callable[[Tensor], None]
     ) -> Steps[None]:
         together = math.ceil(_CHUNK_VALUES[prefix.device.type] / prefix.numel())
