@@ -45,6 +45,7 @@ import fissure.engine.methods.uncertainty.method
 import fissure.engine.workflows.audit.method
 import fissure.engine.workflows.compare_generators.method
 import fissure.engine.workflows.compare_models.method
+import fissure.engine.workflows.compare_versions.method
 import fissure.engine.workflows.defence_matrix.method
 import fissure.engine.workflows.harden.method
 import fissure.engine.workflows.papers.kuk

@@ -136,6 +136,11 @@ def child(job: Job, name: str) -> RunView | None:
     return RunView(job, run_id) if run_id else None
 
 
+def finished_runs(job: Job) -> list[RunInfo]:
+    """All that the project holds, child runs too, oldest first."""
+    return [run for run in job.workspace.runs() if run.complete]
+
+
 def maker(job: Job, set_key: str) -> RunView | None:
     """The run that made an image set; none for imported images."""
     run_id = SetRef(set_key).run

@@ -35,6 +35,20 @@ def counterpart(project: Project, model: str | None) -> str | None:
     return next(reversed(children or others), None)
 
 
+def audited_version(project: Project, chosen: Inputs) -> str | None:
+    """The model last audited on these images, unless the chosen one has had its turn."""
+    runs = [run for run in project.runs() if run.inputs.data == chosen.data and run.inputs.model]
+    judged = [
+        (latest_settings(project, str(run.inputs.model)), run)
+        for run in runs
+        if run.method in ("audit", "compare-versions") and not run.parent
+    ]
+    if any(model == chosen.model for model, _ in judged):
+        return None
+    audited = [model for model, run in judged if run.complete]
+    return audited[-1] if audited and project.data_info(str(chosen.data)).labelled else None
+
+
 def with_counterpart(project: Project, method: Method, inputs: Inputs) -> Inputs:
     """Adds the usual second model, if the method needs one and none is named."""
     wanted = Takes.SECOND_MODEL in method.takes and not inputs.others

@@ -13,7 +13,7 @@ from fissure.engine import catalogue
 from fissure.engine.app.export.report_examples import ShownImages
 from fissure.engine.app.setup import descriptions
 from fissure.engine.app.setup.input_warnings import set_warnings
-from fissure.engine.app.setup.other_models import counterpart, with_counterpart
+from fissure.engine.app.setup.other_models import audited_version, counterpart, with_counterpart
 from fissure.engine.app.setup.request import chosen_inputs
 from fissure.engine.app.window.editing import label_of
 from fissure.engine.app.window.session import ProjectSession
@@ -158,6 +158,7 @@ class ProjectBrowser:
             can_score=any(method.is_baseline for method in runnable),
             can_audit=any(method.is_audit for method in runnable),
             counterpart=counterpart(project, chosen.model),
+            audited_version=audited_version(project, chosen),
             automatic=automatic,
             equivalent_models=equivalent_models,
             clean_run=scoring[-1] if scoring else None,

@@ -92,6 +92,7 @@ class Overview:
     can_score: bool = False
     can_audit: bool = False
     counterpart: str | None = None  # the model that it would be compared with
+    audited_version: str | None = None  # another model, whose audit could be repeated on this one
     clean_run: str | None = None  # the one that scores the chosen model on the chosen images
     training_part: Path | None = None  # where training images could be had, if none are chosen
     waiting_model: str | None = None  # dropped, but not yet checked against any images

@@ -1,0 +1,1 @@
+"""One audit on two versions of a model, side by side."""

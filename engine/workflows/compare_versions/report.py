@@ -1,0 +1,258 @@
+"""Two versions side by side: verdicts, classes, weak groups, conditions and images."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fissure.engine.core.wording import counted, quoted
+from fissure.engine.data.imageset import ImageSet
+from fissure.engine.jobs.context import Job
+from fissure.engine.jobs.params import Params
+from fissure.engine.methods.corruptions.kinds import NAMED
+from fissure.engine.results.blocks import (
+    Block,
+    Cell,
+    Finding,
+    Gist,
+    Headline,
+    NextStep,
+    Note,
+    Result,
+    Table,
+    Where,
+    matching,
+    where,
+)
+from fissure.engine.results.paired_difference import PairedChange
+from fissure.engine.results.stats import Rate, percent
+from fissure.engine.workflows.audit.answers import SUBJECTS
+from fissure.engine.workflows.compare_versions import state
+from fissure.engine.workflows.compare_versions.state import Figure, Version, Versions
+
+_MOST_CLASSES = 20
+_MENDED = where(correct_before=False, correct=True)
+_REGRESSED = where(correct_before=True, correct=False)
+_UNCHANGED, _DAMAGED = where(set=state.UNCHANGED_NAME), where(set=state.DAMAGED_NAME)
+_SIDES = ("Earlier version", "New version")
+_OUTCOMES = {"pass": "passes", "fail": "fails", "inconclusive": "is inconclusive"}
+_PAIRED = (
+    "Both versions saw the same images, so the 95% interval of a change rests on those where they "
+    "differ. If it includes 0, the difference may be chance."
+)
+
+
+@dataclass(frozen=True)
+class _Pair:
+    """Both versions on some of the unchanged images."""
+
+    name: str
+    images: Where
+    before: Rate
+    after: Rate
+    change: PairedChange
+
+    @classmethod
+    def of(cls, name: str, unchanged: ImageSet, conditions: Where = ()) -> "_Pair":
+        own = unchanged.take(matching(conditions, unchanged.table()))
+        was, now = own["correct_before"], own["correct"]
+        rates = Rate.of(was, own.groups), Rate.of(now, own.groups)
+        return cls(name, _UNCHANGED + conditions, *rates, PairedChange.of(was, now, own.groups))
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "images": self.change.total,
+            **self.before.summary("accuracy_before"),
+            **self.after.summary("accuracy"),
+            "change": self.change.value,
+            "change_interval": list(self.change.bounds()),
+            "mended": self.change.gained,
+            "regressed": self.change.lost,
+        }
+
+    def cells(self) -> tuple[Cell, ...]:
+        return (
+            Cell(self.name, self.images),
+            self.before.cell(self.images + where(correct_before=False)),
+            self.after.cell(self.images + where(correct=False)),
+            Cell(str(self.change), self.images),
+            Cell(f"{self.change.gained:,}", self.images + _MENDED),
+            Cell(f"{self.change.lost:,}", self.images + _REGRESSED),
+        )
+
+
+def describe(job: Job, _: Params) -> Result:
+    versions = job.kept_as(state.VERSIONS, Versions)
+    if versions is None:
+        return Result()
+    later = job.on_model(versions.new.model)
+    unchanged, damaged = later.stage(state.UNCHANGED), later.stage(state.DAMAGED)
+    assert unchanged is not None, "it is stored together with the versions"
+    whole, names = _Pair.of("All", unchanged), later.info.class_names
+    labels = np.unique(unchanged.labels).tolist()
+    classes = [_Pair.of(names[label], unchanged, where(label=label)) for label in labels]
+    groups = [_Pair.of(one.name, unchanged, where(**{one.column: True})) for one in versions.groups]
+    summary = whole.summary() | {
+        "earlier": _version_summary(versions.earlier),
+        "new": _version_summary(versions.new),
+        "by_class": [{"class": one.name, **one.summary()} for one in classes],
+        "slices": [
+            {"name": pair.name, "found_in": list(group.found_in), **pair.summary()}
+            for pair, group in zip(groups, versions.groups, strict=True)
+        ],
+    }
+    blocks: list[Block] = [
+        _gist(versions, whole),
+        _next_step(job, versions),
+        *_scenario_headlines(versions),
+        *_findings(whole.change, damaged),
+        _answers_table(job, versions),
+        _classes_table(classes),
+        *_groups_table(groups, versions),
+        *_conditions_table(versions),
+        Note(f"The audits are runs {versions.earlier.audit} and {versions.new.audit}."),
+    ]
+    sets = ((state.UNCHANGED, unchanged), (state.DAMAGED, damaged))
+    return Result(summary, tuple(blocks), tuple(job.shown(*one) for one in sets if one[1]))
+
+
+def _version_summary(version: Version) -> dict[str, Any]:
+    scenarios = {key: one.verdict for key, one in version.scenarios.items()}
+    about = {"model": version.model, "audit": version.audit, "verdict": version.verdict}
+    return about | {"scenarios": scenarios}
+
+
+def _gist(versions: Versions, whole: _Pair) -> Gist:
+    was, now = versions.earlier.verdict, versions.new.verdict
+    audit = f"the audit {_OUTCOMES[now]} for both"
+    if was != now:
+        audit = f"its audit {_OUTCOMES[now]}, where the earlier one's {_OUTCOMES[was]}"
+    low, high = whole.change.bounds()
+    how = "more often than" if low > 0 else "less often than" if high < 0 else "about as often as"
+    return Gist(
+        f"The new version is right {how} the earlier one ({percent(whole.after.value)} against "
+        f"{percent(whole.before.value)} of {counted(whole.change.total, 'image')}), and {audit}.",
+        _UNCHANGED,
+    )
+
+
+def _next_step(job: Job, versions: Versions) -> NextStep:
+    conditions = versions.new.scenarios.get("conditions")
+    if job.inputs.model == versions.new.model and conditions and conditions.verdict == "fail":
+        return NextStep(
+            "Harden the new version against poor images.",
+            "It breaks under at least one of the conditions that were tried.",
+            method="harden",
+            settings={"require": ["ordinary", "conditions"]},
+            button="Harden…",
+        )
+    return NextStep(
+        "Check the labels of the images on which the versions differ.",
+        "A wrong label makes a mended image look regressed, and the reverse.",
+        method="data-check",
+        button="Check the images…",
+    )
+
+
+def _scenario_headlines(versions: Versions) -> Iterator[Headline]:
+    for answer in versions.new.answers.scenarios:
+        both = [one.scenarios.get(answer.key) for one in (versions.earlier, versions.new)]
+        outcomes = " → ".join(one.verdict.capitalize() if one else "Not known" for one in both)
+        worst = [
+            min((f.measured for f in one.whole), default=None) if one else None for one in both
+        ]
+        figures = " → ".join("not known" if value is None else percent(value) for value in worst)
+        detail = f"{figures} right{' at worst' * (answer.key == 'conditions')}"
+        images = {"ordinary": _UNCHANGED, "conditions": _DAMAGED}.get(answer.key)
+        yield Headline(
+            SUBJECTS[answer.key].capitalize(),
+            outcomes.replace("Inconclusive", "Not sure"),
+            detail if answer.required else f"{detail} · not required",
+            f"{answer.question} The earlier version, and then the new one.",
+            images,
+        )
+
+
+def _findings(change: PairedChange, damaged: ImageSet | None) -> Iterator[Finding]:
+    if change.lost:
+        text = (
+            f"Regressed: {counted(change.lost, 'image')} that only the earlier version gets right."
+        )
+        yield Finding(text, _UNCHANGED + _REGRESSED)
+    if change.gained:
+        text = f"Mended: {counted(change.gained, 'image')} that only the new version gets right."
+        yield Finding(text, _UNCHANGED + _MENDED)
+    for word, who, conditions in (("Regressed", "earlier", _REGRESSED), ("Mended", "new", _MENDED)):
+        if damaged and matching(conditions, damaged.table()).any():
+            text = f"{word} in poor conditions: examples that only the {who} version gets right."
+            yield Finding(text, _DAMAGED + conditions, order="source")
+
+
+def _answers_table(job: Job, versions: Versions) -> Table:
+    earlier, new = (quoted(job.model_info(v.model).name) for v in (versions.earlier, versions.new))
+    pairs = zip(versions.earlier.answers.scenarios, versions.new.answers.scenarios, strict=True)
+    return Table(
+        "The audit's three questions",
+        f"The earlier version is {earlier}, and the new one is {new}. They were judged by the "
+        "same criteria.",
+        ("Question", *_SIDES),
+        tuple((Cell(now.question), Cell(was.answer), Cell(now.answer)) for was, now in pairs),
+    )
+
+
+def _classes_table(classes: list[_Pair]) -> Table:
+    title = "Class by class"
+    if len(classes) > _MOST_CLASSES:
+        classes = sorted(classes, key=lambda one: -abs(one.change.value))[:_MOST_CLASSES]
+        title += f" (the {_MOST_CLASSES} largest changes)"
+    header = ("Class", *_SIDES, "Change", "Mended", "Regressed")
+    return Table(title, _PAIRED, header, tuple(one.cells() for one in classes))
+
+
+def _groups_table(groups: list[_Pair], versions: Versions) -> Iterator[Table]:
+    if groups:
+        yield Table(
+            "Weak groups",
+            "Those that either audit found. A group was picked for being bad in that version, so "
+            "a small part of its change is chance.",
+            ("Group", *_SIDES, "Change", "Mended", "Regressed", "Found in"),
+            tuple(
+                (*pair.cells(), Cell("both" if group.found_in[1:] else group.found_in[0]))
+                for pair, group in zip(groups, versions.groups, strict=True)
+            ),
+        )
+
+
+def _conditions_table(versions: Versions) -> Iterator[Table]:
+    before, after = (
+        {str(one.condition): one for one in found.whole} if found else {}
+        for found in (v.scenarios.get("conditions") for v in (versions.earlier, versions.new))
+    )
+    if kinds := [kind for kind in after if kind in before]:
+        yield Table(
+            "Poor conditions",
+            "Accuracy under each, worst first, with the audits' bounds. An audit stops trying a "
+            "condition once the outcome is sure, so the counts differ.",
+            ("Condition", *_SIDES, "Change"),
+            tuple(
+                (
+                    Cell(NAMED[kind].title, _DAMAGED + where(corruption=kind)),
+                    Cell(_figure_text(before[kind])),
+                    Cell(_figure_text(after[kind])),
+                    Cell(_direction(before[kind], after[kind])),
+                )
+                for kind in sorted(kinds, key=lambda kind: after[kind].measured)
+            ),
+        )
+
+
+def _figure_text(figure: Figure) -> str:
+    low, high = figure.bounds
+    return f"{figure.measured:.1%} of {figure.images:,} ({100 * low:.1f}–{high:.1%})"
+
+
+def _direction(before: Figure, after: Figure) -> str:
+    if after.bounds[0] > before.bounds[1]:
+        return "Better"
+    return "Worse" if after.bounds[1] < before.bounds[0] else "Not clear"
