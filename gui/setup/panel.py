@@ -1,36 +1,28 @@
-"""Cards for the model, the evaluation images and the training images."""
+"""Set up: what the user must decide, then the model and the two sets of images."""
 
-from functools import partial
-
-from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QPushButton, QWidget
 
 from fissure.engine.app.window.views import DroppedFiles, Overview
 from fissure.engine.data.shapes import shape_text
 from fissure.engine.jobs.method import Step
-from fissure.engine.models.guesses import Guess, size_is_guessed
-from fissure.engine.models.info import FREE_SIZE, ModelOptions
 from fissure.gui.common.theme import GAP
 from fissure.gui.common.widgets import (
     STRETCH,
     Card,
-    Elided,
     ImageStrip,
     Text,
     button,
     column,
     empty,
-    label_grid,
-    named,
     restyle,
     row,
     scrolled,
     to_image,
 )
 from fissure.gui.setup.adding import AddMenus, split_button
+from fissure.gui.setup.decisions import ComparisonOffer, DecisionsCard
 from fissure.gui.setup.depth_choice import DepthChoice
-from fissure.gui.setup.readings_dialog import ReadingsDialog
-from fissure.gui.setup.settings_dialog import SettingsDialog
+from fissure.gui.setup.model_card import ModelCard
 from fissure.gui.state.workbench import Workbench
 
 
@@ -38,8 +30,8 @@ class _ImagesCard(Card):
     def __init__(self, bench: Workbench, title: str, invitation: str, add: QPushButton) -> None:
         super().__init__()
         self._title, self._invitation, self._add = title, invitation, add
-        self.heading, self.text = Elided(bold=True), Text(role="muted", wrap=True)
-        self._strip = ImageStrip(34)
+        self.heading, self.text = Text(bold=True, wrap=True), Text(role="muted", wrap=True)
+        self._strip = ImageStrip(40)
         self.bit_depth = DepthChoice(bench, title)
         top = row(self.heading, add, grow=self.heading)
         self.lines = column(top, self._strip, self.text, self.bit_depth, gap=GAP // 2, margin=GAP)
@@ -67,18 +59,8 @@ class SetupPanel(QWidget):
         super().__init__()
         self._bench = bench
         self._shown: object = None
-        self.heading, self.invitation = Elided(bold=True), Text(role="muted", wrap=True)
-        self.edit = button(
-            "Edit…", self._edit, "quiet", "Change the preprocessing, size or classes"
-        )
-        self._add_model = adder.model_button("Add", "quiet")
-        self._facts = label_grid(down=2)
-        self.facts: dict[str, Text] = {}
-        top = row(self.heading, self.edit, self._add_model, gap=0, grow=self.heading)
-        model = Card()
-        model.setLayout(column(top, self.invitation, self._facts, gap=GAP // 2, margin=GAP))
-        self._guesses, self._confirmations = Card(), column(margin=GAP)
-        self._guesses.setLayout(self._confirmations)
+        self.offer, self.decisions = ComparisonOffer(bench), DecisionsCard(bench)
+        self.model = ModelCard(bench, adder)
         self.images = _ImagesCard(
             bench,
             "Images",
@@ -95,15 +77,15 @@ class SetupPanel(QWidget):
         self.split = split_button(bench)
         self.training.lines.addLayout(row(column(self.take_part, self.split), STRETCH))
         self._warnings, self._assumptions = column(), column()
-        self.confirm: dict[str, QPushButton] = {}
         self.next = button("Go on to the audit", lambda: bench.go_to(Step.AUDIT), "primary")
         cards = column(
             self._warnings,
-            self._guesses,
-            model,
+            self.decisions,
+            self.offer,
+            self.model,
             self.images,
-            self._assumptions,
             self.training,
+            self._assumptions,
             STRETCH,
         )
         cards.setContentsMargins(GAP, GAP, 0, 0)
@@ -112,75 +94,28 @@ class SetupPanel(QWidget):
         self.setLayout(column(scrolled(cards), footer))
         bench.changed.connect(self._update)
 
+    @property
+    def confirm(self) -> dict[str, QPushButton]:
+        """The button that answers each open question, by topic."""
+        return self.decisions.confirm
+
     def _update(self) -> None:
         overview = self._bench.overview
         self.take_part.setVisible(overview.training_part is not None)
         self.split.setVisible(overview.can_split)
+        self.offer.show_offer(overview)
         model = overview.model
         name = overview.model_name(str(overview.chosen.model)) if model else overview.waiting_model
         state = (overview.path, overview.chosen, name, overview.facts, overview.guesses)
         if state == self._shown:
             return
         self._shown = state
-        self.heading.setText(f"Model: {name}" if name else "Model")
-        self.invitation.setVisible(model is None)
-        self.invitation.setText(
-            "The file has been read. Add images, and Fissure will work out the rest."
-            if name
-            else "Drop a model file anywhere on this window. Or add training images, and train one."
-        )
-        self.edit.setVisible(model is not None)
-        self._add_model.setText("Change" if name else "Add")
-        self._add_model.setAccessibleName(f"{self._add_model.text()} model")
         self.next.setVisible(model is not None and overview.can_audit)
         self.images.show_data(overview, overview.chosen.data)
         self.training.show_data(overview, overview.chosen.train_data)
-        self._show_facts(overview)
-        self._offer_confirmations(overview)
+        self.model.show_model(overview, name)
+        self.decisions.show_questions(overview)
         self._show_doubts(overview)
-
-    def _show_facts(self, overview: Overview) -> None:
-        empty(self._facts)
-        self.facts = {}
-        for line, (label, value) in enumerate(overview.facts[1:]):
-            role = "warning" if value.endswith("(assumed)") else ""
-            self.facts[label] = Text(value, role, wrap=True)
-            self._facts.addWidget(Text(label, "muted"), line, 0, Qt.AlignmentFlag.AlignTop)
-            self._facts.addWidget(self.facts[label], line, 1)
-
-    def _offer_confirmations(self, overview: Overview) -> None:
-        empty(self._confirmations)
-        self.confirm, lines = {}, []
-        blocks_pass = any(guess.prevents_pass for guess in overview.guesses)
-        if overview.model and "architecture" in overview.model.assumed:
-            help = "Only if you know it to be right, from the model's maker for instance."
-            self.confirm["architecture"] = button("Confirm", self._confirm, help=help)
-            lines.append(("Is the architecture right?", dict(overview.facts)["Architecture"]))
-            blocks_pass = True
-        data = overview.data.get(overview.chosen.data or "")
-        if overview.model and data and size_is_guessed(overview.model, data):
-            help = "Only if you know it to be right. Edit… takes another."
-            self.confirm[FREE_SIZE] = button("Confirm", self._confirm_size, help=help)
-            lines.append(("Is the input size right?", dict(overview.facts)["Input"]))
-            blocks_pass = True
-        for guess in overview.guesses:
-            self.confirm[guess.topic] = button("Choose…", partial(self._choose_reading, guess))
-            lesser = blocks_pass and not guess.prevents_pass
-            remark = " (needed only if it changes the verdict)" if lesser else ""
-            lines.append((guess.heading, f"For now: {guess.reading}{remark}"))
-        self._guesses.setVisible(bool(lines))
-        restyle(self._guesses, "tone", "warning" if blocks_pass else "")
-        title = (
-            "To confirm before an audit can pass"
-            if blocks_pass
-            else "Guessed: an audit is quicker and surer once these are confirmed"
-        )
-        self._confirmations.addWidget(Text(title, bold=True, wrap=True))
-        for (question, reading), answer in zip(lines, self.confirm.values(), strict=True):
-            words = column(
-                Text(question, wrap=True), Text(reading, "muted", scale=0.85, wrap=True), gap=0
-            )
-            self._confirmations.addLayout(row(words, named(answer, question), grow=words))
 
     def _show_doubts(self, overview: Overview) -> None:
         empty(self._warnings)
@@ -198,17 +133,3 @@ class SetupPanel(QWidget):
 
     def _take_part(self) -> None:
         self._bench.bring(DroppedFiles(train_data=self._bench.overview.training_part))
-
-    def _confirm(self) -> None:
-        if model := self._bench.overview.model:
-            self._bench.change_settings(ModelOptions(arch=model.architecture))
-
-    def _confirm_size(self) -> None:
-        if model := self._bench.overview.model:
-            self._bench.change_settings(ModelOptions(size=model.input_shape[1:]))
-
-    def _choose_reading(self, guess: Guess) -> None:
-        ReadingsDialog(self._bench, guess, self).open()
-
-    def _edit(self) -> None:
-        SettingsDialog(self._bench, self).open()

@@ -43,7 +43,7 @@ def test_set_up_shows_what_was_understood(user, digits, digits_file, order):
     for paths in {"together": [drops[0] + drops[1]], "model first": drops}.get(order, drops[::-1]):
         user.set_up(*paths)
         assert user.space.setup.isVisible()
-    facts = {label: text.text() for label, text in user.space.setup.facts.items()}
+    facts = {label: text.text() for label, text in user.space.setup.model.facts.items()}
     assert "LeNet-5" in facts["Architecture"] and "assumed" in facts["Architecture"]
     assert facts["Input"].startswith("28×28 grey")
     assert facts["Preprocessing"].startswith("pixels 0..1")
@@ -207,7 +207,7 @@ def test_a_model_is_trained_and_then_worked_with(user, digits_file):
     user.go_to(Step.SET_UP)
     user.settle()
     assert user.view.result.summary["accuracy"] > 0.9
-    assert "trained on" in user.space.setup.heading.text()
+    assert "trained on" in user.space.setup.model.heading.text()
 
 
 def test_resnet20_from_the_window(user, real_data, tmp_path):

@@ -85,10 +85,10 @@ def test_what_was_detected_can_be_corrected_and_confirmed(user, digits, tmp_path
     user.settle()
     user.state("preprocessing", "From 0 to 1")
     for topic in ("Architecture", "Preprocessing"):
-        assert "assumed" not in user.space.setup.facts[topic].text()
+        assert "assumed" not in user.space.setup.model.facts[topic].text()
     assert len(user.bench.overview.runs) == 1, "confirming is no reason to score the images again"
 
-    user.click(user.space.setup.edit)
+    user.click(user.space.setup.model.edit)
     dialog = user.window.findChild(SettingsDialog)
     dialog.classes.item(0, 1).setText("1")
     user.click(dialog.apply)

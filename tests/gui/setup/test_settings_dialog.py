@@ -18,7 +18,7 @@ def test_a_preset_and_an_input_size_settle_every_guess(user, tmp_path):
     user.set_up(path, tmp_path / "d.npz")
     assert {"preprocessing", FREE_SIZE} <= user.space.setup.confirm.keys()
 
-    user.click(user.space.setup.edit)
+    user.click(user.space.setup.model.edit)
     dialog = user.window.findChild(SettingsDialog)
     QTest.keyClicks(dialog.preset, "PaddleO", Qt.KeyboardModifier.NoModifier)
     assert (dialog.input_size.text(), dialog.fill.text()) == ("192×48", "128")
@@ -29,4 +29,4 @@ def test_a_preset_and_an_input_size_settle_every_guess(user, tmp_path):
     assert (model.input_shape, model.preset) == ((3, 16, 96), chosen.name)
     assert (model.preprocessing, model.fit) == (chosen.preprocessing, chosen.fit)
     assert not user.space.setup.confirm
-    assert user.space.setup.facts["Preset"].text() == "PaddleOCR"
+    assert user.space.setup.model.facts["Preset"].text() == "PaddleOCR"
