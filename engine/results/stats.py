@@ -1,5 +1,6 @@
 """Rates and areas with their uncertainty."""
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -48,10 +49,22 @@ def confidence_sequence(hits: float, total: int, chance: float) -> tuple[float, 
 
 
 def percent(fraction: float) -> str:
-    """Two decimals at most, and never 0% or 100% for something that is not."""
+    """For a sentence. One decimal, or two where a stated share has them or one would look whole.
+
+    So 89.96% is never said to miss 90% as "90%", and nothing is 0% or 100% that is not.
+    """
     if 0 < fraction < 0.00005 or 0.99995 <= fraction < 1:
         return "<0.01%" if fraction < 0.5 else ">99.99%"
-    return f"{100 * fraction:.2f}".rstrip("0").rstrip(".") + "%"
+    value = 100 * fraction
+    needs_two = math.isclose(value, round(value, 2)) or round(value, 1) % 1 == 0
+    return f"{value:.{2 if needs_two else 1}f}".rstrip("0").rstrip(".") + "%"
+
+
+def aligned_percent(fraction: float) -> str:
+    """For a headline or a cell, which stands beside its like: always with one decimal."""
+    if 0 < fraction < 0.0005 or 0.9995 <= fraction < 1:
+        return "<0.1%" if fraction < 0.5 else ">99.9%"
+    return f"{fraction:.1%}"
 
 
 def effective_count(groups: np.ndarray) -> int:
@@ -112,12 +125,12 @@ class Rate:
 
     def headline(self, label: str, help: str, images: Where | None = None) -> Headline:
         detail = f"{self.counts()} · 95% interval {self.interval()}"
-        return Headline(label, percent(self.value), detail, help, images)
+        return Headline(label, aligned_percent(self.value), detail, help, images)
 
     def cell(self, images: Where | None = None) -> Cell:
         if not self.total:
             return Cell("–")
-        return Cell(f"{percent(self.value)}\n{self.counts()}; {self.interval()}", images)
+        return Cell(f"{aligned_percent(self.value)}\n{self.counts()}; {self.interval()}", images)
 
 
 def labelled_ranks(

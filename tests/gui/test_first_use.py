@@ -48,7 +48,7 @@ def test_set_up_shows_what_was_understood(user, digits, digits_file, order):
     assert facts["Input"].startswith("28×28 grey")
     assert facts["Preprocessing"].startswith("pixels 0..1")
     right = int((predictions(digits[0]) == digits[1]).sum())
-    assert user.cards(HeadlineCard)[0].value.text() == f"{right / 4:g}%"
+    assert user.cards(HeadlineCard)[0].value.text() == f"{right / 400:.1%}"
     assert user.gallery.count() == 400
 
 

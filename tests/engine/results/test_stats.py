@@ -9,7 +9,7 @@ from fissure.engine.core.errors import UserError
 from fissure.engine.jobs.params import build
 from fissure.engine.methods.attacks.pgd import PgdParams
 from fissure.engine.results.paired_difference import PairedChange
-from fissure.engine.results.stats import Rate, auroc, auroc_interval, percent
+from fissure.engine.results.stats import Rate, aligned_percent, auroc, auroc_interval, percent
 
 
 @pytest.mark.parametrize(("hits", "total"), [(0, 1), (0, 500), (3, 7), (412, 500), (500, 500)])
@@ -54,6 +54,10 @@ def test_auroc_of_the_worked_example():
 def test_nearly_all_is_not_shown_as_all():
     assert [percent(v) for v in (0, 1e-6, 0.9173, 0.5, 0.999999, 1)] == [
         *("0%", "<0.01%", "91.73%", "50%", ">99.99%", "100%")
+    ]
+    assert (percent(172 / 180), percent(0.8996), percent(0.9725)) == ("95.6%", "89.96%", "97.25%")
+    assert [aligned_percent(v) for v in (0, 1e-4, 0.9173, 0.5, 0.9996, 1)] == [
+        *("0.0%", "<0.1%", "91.7%", "50.0%", ">99.9%", "100.0%")
     ]
 
 

@@ -52,13 +52,13 @@ def test_the_alarms_and_their_images_follow_the_slider(qtbot):
     board, selection = shown_on_a_board(qtbot, (block,))
     (card,) = board.cards.values()
     qtbot.mouseClick(card.missed, Qt.MouseButton.LeftButton)
-    assert (card.missed.value.text(), selection.rows.tolist()) == ("50%", [0])
+    assert (card.missed.value.text(), selection.rows.tolist()) == ("50.0%", [0])
     qtbot.keyClick(card.slider, Qt.Key.Key_Right)
-    assert (card.missed.value.text(), selection.rows.tolist()) == ("100%", [0, 1])
+    assert (card.missed.value.text(), selection.rows.tolist()) == ("100.0%", [0, 1])
     qtbot.mouseClick(card.false_alarms, Qt.MouseButton.LeftButton)
     assert selection.rows.tolist() == [2]
     qtbot.keyClick(card.slider, Qt.Key.Key_End)
-    assert (card.false_alarms.value.text(), selection.rows.tolist()) == ("0%", [])
+    assert (card.false_alarms.value.text(), selection.rows.tolist()) == ("0.0%", [])
 
 
 def test_a_heatmap_of_two_rows_has_room_for_the_title_beside_them(qtbot):
