@@ -56,6 +56,9 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     seed: int
     inputs: Inputs
     parent: str | None = None
+    # Its parts are 3.1, 3.2 and so on, so that the numbers in the window do not jump. Those of a
+    # run from the command line or Python take the next whole numbers, which programs rely on.
+    numbers_its_parts: bool = False
     largest_shard: int | None = None  # a parent asks for small ones to have its plots fill early
     # Near copies are left out of its training images, and a part of them is a random one. Runs
     # from before these rules go on with the images that they began with.
@@ -97,3 +100,8 @@ class StageHeader(Struct, frozen=True):
 
 def run_key(run: str, *parts: str) -> str:
     return "/".join(("runs", run, *parts))
+
+
+def id_order(id: str) -> list[tuple[int, str]]:
+    """Sorts ids by their numbers, with a run's parts straight after it: 2, 2.1, 2.10, 3, 10."""
+    return [(len(number), number) for number in id.split(".")]

@@ -1,6 +1,7 @@
 """Starts, drives and resumes runs. The window, the command line and the API all come here."""
 
 import dataclasses
+import itertools
 import platform
 import time
 from collections.abc import Mapping
@@ -38,6 +39,7 @@ def start(
     link: tuple[str, str] | None = None,
     largest_shard: int | None = None,
     edits: dict[str, Edits] | None = None,
+    numbers_its_parts: bool = False,
 ) -> str:
     """Check and record a new run. `link` is a parent run, and its name for this child.
 
@@ -45,6 +47,8 @@ def start(
     """
     if edits is None:
         edits = workspace.run_info(link[0]).edits if link else workspace.all_edits()
+    parent = link[0] if link else None
+    is_numbered_part = bool(parent and workspace.run_info(parent).numbers_its_parts)
     method = method_named(name)
     params, inputs = checked(workspace, method, settings, _with_sampling(inputs, seed))
     asked, settled = dataclasses.asdict(build(method.params, settings)), dataclasses.asdict(params)
@@ -55,7 +59,8 @@ def start(
         asked={key: value for key, value in asked.items() if value != settled[key]},
         seed=seed,
         inputs=inputs,
-        parent=link[0] if link else None,
+        parent=parent,
+        numbers_its_parts=numbers_its_parts or is_numbered_part,
         largest_shard=largest_shard,
         fair_training=True,
         edits=edits,
@@ -76,13 +81,20 @@ def start(
     if method.check:
         method.check(unrecorded, params)
     kept = method.begin(unrecorded, params) if method.begin else {}
-    run = replace(run, id=workspace.new_id("runs"))
+    run = replace(
+        run, id=_part_id(workspace, parent) if is_numbered_part else workspace.new_id("runs")
+    )
     records = {run_key(run.id, "info"): Record(run)}
     records |= {run_key(run.id, "kept", name): record for name, record in kept.items()}
     if link:
         records[run_key(link[0], "kept", f"child-{link[1]}")] = Record(run.id)
     workspace.records.commit(records)
     return run.id
+
+
+def _part_id(workspace: Workspace, parent: str | None) -> str:
+    used = {key.split("/")[1] for key in workspace.records.under("runs")}
+    return next(id for number in itertools.count(1) if (id := f"{parent}.{number}") not in used)
 
 
 def _with_sampling(inputs: Inputs, seed: int) -> Inputs:

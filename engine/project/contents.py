@@ -11,6 +11,7 @@ import numpy as np
 
 from fissure.engine.core.errors import DamagedProject
 from fissure.engine.core.records import Record, to_json
+from fissure.engine.jobs.run_info import id_order
 
 DELETED = "deleted"  # a record of that name hides its run or model
 
@@ -124,10 +125,10 @@ def in_writing_order(keys: Iterable[str]) -> list[str]:
     """Put first what the rest depends on, since a file that is cut short loses its end."""
     branches = ("models", "data", "shared", "runs")
 
-    def place(key: str) -> tuple[int, int, str]:
+    def place(key: str) -> tuple[int, list[tuple[int, str]], str]:
         branch, name, *_ = *key.split("/"), ""
         rank = branches.index(branch) if branch in branches else len(branches)
-        return rank, int(name) if name.isdecimal() else 0, key
+        return rank, id_order(name) if name[:1].isdecimal() else [], key
 
     return sorted(keys, key=place)
 

@@ -25,7 +25,7 @@ from fissure.engine.data.pixels import as_floats, fitted
 from fissure.engine.data.readers.classes import calibration_rows
 from fissure.engine.data.shapes import ImageTraits, shape_text
 from fissure.engine.data.traits import traits_of
-from fissure.engine.jobs.run_info import RunInfo, SetRef, StageHeader, run_key
+from fissure.engine.jobs.run_info import RunInfo, SetRef, StageHeader, id_order, run_key
 from fissure.engine.jobs.sharding import Cluster
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.info import ModelInfo
@@ -96,7 +96,7 @@ class Project:
             and f"{branch}/{id}/{DELETED}" not in self.records
             and not (lost and self._bulk_item(branch, id) in lost)
         ]
-        return sorted(complete, key=lambda id: (len(id), id))
+        return sorted(complete, key=id_order)
 
     def _lost_items(self) -> set[str]:
         if self._base:

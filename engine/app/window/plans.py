@@ -69,7 +69,7 @@ class PlanService:
                 inputs = yield from set_up_for(project, method, settings, Request(), session.device)
                 if not had_images:
                     choose_inputs(project, inputs)
-            run = runner.start(project, name, settings, inputs, seed)
+            run = runner.start(project, name, settings, inputs, seed, numbers_its_parts=True)
             set_label(project, run_key(run), Label(title))
             return run
 

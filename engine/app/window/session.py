@@ -133,7 +133,9 @@ class ProjectSession:
 
     def start(self, method: str, settings: Mapping[str, object], given: Inputs, seed: int) -> str:
         name = catalogue.method_named(method).name
-        return runner.start(self.project, name, settings, self._inputs(given), seed)
+        return runner.start(
+            self.project, name, settings, self._inputs(given), seed, numbers_its_parts=True
+        )
 
     def estimate(self, method: str, settings: Mapping[str, object], given: Inputs) -> float | None:
         inputs = self._inputs(given)

@@ -9,7 +9,7 @@ from fissure.engine.data.imageset import ImageSet
 from fissure.engine.data.random_rows import random_part
 from fissure.engine.jobs.children import RunView
 from fissure.engine.jobs.context import Job
-from fissure.engine.jobs.run_info import run_key
+from fissure.engine.jobs.run_info import id_order, run_key
 from fissure.engine.methods.corruptions.damage import Chance
 from fissure.engine.methods.corruptions.kinds import NAMED, applicable
 from fissure.engine.methods.corruptions.outcomes import conditions_of
@@ -75,7 +75,8 @@ def _latest_runs(job: Job) -> dict[str, RunView]:
         and not run.inputs.sets
         and run_key(run.parent or run.id, DELETED) not in records
     ]
-    usable.sort(key=lambda run: (int(run.parent or run.id), -int(run.id)))
+    usable.sort(key=lambda run: id_order(run.id), reverse=True)
+    usable.sort(key=lambda run: id_order(run.parent or run.id))
     return {run.method: RunView(job, run.id) for run in usable}
 
 
