@@ -55,7 +55,7 @@ class ProjectConflict(UserError):
             f"{path.name} conflicts with the folder {path.name}.pending.",
             "That holds unsaved work on another version of the file, and both are left as they "
             "are. Put that version back, or rename the folder to go on without it. "
-            "`fissure rescue` tries to save its work.",
+            "Fissure can also try to save its work (`fissure rescue`).",
         )
         self.path = path
 

@@ -111,7 +111,7 @@ class Method:
         if (Takes.TRAINING in self.takes or inputs.seeds == "training") and not inputs.train_data:
             return UserError(
                 "This needs training images.",
-                "Add some, or split the images that you have (under Set up, or with --split 0.7).",
+                "Add some, or split the images that you have under Set up (--split 0.7).",
             )
         if inputs.seeds != "evaluation" and (inputs.sets or Takes.SEEDS not in self.takes):
             return UserError(

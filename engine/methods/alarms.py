@@ -62,7 +62,7 @@ def named_class(given: str | None, model: ModelInfo) -> int | None:
     if model.classes != 2:
         raise UserError(
             f"An alarm class needs a model with two classes, and this has {model.classes:,}.",
-            "Leave alarm_class out.",
+            "Leave the alarm class out.",
         )
     names = [*zip(model.class_names, (0, 1), strict=True), *model.label_map.items()]
     for spelt in (str, str.casefold):

@@ -9,7 +9,7 @@ import msgspec
 
 T = TypeVar("T")
 
-_FLAG_HINT = re.compile(r" \((?:--|\w+=)[^()]* on the command line\)")
+_ASIDE = re.compile(r" \((?:(?:--[a-z]|`fissure )[^()]*|[^()]* on the command line)\)")
 
 
 def with_texts(content: T, rewrite: Callable[[str], str]) -> T:
@@ -31,5 +31,8 @@ def with_texts(content: T, rewrite: Callable[[str], str]) -> T:
 
 
 def without_flags(content: T) -> T:
-    """Drops asides such as "(--size on the command line)", which only a terminal's user needs."""
-    return with_texts(content, lambda text: _FLAG_HINT.sub("", text))
+    """Drops asides such as "(--size on the command line)", which only a terminal's user needs.
+
+    A message may name a flag, a command or a `key=value` only in such an aside.
+    """
+    return with_texts(content, lambda text: _ASIDE.sub("", text))

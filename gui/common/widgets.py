@@ -32,6 +32,7 @@ from PySide6.QtWidgets import (
 )
 from superqt import QFlowLayout
 
+from fissure.engine.report.texts import without_flags
 from fissure.engine.results.glossary import TERMS, terms_in
 from fissure.gui.common.theme import GAP
 
@@ -43,6 +44,7 @@ STRETCH = None  # in a row or a column: takes up the spare room
 
 def tip(text: str, about: str = "") -> str:
     """A tooltip: `text`, and the meaning of each term in it or in the words that it is `about`."""
+    text = without_flags(text)
     lines = [html.escape(text).replace("\n", "<br>")] if text and about not in TERMS else []
     lines += (f"<b>{term}</b>: {html.escape(TERMS[term])}" for term in terms_in(f"{about} {text}"))
     return "".join(f"<p>{line}</p>" for line in lines)  # only as HTML does it wrap
@@ -81,7 +83,7 @@ def restyle(widget: QWidget, name: str, value: object) -> None:
 
 
 class Text(QLabel):
-    """A label whose tooltip explains the terms that it shows."""
+    """A label whose tooltip explains its terms. It leaves out asides for the command line."""
 
     def __init__(
         self,
@@ -103,7 +105,7 @@ class Text(QLabel):
             self.setMinimumWidth(1)
 
     def setText(self, text: str) -> None:
-        super().setText(text)
+        super().setText(without_flags(text))
         self.explain(self._help)
 
     def explain(self, help: str) -> None:

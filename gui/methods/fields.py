@@ -27,10 +27,6 @@ def _entered(editor: Editor) -> str:
     return editor.text() if isinstance(editor, QLineEdit) else editor.currentData()
 
 
-def _help(field: Field) -> str:
-    return f"{field.about.help}\n\nOn the command line: {field.key}"
-
-
 def _explain_choice(box: QComboBox, help: str, choice: str) -> None:
     box.setToolTip(tip(help, choice))
 
@@ -73,11 +69,11 @@ class SettingsForm(QWidget):
         for field in fields:
             editor = self.editors[field.key]
             if isinstance(editor, CheckBoxes):
-                editor.setToolTip(tip(_help(field)))
+                editor.setToolTip(tip(field.about.help))
                 questions.addWidget(editor)
                 self._cells[field.key] = editor
             else:
-                self._cells[field.key] = labelled(field.about.label, editor, _help(field))
+                self._cells[field.key] = labelled(field.about.label, editor, field.about.help)
                 self._cells[field.key].setParent(self)
         self._arranged: list[str] | None = None
         self._arrange()
@@ -129,8 +125,8 @@ class SettingsForm(QWidget):
                 box.addItem(words := WORDS.get(choice, choice), choice)
                 box.setItemData(box.count() - 1, tip("", words), Qt.ItemDataRole.ToolTipRole)
             box.setCurrentIndex(box.findData(field.show(field.default)))
-            box.setToolTip(tip(_help(field), box.currentText()))
-            box.currentTextChanged.connect(partial(_explain_choice, box, _help(field)))
+            box.setToolTip(tip(field.about.help, box.currentText()))
+            box.currentTextChanged.connect(partial(_explain_choice, box, field.about.help))
             box.currentIndexChanged.connect(self.edited)
             return box
         edit = QLineEdit("" if field.default is None else field.show(field.default))

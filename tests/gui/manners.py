@@ -28,6 +28,7 @@ from tests.support import is_sentence
 
 CONTROLS = (QAbstractButton, QAbstractItemView, QComboBox, QLineEdit, QSlider)
 TOOLTIP = Qt.ItemDataRole.ToolTipRole
+FOR_TERMINALS = re.compile(r"(?<![\w-])--[a-z]|`fissure |command line")
 
 
 def on_show(window, kinds=QWidget):
@@ -112,6 +113,11 @@ def unexplained(window):
     ]
 
 
+def for_terminals(window):
+    texts = (text for pair in words_and_tooltips(window) for text in pair)
+    return [text for text in texts if FOR_TERMINALS.search(text)]
+
+
 def uncaptioned(window):
     cards = on_show(window, ChartCard)
     return [card.block.title for card in cards if not is_sentence(card.caption.text())]
@@ -135,5 +141,5 @@ def cut_short(window):
 
 
 def faults(window):
-    rules = (nameless, reasonless, unexplained, uncaptioned, dead_ends, cut_short)
+    rules = (nameless, reasonless, unexplained, for_terminals, uncaptioned, dead_ends, cut_short)
     return {f"{rule.__name__}: {fault}" for rule in rules for fault in rule(window)}

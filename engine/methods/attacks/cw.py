@@ -85,7 +85,7 @@ class CwParams(AttackParams):
             raise UserError(
                 f"With steps = {self.steps:,}, a learning rate of {self.learning_rate:g} cannot "
                 f"reach {goal}, and the model would look too robust.",
-                "Raise learning_rate or steps, or leave both out.",
+                "Raise the learning rate or the steps, or leave both out.",
             )
         searches = self.rounds - 1
         highest, lowest = self.constant * _GROWTH**searches, self.constant / 2**searches

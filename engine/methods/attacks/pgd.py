@@ -71,7 +71,7 @@ class PgdParams(AttackParams):
             if self.step_size is not None:
                 raise UserError(
                     "When the smallest change is sought, the step size follows each ε tried.",
-                    "Leave step_size out.",
+                    "Leave the step size out.",
                 )
             return replace(params, steps=self.steps or 10)
         steps = self.steps or 40
@@ -92,7 +92,7 @@ class PgdParams(AttackParams):
             fault = f"barely reaches ε in {self.steps:,} steps"
         else:
             return []
-        return [f"A step size of {self.step_size:.4g} {fault}. Leave step_size out to do better."]
+        return [f"A step size of {self.step_size:.4g} {fault}. Leave it out to do better."]
 
 
 def _longest_step(steps: int, threat_model: ThreatModel, share: float) -> float:
@@ -107,13 +107,13 @@ def _check_step_size(step_size: float, steps: int, threat_model: ThreatModel) ->
         raise UserError(
             f"A step size of {step_size:.4g} is longer than the whole budget ({threat_model}). The "
             "attack would jump from edge to edge, and the model would look too robust.",
-            "Leave step_size out, or give one of about a tenth of ε.",
+            "Leave the step size out, or give one of about a tenth of ε.",
         )
     if steps * step_size * _SLACK < threat_model.epsilon:
         raise UserError(
             f"With steps = {steps:,}, a step size of {step_size:.4g} cannot reach the budget "
             f"({threat_model}), and the model would look too robust.",
-            "Leave step_size out, or raise it or steps until the steps add up to 2.5 times ε.",
+            "Leave the step size out, or raise it or the steps until they add up to 2.5 times ε.",
         )
 
 

@@ -85,9 +85,7 @@ class TuningParams(ModelEvaluationParams):
 
     def settled(self, model: ModelInfo) -> Self:
         if self.learning_rate == 0:
-            raise UserError(
-                "With a learning rate of 0, the model learns nothing.", "Leave learning_rate out."
-            )
+            raise UserError("With a learning rate of 0, the model learns nothing.", "Leave it out.")
         recipe = self.recipe(model)
         return replace(super().settled(model), **{k: getattr(recipe, k) for k in _RECIPE_KEYS})
 

@@ -82,8 +82,8 @@ class HardenParams(AuditParams):
         if not {"conditions", "attacker"} & set(self.require):
             raise UserError(
                 "There is nothing to harden the model against.",
-                "Require poor images or an attacker too (require=ordinary,conditions). To learn "
-                "from more ordinary images, use Retrain.",
+                "Require poor images or an attacker too (require=ordinary,conditions on the "
+                "command line). To learn from more ordinary images, use Retrain.",
             )
 
     @property

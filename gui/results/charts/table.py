@@ -7,6 +7,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QTableWidget, QTableWidgetItem
 
+from fissure.engine.report.texts import without_flags
 from fissure.engine.results.blocks import Table
 from fissure.gui.common.widgets import tip
 from fissure.gui.state.selection import Selection
@@ -54,7 +55,7 @@ class TableChart(QTableWidget):
                 heading.setToolTip(tip(helps.get(name, ""), name))
         for row, cells in enumerate(block.rows):
             for column, cell in enumerate(cells):
-                self.setItem(row, column, item := QTableWidgetItem(cell.text))
+                self.setItem(row, column, item := QTableWidgetItem(without_flags(cell.text)))
                 item.setToolTip(tip("", cell.text))
         self._widths = self._widest(str.split), self._widest(str.splitlines)
         self._fit()

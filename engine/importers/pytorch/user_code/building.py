@@ -68,7 +68,7 @@ def build_for_weights(
     raise UserError(
         f"The weights in {file} fit no network in {program.recipe.name} ({reason}).",
         "Choose the code that they were trained with. If its class needs arguments, add a "
-        "function that builds it, and name that: --arch model.py:build.",
+        "function that builds it, and name that (--arch model.py:build).",
     )
 
 

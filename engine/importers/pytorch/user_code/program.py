@@ -137,7 +137,7 @@ def _module_in(content: object) -> nn.Module | None:
 def no_model(name: str) -> UserError:
     return UserError(
         f"No PyTorch model was found in {name}.",
-        "Name the class or the function that makes it, as in --arch model.py:Net.",
+        "Name the class or the function that makes it (--arch model.py:Net).",
     )
 
 

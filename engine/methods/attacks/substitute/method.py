@@ -85,7 +85,7 @@ class SubstituteParams(AttackParams):
             raise UserError(
                 f"The substitute's {self.held_out << (rounds - 1):,} images would take more than "
                 "1 GB of memory.",
-                "Lower rounds or held_out.",
+                "Lower the rounds or the images held out.",
             )
         spread = self.spread or (0.1 if grey else 0.015)
         return replace(super().settled(model), rounds=rounds, spread=spread)
