@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from fissure.engine.core.progress import Steps, Work
+from fissure.engine.core.wording import counted
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.jobs.context import Batch, Findings, Job
 from fissure.engine.jobs.method import Method, Step, register
@@ -30,10 +31,14 @@ from fissure.engine.results.blocks import (
     Bars,
     Block,
     ColourRole,
+    Gist,
     Group,
     Headline,
     Heatmap,
+    NextStep,
     Note,
+    Picture,
+    Pictures,
     Result,
     Where,
     where,
@@ -43,6 +48,7 @@ from fissure.engine.results.stats import Rate
 STAGE = "predictions"
 _MOST_CLASSES_DRAWN = 20
 _MOST_CONFUSIONS = 10
+_MOST_PICTURES = 12
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,7 +116,12 @@ def describe(job: Job, params: AccuracyParams) -> Result:
     shown = (job.shown(STAGE, images),)
     if not job.data_of(images).labelled and not job.inputs.sets:
         unknown = Headline("Clean accuracy", "unknown", "the images have no labels")
-        return Result(summary, (unknown, _answers(images, job.info)), shown)
+        text = (
+            f"The model has answered on {counted(len(images), 'image')}, but without labels "
+            "nothing shows how many of its answers are right."
+        )
+        opening = (Gist(text), *_next_steps(job))
+        return Result(summary, (*opening, unknown, _answers(images, job.info)), shown)
     help = "The share of the images, those for calibration included, that the model gets right."
     right = accuracy.headline("Clean accuracy", help, where(correct=True))
     unmarked = job.marks_of(shown[0].key, images) == ""
@@ -119,7 +130,9 @@ def describe(job: Job, params: AccuracyParams) -> Result:
     wrong = Rate.of(~images["correct"], images.groups).headline(
         "Mistakes", "The images that the model gets wrong as they are.", where(correct=False)
     )
-    blocks: list[Block] = [right, wrong]
+    blocks: list[Block] = [_gist(job, accuracy), *_next_steps(job), right, wrong]
+    if accuracy.hits < accuracy.total:
+        blocks.append(_surest_mistakes(images, job.info))
     if duplicates:
         text = (
             f"Images that are copies or near copies of others here: {duplicates:,}. All are "
@@ -128,6 +141,40 @@ def describe(job: Job, params: AccuracyParams) -> Result:
         blocks.append(Note(text))
     evidence = OrdinaryEvidence.of(images, job.info, params.alarm_class, params.alarm_threshold)
     return Result(summary | evidence.summary(), (*blocks, *evidence.blocks()), shown)
+
+
+def _gist(job: Job, accuracy: Rate) -> Gist:
+    subject = "The model" if job.run.complete else "So far, the model"
+    mistakes = where(correct=False) if accuracy.hits < accuracy.total else None
+    images = counted(accuracy.total, "image")
+    return Gist(f"{subject} is right on {accuracy.hits:,} of {images}.", mistakes)
+
+
+def _next_steps(job: Job) -> list[NextStep]:
+    if not job.run.complete:
+        return []
+    text = "Find out what it can be trusted with."
+    why = "An audit also tries poor images and an attacker."
+    return [NextStep(text, why, method="audit", button="Audit it…")]
+
+
+def _surest_mistakes(images: ImageSet, model: ModelInfo) -> Pictures:
+    wrong = np.flatnonzero(~images["correct"])
+    surest = wrong[np.argsort(-images["confidence"][wrong], kind="stable")[:_MOST_PICTURES]]
+    pictures = []
+    for row in surest:
+        answer, sure = int(images["prediction"][row]), float(images["confidence"][row])
+        pictures.append(
+            Picture(
+                f"Taken for {model.class_names[answer]}",
+                f"Labelled {model.class_names[images.labels[row]]}\n{sure:.0%} sure",
+                shown=where(source=int(images.source[row]), prediction=answer),
+                images=where(correct=False),
+            )
+        )
+    part = f" These are {len(surest)} of {len(wrong):,}." if len(wrong) > len(surest) else ""
+    caption = f"The mistakes that it is surest of come first.{part}"
+    return Pictures("Images that the model gets wrong", caption, tuple(pictures))
 
 
 @dataclass(frozen=True)

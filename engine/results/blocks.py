@@ -92,7 +92,8 @@ class Scenarios(Struct, frozen=True, tag=True):
 class NextStep(Struct, frozen=True, tag=True):
     """Advice, with the figure that it rests on.
 
-    Its `button` opens the form of `method` with `settings`, or with `review` the review of labels.
+    Its `button` opens the form of `method` with `settings`. With `review` it opens the review of
+    labels instead, and with `report` it saves a report.
     """
 
     text: str
@@ -102,6 +103,14 @@ class NextStep(Struct, frozen=True, tag=True):
     settings: dict[str, Any] = {}
     review: bool = False
     button: str = ""
+    report: bool = False
+
+    @property
+    def can_be_taken(self) -> bool:
+        return bool(self.method or self.review or self.report)
+
+
+SAVE_A_REPORT = NextStep("Hand on what was found.", "", button="Save a report…", report=True)
 
 
 class Gist(Struct, frozen=True, tag=True):

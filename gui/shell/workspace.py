@@ -128,6 +128,8 @@ class WorkspacePage(QSplitter):
     def _take_step(self, step: NextStep) -> None:
         if step.review and self._bench.shown_run:
             self._bench.review_wanted.emit(self._bench.shown_run)
+        elif step.report:
+            self.run_bar.report.click()
         elif step.method:
             self.method_panel.propose(step.method, step.settings)
 

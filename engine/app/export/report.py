@@ -16,6 +16,7 @@ from fissure.engine.core.errors import UserError
 from fissure.engine.core.files import replacing
 from fissure.engine.core.progress import Progress, Work, within
 from fissure.engine.core.version import VERSION
+from fissure.engine.data.readers.source_columns import is_about_columns
 from fissure.engine.jobs import runner
 from fissure.engine.jobs.method import Step, method_named
 from fissure.engine.jobs.run_info import RunInfo, run_key
@@ -122,7 +123,8 @@ def _section(project: Project, run: RunInfo, detail: str) -> Section:
     warnings = [*gaps, *(note.text for note in blocks.notes if note.tone in ("warning", "bad"))]
     warnings += [*set_warnings(project, run.inputs), *descriptions.warnings(project, run.inputs)]
     warnings = list(dict.fromkeys(warnings))
-    assumptions = descriptions.assumptions(project, run.inputs)
+    told = descriptions.assumptions(project, run.inputs)
+    assumptions = [text for text in told if not is_about_columns(text)]
     command, command_note = repeat_command(project, run.id)
     name = label.name or ", ".join(filter(None, (method.title, detail)))
     own_note = [f"Note: {label.note}"] if label.note else []
@@ -132,7 +134,7 @@ def _section(project: Project, run: RunInfo, detail: str) -> Section:
         verdict=next(iter(blocks.verdicts), None),
         gist=blocks.gists[0].text if blocks.gists else "",
         scenarios=[one for block in blocks.scenarios for one in block.scenarios],
-        steps=blocks.steps,
+        steps=[step for step in blocks.steps if not step.report],
         plates=plates,
         headlines=blocks.headlines,
         findings=findings,
@@ -199,6 +201,8 @@ def _facts(project: Project, run: RunInfo) -> list[Facts]:
             ]
             if data.depth:
                 rows.append(("Bit depth", f"{data.depth.bits} ({data.depth.origin})"))
+            if further_columns := list(filter(is_about_columns, data.notes)):
+                rows.append(("Further columns", " ".join(further_columns)))
             if not data.labelled:
                 rows.append(("Labels", "The model's own answers"))
             found.append(Facts(heading, rows))

@@ -53,6 +53,11 @@ def source_columns(
     return columns, tuple(f"{text}: {listed(names)}." for text, names in notes.items() if names)
 
 
+def is_about_columns(note: str) -> bool:
+    """Whether it is one of the notes of `source_columns`, which assume nothing."""
+    return note.startswith(("Kept from ", "Not kept from "))
+
+
 def _free_name(heading: str, taken: Columns) -> str:
     name = SOURCE_PREFIX + ("_".join(words(heading))[:40] or "column")
     tries = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))

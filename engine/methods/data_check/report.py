@@ -12,6 +12,7 @@ from fissure.engine.results.blocks import (
     Block,
     Condition,
     Finding,
+    Gist,
     Headline,
     NextStep,
     Note,
@@ -41,7 +42,7 @@ def describe(job: Job, params: object) -> Result:
         odd=counts["odd"],
         to_review=int(images["to_review"].sum()),
     )
-    blocks: list[Block] = [*_headlines(found), *_advice(found), *_findings(found)]
+    blocks: list[Block] = [_gist(found), _advice(job, found), *_headlines(found), *_findings(found)]
     blocks += _limits(found, scope)
     return Result(msgspec.structs.asdict(found), tuple(blocks), (job.shown(STAGE, images),))
 
@@ -75,12 +76,29 @@ def _headlines(found: DataCheckSummary) -> list[Headline]:
     ]
 
 
-def _advice(found: DataCheckSummary) -> list[Block]:
+def _gist(found: DataCheckSummary) -> Gist:
+    images = counted(found.images, "image")
     if not found.to_review:
-        return [Note("Nothing was found that still needs a look.", "good")]
-    evidence = f"{found.to_review:,} of {counted(found.images, 'image')} may be at fault."
-    text = "Look at the doubtful images, and correct or exclude those that are wrong."
-    return [NextStep(text, evidence, TO_REVIEW, review=True, button="Review the images…")]
+        return Gist(f"Nothing among the {images} is left to look into.")
+    verb = "needs" if found.to_review == 1 else "need"
+    kinds = {
+        "a wrong label": found.doubtful_labels or found.conflicting,
+        "a copy": found.duplicates,
+        "a picture that the model has learnt": found.in_training,
+        "a blank or odd picture": found.blank or found.odd,
+    }
+    faults = " or ".join(kind for kind, count in kinds.items() if count) or "a fault"
+    return Gist(f"{found.to_review:,} of the {images} {verb} a look, for {faults}.", TO_REVIEW)
+
+
+def _advice(job: Job, found: DataCheckSummary) -> Block:
+    if found.to_review:
+        evidence = f"{found.to_review:,} of {counted(found.images, 'image')} may be at fault."
+        text = "Look at the doubtful images, and correct or exclude those that are wrong."
+        return NextStep(text, evidence, TO_REVIEW, review=True, button="Review the images…")
+    if job.run.parent:  # an audit quotes this
+        return Note("Nothing was found that still needs a look.", "good")
+    return NextStep("Audit the model on these images.", "", method="audit", button="Audit it…")
 
 
 def _findings(found: DataCheckSummary) -> Iterator[Finding]:

@@ -8,7 +8,18 @@ from fissure.engine.jobs.context import Job
 from fissure.engine.methods.slices.params import SlicesParams
 from fissure.engine.methods.slices.search import MOST_SLICES
 from fissure.engine.methods.slices.state import OUTCOME, STAGE, Outcome, Slice
-from fissure.engine.results.blocks import Block, Cell, Finding, Headline, Note, Result, Table, where
+from fissure.engine.results.blocks import (
+    Block,
+    Cell,
+    Finding,
+    Gist,
+    Headline,
+    NextStep,
+    Note,
+    Result,
+    Table,
+    where,
+)
 from fissure.engine.results.stats import Rate, percent
 
 _FOUND_BY = {"column": "in one of your columns", "property": "that differ in a measured property"}
@@ -28,6 +39,8 @@ def describe(job: Job, params: SlicesParams) -> Result:
         "columns": list(outcome.columns),
     }
     blocks: list[Block] = [
+        _gist(outcome),
+        _next_step(job, slices),
         Headline(
             "Weak groups",
             str(len(slices)) if slices else "None found",
@@ -41,6 +54,29 @@ def describe(job: Job, params: SlicesParams) -> Result:
     if slices:
         blocks.append(_table(slices))
     return Result(summary, tuple(blocks), (job.shown(STAGE, images),))
+
+
+def _gist(outcome: Outcome) -> Gist:
+    if not outcome.tried:
+        return Gist("The images are too few or too alike to show where the model is weak.")
+    if not outcome.slices:
+        return Gist("No group of images was found on which the model does clearly worse.")
+    worst, count = outcome.slices[0], len(outcome.slices)
+    others = f"{count} groups of images, above all on " if count > 1 else ""
+    return Gist(
+        f"The model does clearly worse on {others}{worst.phrase}, where it is right on only "
+        f"{worst.right.counts()}.",
+        worst.images,
+    )
+
+
+def _next_step(job: Job, slices: tuple[Slice, ...]) -> NextStep:
+    if not slices:
+        text = "See whether it also copes with blur, noise and poor light."
+        return NextStep(text, "", method="corruptions", button="Try poor images…")
+    text = "Check the labels, then collect more such images to train on."
+    why = "Wrong labels in a group look just like a weakness of the model."
+    return NextStep(text, why, slices[0].images, "data-check", button="Check the data…")
 
 
 def _summary(one: Slice, names: tuple[str, ...]) -> dict[str, Any]:

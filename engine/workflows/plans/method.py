@@ -7,14 +7,17 @@ from typing import Annotated
 from msgspec.structs import replace
 
 from fissure.engine.core.errors import UserError
+from fissure.engine.core.wording import counted
 from fissure.engine.jobs.context import Job
 from fissure.engine.jobs.method import Method, Takes, register
 from fissure.engine.jobs.params import About
 from fissure.engine.results.blocks import (
+    SAVE_A_REPORT,
     Bars,
     Block,
     Cell,
     Curves,
+    Gist,
     Headline,
     Heatmap,
     Note,
@@ -50,8 +53,10 @@ def describe(job: Job, _: PlanParams) -> Result:
     blocks: list[Block] = [report.steps_headline(results), *report.skip_notes(results)]
     if verdict:
         summary["verdict"] = verdict.outcome
-        if job.run.complete:
-            blocks.insert(0, verdict)
+    if job.run.complete:
+        blocks[:0] = [verdict or _gist(results, runs), SAVE_A_REPORT]
+    else:
+        blocks.insert(0, _gist(results, runs))
     rows = tuple(
         tuple(Cell(text, one.images) for text in (run.name, one.label, one.value, one.detail))
         for run in runs
@@ -73,6 +78,11 @@ def describe(job: Job, _: PlanParams) -> Result:
                 warned.setdefault(note.text, run.name)
     blocks += [Note(f"{name}: {text}", "warning") for text, name in warned.items()]
     return Result(summary, tuple(blocks), tuple(results.shown.values()))
+
+
+def _gist(results: StepResults, runs: list[StepRun]) -> Gist:
+    steps = counted(len(results.schedule.tasks), "step")
+    return Gist(f"The plan has done {len(runs):,} of its {steps}, and their main figures follow.")
 
 
 def _verdict(results: StepResults, runs: list[StepRun]) -> Verdict | None:

@@ -112,7 +112,7 @@ class NextStepCard(Card):
         self._evidence.setVisible(bool(block.evidence))
         self.images.setVisible(block.images is not None and not (block.review and self._take))
         self.action.setText(literal(block.button or "Open…"))
-        self.action.setVisible(bool(self._take and (block.method or block.review)))
+        self.action.setVisible(bool(self._take and block.can_be_taken))
         self.setAccessibleName(f"{block.text} {block.evidence}")
 
     def _choose(self) -> None:

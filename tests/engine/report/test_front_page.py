@@ -6,6 +6,7 @@ from dataclasses import fields
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import fissure
 from fissure.engine.app.export.report import _section
@@ -17,6 +18,7 @@ from fissure.engine.report.pictures import picture
 from fissure.engine.report.signing import LONGEST_AUTHOR, LONGEST_PURPOSE, Signing
 from fissure.engine.results.blocks import NextStep, Scenario, Verdict
 from tests.engine.workflows.audit import subjects
+from tests.support import demo_network, plain
 
 
 def section(name):
@@ -91,3 +93,16 @@ def test_the_first_page_counts_label_edits_and_gives_the_figure_without_them(tmp
     (caution,) = front.cautions
     assert "3 images" in caution and "90% (36 of 40)" in caution
     assert "(36 of 37)" in front.scenarios[0].answer
+
+
+def test_the_columns_kept_from_a_table_are_no_assumption(tmp_path):
+    lines = ["file,label,site,author"]
+    for number in range(4):
+        Image.new("L", (28, 28), 60 * number).save(tmp_path / f"{number}.png")
+        lines.append(f"{number}.png,{number},site {number % 2},someone")
+    (tmp_path / "labels.csv").write_text("\n".join(lines))
+    run = fissure.run("accuracy", plain(demo_network()), fissure.load_data(tmp_path / "labels.csv"))
+    told = _section(run._project, run._project.run_info(run.id), "")
+    assert not any("ept from" in text for text in told.assumptions)
+    recorded = dict(next(facts.rows for facts in told.facts if facts.heading == "Images"))
+    assert "site" in recorded["Further columns"] and "author" in recorded["Further columns"]
