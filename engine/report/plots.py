@@ -17,6 +17,7 @@ from matplotlib.figure import Figure
 
 from fissure.engine.report.document import COLOURS, Plot
 from fissure.engine.report.fonts import FAMILY, drawable, fallbacks_for
+from fissure.engine.report.label_places import clear_place
 from fissure.engine.report.style import LIGHT, cell_text, dash_numbers, level_ticks, shortened
 from fissure.engine.results.blocks import (
     Bars,
@@ -31,6 +32,7 @@ from fissure.engine.results.blocks import (
 from fissure.engine.results.columns import Columns
 
 SIZE = (5.4, 3.7)  # inches
+_PLATE = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85, "pad": 1}  # behind a label
 _LONGEST_NAME = 22
 _MOST_VECTOR_POINTS = 2000
 _MARKERS, _DASHES = "o^sDvP", ("-", "--", "-.", ":")
@@ -118,6 +120,7 @@ def _guides(axes: Axes, guides: tuple[Guide, ...], text: Legible) -> None:
             ha="center" if upright else "right",
             color=COLOURS["muted"],
             fontsize=9,
+            bbox=_PLATE if guide.label else None,
         )
 
 
@@ -164,10 +167,13 @@ def _dots(axes: Axes, x: Any, y: Any, colour: str, number: int) -> object:
 
 
 def _landmarks(axes: Axes, landmarks: tuple[Landmark, ...], text: Legible) -> None:
+    points = np.concatenate([np.empty((0, 2)), *(dots.get_offsets() for dots in axes.collections)])
+    spans = np.ptp([axes.get_xlim(), axes.get_ylim()], axis=1)
     for mark in landmarks:
         size = 13 if len(mark.text) < 4 else 9
-        place = {"ha": "center", "va": "center", "fontsize": size, "alpha": 0.6}
-        axes.text(mark.x, mark.y, text(mark.text), place, color=COLOURS["muted"])
+        place = {"ha": "center", "va": "center", "fontsize": size}
+        x, y = clear_place(mark, points, spans)
+        axes.text(x, y, text(mark.text), place, color=COLOURS["muted"], bbox=_PLATE)
 
 
 def _scatter(axes: Axes, plot: Scatter, columns: Columns, text: Legible) -> None:

@@ -10,11 +10,13 @@ from PySide6.QtCore import QEvent, QPointF, Qt, QTimer
 from PySide6.QtGui import QCursor, QMouseEvent, QResizeEvent, QWheelEvent
 from PySide6.QtWidgets import QToolTip, QWidget
 
+from fissure.engine.report.label_places import clear_place
 from fissure.engine.results.blocks import Guide, Landmark
 from fissure.gui.common.theme import GAP, colours, faded
 from fissure.gui.common.widgets import Text, column, empty, flow, holder, row, scaled_font, tip
 
 PLOT_HEIGHT = 165
+_PLATE = 0.85  # the opacity of what lies behind a label, where points cannot be avoided
 _REACH = 14  # pixels within which a click finds a point
 
 
@@ -112,6 +114,9 @@ class InteractivePlot(QWidget):
     def fit(self) -> None:
         if not self.zoomed and self.ranges:
             self.box.setRange(**self.ranges, padding=0.04)
+            spans = np.ptp([self.ranges["xRange"], self.ranges["yRange"]], axis=1)
+            for landmark, text in self._landmarks.items():
+                text.setPos(*clear_place(landmark, self.points, spans))
 
     def show_guides(self, guides: tuple[Guide, ...]) -> None:
         if guides == self._guides:
@@ -130,8 +135,10 @@ class InteractivePlot(QWidget):
                     position=0.99,
                     anchors=[anchor, anchor],
                     color=colours().muted,
+                    fill=faded(colours().card, _PLATE),
                 )
                 label.setFont(scaled_font(self, 0.85))
+            line.setZValue(5 if guide.label else 0)
             self.box.addItem(line, ignoreBounds=True)
             self._guide_lines.append(line)
 
@@ -139,7 +146,8 @@ class InteractivePlot(QWidget):
         for gone in self._landmarks.keys() - set(landmarks):
             self.box.removeItem(self._landmarks.pop(gone))
         for landmark in set(landmarks) - self._landmarks.keys():
-            text = pg.TextItem(landmark.text, faded(colours().text, 0.5), anchor=(0.5, 0.5))
+            plate = faded(colours().card, _PLATE)
+            text = pg.TextItem(landmark.text, colours().muted, anchor=(0.5, 0.5), fill=plate)
             text.setFont(scaled_font(self, 1.1 if len(landmark.text) < 4 else 0.85, bold=True))
             text.setZValue(5)
             text.setToolTip(tip("", landmark.text))
