@@ -1,4 +1,4 @@
-"""Above the results: the current step's methods, their settings, and the button that runs one."""
+"""Above the results: the current step's tools, their settings, and the button that runs one."""
 
 import time
 from collections.abc import Mapping
@@ -12,9 +12,8 @@ from fissure.engine.core.errors import UserError
 from fissure.engine.jobs.method import Step, Takes
 from fissure.engine.jobs.run_info import RunInfo
 from fissure.engine.worker import Task
-from fissure.gui.common.theme import GAP
+from fissure.gui.common.theme import GAP, icon
 from fissure.gui.common.widgets import (
-    Elided,
     Text,
     button,
     column,
@@ -27,6 +26,7 @@ from fissure.gui.common.widgets import (
 )
 from fissure.gui.methods.form import MethodForm
 from fissure.gui.methods.pickers import SetPicker
+from fissure.gui.methods.tool_cards import ToolCards
 from fissure.gui.state.activities import duration_text
 from fissure.gui.state.workbench import Workbench
 
@@ -49,8 +49,12 @@ class MethodPanel(QFrame):
         self.methods = named(QComboBox(maxVisibleItems=20), "Method")
         self.methods.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
         self.methods.activated.connect(self._method_chosen)
+        self.tools = ToolCards(bench)
+        self.tools.chosen.connect(self._bring_up)
+        self.tools.more.clicked.connect(self.methods.showPopup)
+        self.all_tools = button("Tools", bench.show_nothing, "quiet", "Choose another tool")
         self._title = Text(scale=1.15, bold=True)
-        self._about = Elided(role="muted")
+        self._about = Text(role="muted", scale=0.9, wrap=True)
         self.more = button("More settings", self._update, "quiet")
         self.more.setCheckable(True)
         self.usual = button(
@@ -65,10 +69,12 @@ class MethodPanel(QFrame):
         self._settle.timeout.connect(self._estimate)
         self.again = button("", self._show_settings, help="Show its settings, to run it again")
         buttons = (self.usual, self.more, self.again)
-        top = row(self._title, self.methods, self._about, *buttons, grow=self._about)
+        top = row(
+            self.all_tools, self._title, self.methods, self._about, *buttons, grow=self._about
+        )
         bottom = row(self._body, column(self.remark, self.run_button, None, gap=1), grow=self._body)
         self._settings = holder(column(bottom, self.complaint, gap=2))
-        self.setLayout(column(top, self._settings, gap=2, margin=GAP))
+        self.setLayout(column(self.tools, top, self._settings, gap=2, margin=GAP))
         bench.changed.connect(self._update)
         bench.recalled.connect(self._recall)
 
@@ -109,6 +115,10 @@ class MethodPanel(QFrame):
         method = self.method
         if method is None:
             return
+        self.tools.setVisible(shown is None)
+        self.tools.show_methods(methods, method.name)
+        self.all_tools.setVisible(shown is not None and len(methods) > 1)
+        self.all_tools.setIcon(icon("arrow-left", "accent"))
         self.methods.setVisible(len(methods) > 1)
         self._title.setVisible(len(methods) == 1)
         self._title.setText(method.title)
@@ -133,10 +143,10 @@ class MethodPanel(QFrame):
         self._check()
 
     def _first_offered(self) -> str | None:
-        """The method last used, or, in a project without a model, one that needs none."""
+        """The method last used or recommended, or, without a model, one that needs none."""
         bench = self._bench
         if bench.step in self._last_used or bench.overview.model:
-            return self._last_used.get(bench.step)
+            return self._last_used.get(bench.step) or self.tools.recommended()
         return next((m.name for m in self._methods if Takes.MODEL not in m.takes), None)
 
     def _add_form(self, method: MethodView) -> None:
@@ -159,14 +169,22 @@ class MethodPanel(QFrame):
         self.form.recall(run)
         self._unfold_changes()
 
+    def open(self, name: str) -> bool:
+        """Goes to a method's form as it stands, and says whether there is one."""
+        method = self._bench.catalogue.method(name) if self._bench.catalogue else None
+        if method is None:
+            return False
+        if method.is_baseline:  # it stands for Set up
+            self._bench.score()
+            return False
+        self._bench.go_to(method.step)
+        self._bench.show_nothing()
+        self._bring_up(name)
+        return True
+
     def propose(self, name: str, settings: Mapping[str, object]) -> None:
         """Opens a method's form with these settings, and the usual ones for the rest."""
-        if method := self._bench.catalogue and self._bench.catalogue.method(name):
-            if method.is_baseline:  # it has no form, and stands for Set up
-                return self._bench.score()
-            self._bench.go_to(method.step)
-            self._bench.show_nothing()
-            self._bring_up(name)
+        if self.open(name):
             self.form.reset()
             self.form.fill(settings)
             self._unfold_changes()
@@ -244,8 +262,11 @@ class MethodPanel(QFrame):
 
     def _estimate(self) -> None:
         """Estimates the time, but only while nothing else runs, which would slow the trial."""
-        ready = self.run_button.isVisible() and self.run_button.isEnabled()
-        if not (self.method and ready) or self._bench.activities.all:
+        if self._bench.activities.all:
+            return
+        if self.tools.isVisible():
+            self.tools.measure()
+        if not (self.method and self.run_button.isVisible() and self.run_button.isEnabled()):
             return
         name, question = self.method.name, self._question()
         settings, given, _ = self.form.request()
@@ -253,6 +274,8 @@ class MethodPanel(QFrame):
         def show(seconds: float | None) -> None:
             if question == self._estimated:
                 self.remark.setText(" " if seconds is None else f"about {duration_text(seconds)}")
+                if seconds is not None:
+                    self.tools.note_estimate(name, seconds)
 
         self._estimated = question
         self.remark.setText("estimating…")  # which takes seconds with a photo model

@@ -11,7 +11,7 @@ from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QBoxLayout, QWidget
 
 from fissure.engine.report.document import sorted_blocks
-from fissure.engine.results.blocks import Block, Chart, Table
+from fissure.engine.results.blocks import Block, Chart, Heatmap, Table
 from fissure.gui.common.theme import GAP
 from fissure.gui.common.widgets import STRETCH, Text, column, row, scrolled
 from fissure.gui.results.charts.cards import AnyCard, ChartCard, card_for
@@ -28,6 +28,11 @@ Line = Sequence[Block] | str  # cards side by side, or a heading
 def _lines_of(blocks: Sequence[Block], across: int = 1) -> list[Line]:
     across = math.ceil(len(blocks) / math.ceil(len(blocks) / across)) if blocks else 1
     return [blocks[start : start + across] for start in range(0, len(blocks), across)]
+
+
+def _gains_by_room(chart: Chart) -> bool:
+    is_tiny = isinstance(chart, Heatmap) and len(chart.rows) <= 3
+    return not (is_tiny or isinstance(chart, Table))
 
 
 def _under(heading: str, *parts: list[Line]) -> list[Line]:
@@ -143,7 +148,7 @@ class ResultBoard(QWidget):
             old.deleteLater()
         for line in arranged:
             layout = row()
-            grows = isinstance(line[0], ChartCard) and not isinstance(line[0].block, Table)
+            grows = any(isinstance(card, ChartCard) and _gains_by_room(card.block) for card in line)
             self._lines.addLayout(layout, _GROWTH if grows else 0)
             for card in line:
                 layout.addWidget(card, 1)

@@ -7,19 +7,10 @@ from fissure.engine.app.window.views import MethodView, RunEntry
 from fissure.engine.jobs.method import Step, Takes
 from fissure.gui.common.theme import GAP, icon
 from fissure.gui.common.widgets import STRETCH, Text, button, column, holder, row
+from fissure.gui.methods.tools import STEPS
 from fissure.gui.setup.adding import split_button
 from fissure.gui.state.workbench import Workbench
 
-STEPS = {  # each one's icon, and what it is for
-    Step.SET_UP: ("tray-arrow-down", "Add a model and images, and check what was understood"),
-    Step.AUDIT: ("clipboard-check-outline", "Get pass, fail or inconclusive, with the evidence"),
-    Step.ATTACK: ("flash-outline", "Find small changes that make the model answer wrongly"),
-    Step.UNCERTAINTY: ("scatter-plot-outline", "See how sure and how steady the answers are"),
-    Step.GENERATE: ("dna", "Search for failures that attacks miss"),
-    Step.PRIORITISE: ("sort-descending", "Choose the images to label, attack or learn from first"),
-    Step.DETECT: ("radar", "Try ways of noticing an attack"),
-    Step.HARDEN: ("shield-outline", "Make a model that stands up better, and attack it afresh"),
-}
 _WIDEST, _ICON = 460, 44
 
 
@@ -44,7 +35,7 @@ class Placeholder(QWidget):
         self.setLayout(column(STRETCH, middle, buttons, STRETCH, gap=2 * GAP, margin=2 * GAP))
 
     def _say(self, heading: str, next_step: str, *buttons: QPushButton) -> None:
-        self._icon.setPixmap(icon(STEPS[self._bench.step][0]).pixmap(_ICON))
+        self._icon.setPixmap(icon(STEPS[self._bench.step].icon).pixmap(_ICON))
         self.heading.setText(heading)
         self.next_step.setText(next_step)
         for own in self._buttons:
@@ -77,7 +68,7 @@ class Placeholder(QWidget):
 
     def for_method(self, method: MethodView, action: str, *, ready: bool) -> None:
         """`action` is the text of the button that runs it."""
-        overview, heading = self._bench.overview, STEPS[method.step][1]
+        overview, heading = self._bench.overview, STEPS[method.step].purpose
         if ready:
             self._say(heading, f"Press {action}. Results fill in here as it goes.")
         elif method.name not in overview.obstacles:

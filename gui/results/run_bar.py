@@ -4,7 +4,7 @@ from PySide6.QtWidgets import QWidget
 
 from fissure.engine.jobs.setting_words import settings_in_words
 from fissure.gui.common.theme import GAP
-from fissure.gui.common.widgets import Elided, button, menu_button, restyle, row
+from fissure.gui.common.widgets import Elided, Text, button, column, menu_button, restyle, row
 from fissure.gui.results.exporting import Exporter
 from fissure.gui.state.activities import duration_text
 from fissure.gui.state.workbench import Workbench
@@ -20,7 +20,7 @@ class RunBar(QWidget):
     def __init__(self, bench: Workbench, exporter: Exporter) -> None:
         super().__init__()
         self._bench = bench
-        self._title, self.state = Elided(bold=True), Elided()
+        self._title, self.state = Text(bold=True, wrap=True), Elided(scale=0.85)
         self.resume = button("Resume", self._resume, "primary", "Go on from where it stopped")
         self.use_model = button("Work with the new model", self._use_model)
         self.report = button("Report…", exporter.report, "quiet", "One HTML or PDF file to hand on")
@@ -37,7 +37,8 @@ class RunBar(QWidget):
         self.images = button("Images", lambda: None, "quiet", "Show or hide this run's images")
         self.images.setCheckable(True)
         buttons = (self.resume, self.use_model, self.images, self.report, self.export, self.edit)
-        layout = row(self._title, self.state, row(*buttons, gap=GAP // 2), grow=self.state)
+        words = column(self._title, self.state, gap=0)
+        layout = row(words, row(*buttons, gap=GAP // 2), grow=words)
         layout.setContentsMargins(GAP + 2, 2, GAP, 2)
         self.setLayout(layout)
         bench.changed.connect(self._update)
@@ -55,10 +56,6 @@ class RunBar(QWidget):
         if state == "complete":
             text, role = f"{run.subject} · {duration_text(info.seconds)} on {info.device}", "muted"
         self.state.setText(text)
-        # The title may have all the room, unless there is news.
-        self.state.setMinimumWidth(
-            1 if state == "complete" else self.fontMetrics().horizontalAdvance("Stopped …")
-        )
         restyle(self.state, "role", role)
         method = bench.catalogue.method(info.method) if bench.catalogue else None
         settings = settings_in_words(method.fields if method else (), info)
@@ -71,6 +68,7 @@ class RunBar(QWidget):
         self.images.setVisible(bool(view and view.has_scenarios))
         self.export_model.setVisible(bool(run.model_made))
         self.export_guard.setVisible(run.has_guard)
+        restyle(self.report, "role", "primary" if info.complete and run.verdict else "quiet")
         self.report.setVisible(state not in ("running", "waiting"))
 
     def _resume(self) -> None:

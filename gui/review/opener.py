@@ -89,6 +89,10 @@ class ReviewOpener(QObject):
         if target := dialogs.file_to_write(
             dialog, "Export the labels", suggestion, {".csv": "Table"}
         ):
-            wrote = partial(dialog.tell, f"Wrote {target.name}.", "good")
+
+            def wrote() -> None:
+                dialog.tell(f"Wrote {target.name}.", "good")
+                bench.wrote.emit(f"Wrote {target}.", target)
+
             task = Task(lambda s: s.export_labels(run, target), lambda _: wrote(), dialog.refuse)
             bench.engine.files.submit(task)

@@ -20,6 +20,10 @@ _IN_CONFLICT = (
 _GOOD_NEWS_MS, _LONG_TEXT = 12_000, 160
 
 
+def _open(path: Path) -> None:
+    QDesktopServices.openUrl(QUrl.fromLocalFile(path))
+
+
 class Banner(QFrame):
     rescue_wanted = Signal(object)  # the path of a project that is damaged, or in conflict
 
@@ -35,11 +39,10 @@ class Banner(QFrame):
         self._copy = button(
             "Copy details", lambda: QGuiApplication.clipboard().setText(self._details)
         )
-        self._open = button(
-            "Open", lambda: QDesktopServices.openUrl(QUrl.fromLocalFile(self._written))
-        )
+        self._open = button("Open", lambda: _open(self._written))
+        self.folder = button("Open its folder", lambda: _open(self._written.parent))
         self.rescue = button(_SAVE_SOUND, lambda: self.rescue_wanted.emit(self._damaged))
-        buttons = (self._copy, self._open, self.rescue, button("Dismiss", self.hide))
+        buttons = (self._copy, self._open, self.folder, self.rescue, button("Dismiss", self.hide))
         words = column(self.cause, self.fix, gap=2)
         self.setLayout(row(words, *buttons, margin=GAP * 3 // 2, grow=words))
         self._fade = QTimer(self, singleShot=True, interval=_GOOD_NEWS_MS)
@@ -93,12 +96,14 @@ class Banner(QFrame):
         self._details, self._warnings = details, []
         self._copy.setVisible(bool(details))
         self._open.setVisible(offers_file)
+        self.folder.setVisible(offers_file and not self._written.is_dir())
         self.rescue.setText(rescue)
         self.rescue.setVisible(bool(rescue))
         restyle(self, "tone", tone)
         self.setVisible(bool(cause))
         self._fade.stop()
-        if tone == "good" and len(cause) < _LONG_TEXT:  # a long one holds a warning
+        # A long one holds a warning, and an offer waits for its answer.
+        if tone == "good" and len(cause) < _LONG_TEXT and not offers_file:
             self._fade.start()
         self.raise_()
         self._place()

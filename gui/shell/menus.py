@@ -13,8 +13,10 @@ from fissure.engine.core.version import VERSION
 from fissure.engine.jobs.method import Step
 from fissure.gui.common import dialogs
 from fissure.gui.common.widgets import disable, literal
+from fissure.gui.methods.tools import STEPS
 from fissure.gui.papers.menu import PapersMenu
 from fissure.gui.shell import help
+from fissure.gui.shell.finder import Finder
 
 if TYPE_CHECKING:
     from fissure.gui.shell.window import MainWindow
@@ -137,8 +139,14 @@ def _view_menu(window: MainWindow, menu: QMenu) -> None:
         disable(browse, "" if len(bench.selection.rows) else "Select a run that has images first.")
         disable(widen, "" if bench.selection.narrowed else "All the images are shown.")
 
+    menu.addAction(
+        "&Find a tool, run or command…", QKeySequence("Ctrl+K"), lambda: Finder(window).open()
+    )
+    menu.addSeparator()
     steps = [
-        menu.addAction(step, QKeySequence(f"Ctrl+{number}"), partial(bench.go_to, step))
+        menu.addAction(
+            STEPS[step].title, QKeySequence(f"Ctrl+{number}"), partial(bench.go_to, step)
+        )
         for number, step in enumerate(Step, 1)
     ]
     menu.addSeparator()

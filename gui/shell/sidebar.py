@@ -1,17 +1,34 @@
 """The steps in working order, and below them what the project holds."""
 
+import re
 from typing import NamedTuple
 
-from PySide6.QtCore import QPoint, QSignalBlocker, QSize, Qt
+from PySide6.QtCore import (
+    QLocale,
+    QModelIndex,
+    QPersistentModelIndex,
+    QPoint,
+    QSignalBlocker,
+    QSize,
+    Qt,
+)
 from PySide6.QtGui import QColor
-from PySide6.QtWidgets import QFrame, QListWidget, QListWidgetItem, QTreeWidget, QTreeWidgetItem
+from PySide6.QtWidgets import (
+    QFrame,
+    QListWidget,
+    QListWidgetItem,
+    QStyledItemDelegate,
+    QStyleOptionViewItem,
+    QTreeWidget,
+    QTreeWidgetItem,
+)
 
 from fissure.engine.app.window.views import Overview
 from fissure.engine.jobs.method import Step
 from fissure.gui.common import theme
 from fissure.gui.common.theme import GAP
 from fissure.gui.common.widgets import column, named, scaled_font, tip
-from fissure.gui.results.placeholder import STEPS
+from fissure.gui.methods.tools import STEPS
 from fissure.gui.state.workbench import Workbench
 
 _DATA = Qt.ItemDataRole.UserRole
@@ -25,6 +42,9 @@ _STATE_ICONS = {
 # A tick beside a finished audit would read as a pass.
 _VERDICT_ICONS = {"fail": ("close", "bad"), "inconclusive": ("help", "warning")}
 
+_BESIDE_TEXT = 32  # pixels of a line that its icon and margins take
+
+_Index = QModelIndex | QPersistentModelIndex
 Key = tuple[str, str]  # an entry's kind and id
 
 
@@ -59,6 +79,26 @@ def _model_lines(overview: Overview) -> dict[Key, TreeLine]:
     return lines
 
 
+class _WholeNames(QStyledItemDelegate):
+    """Gives each name as many lines as it needs, and lets a file's name break at its marks."""
+
+    def __init__(self, tree: QTreeWidget) -> None:
+        super().__init__(tree)
+        self._tree = tree
+
+    def displayText(self, value: object, locale: QLocale | QLocale.Language) -> str:
+        return re.sub(r"(?<=[_.-])(?=[^\W\d])", "\N{ZERO WIDTH SPACE}", str(value))
+
+    def sizeHint(self, option: QStyleOptionViewItem, index: _Index) -> QSize:
+        usual, depth, above = super().sizeHint(option, index), 0, index.parent()
+        while above.isValid():
+            depth, above = depth + 1, above.parent()
+        room = self._tree.viewport().width() - depth * self._tree.indentation() - _BESIDE_TEXT
+        text, metrics = self.displayText(index.data(), QLocale()), self._tree.fontMetrics()
+        needed = metrics.boundingRect(0, 0, room, 0, Qt.TextFlag.TextWordWrap, text).height()
+        return QSize(1, max(needed + 4, metrics.height() + 4) if depth else usual.height())
+
+
 class Sidebar(QFrame):
     def __init__(self, bench: Workbench) -> None:
         super().__init__()
@@ -74,6 +114,9 @@ class Sidebar(QFrame):
         self.tree = named(QTreeWidget(), "Project")
         self.tree.setHeaderHidden(True)
         self.tree.setIndentation(12)
+        self.tree.setWordWrap(True)
+        self.tree.setItemDelegate(_WholeNames(self.tree))
+        self.tree.header().sectionResized.connect(self.tree.scheduleDelayedItemsLayout)
         self.tree.setExpandsOnDoubleClick(False)
         self.tree.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
         self.tree.setRootIsDecorated(False)
@@ -86,7 +129,7 @@ class Sidebar(QFrame):
         bench.changed.connect(self._update)
 
     def step_item(self, step: Step) -> QListWidgetItem:
-        return self.steps.findItems(step, Qt.MatchFlag.MatchExactly)[0]
+        return self.steps.findItems(STEPS[step].title, Qt.MatchFlag.MatchExactly)[0]
 
     def run_item(self, run: str) -> QTreeWidgetItem:
         return self._items["run", run]
@@ -116,11 +159,18 @@ class Sidebar(QFrame):
             self._fill_tree(sections)
         if bench.step in locks:
             self.steps.setCurrentItem(self.step_item(bench.step))
+            self.step_item(bench.step).setSelected(self._shows_a_step())
         item = self._items.get(("run", bench.shown_run or ""))
         if item is None:
             self.tree.clearSelection()
         elif not item.isSelected():
             self.tree.setCurrentItem(item)
+
+    def _shows_a_step(self) -> bool:
+        """A plan's run, for one, belongs to none."""
+        bench = self._bench
+        run = bench.overview.run(bench.shown_run)
+        return not (run and bench.catalogue) or bool(bench.catalogue.method(run.info.method))
 
     def _locks(self) -> dict[Step, str]:
         """Each step that has a method, and what it needs if none of its methods can run."""
@@ -133,14 +183,15 @@ class Sidebar(QFrame):
     def _fill_steps(self, locks: dict[Step, str]) -> None:
         if self.steps.count() != len(locks):
             self.steps.clear()
-            self.steps.addItems(list(locks))
+            self.steps.addItems([STEPS[step].title for step in locks])
             self.steps.setFixedHeight(len(locks) * (self.fontMetrics().height() + 14) + 4)
         for step, reason in locks.items():
             item = self.step_item(step)
+            item.setData(_DATA, step.value)
             item.setSizeHint(QSize(1, self.fontMetrics().height() + 14))
-            item.setIcon(theme.icon("lock-outline" if reason else STEPS[step][0]))
+            item.setIcon(theme.icon("lock-outline" if reason else STEPS[step].icon))
             item.setForeground(QColor(theme.colours().muted if reason else theme.colours().text))
-            item.setToolTip(tip(reason or STEPS[step][1]))
+            item.setToolTip(tip(reason or f"{step}: {STEPS[step].purpose}"))
 
     def _sections(self) -> dict[str, dict[Key, TreeLine]]:
         overview, chosen = self._bench.overview, self._bench.overview.chosen
@@ -189,7 +240,7 @@ class Sidebar(QFrame):
 
     def _step_chosen(self, item: QListWidgetItem | None) -> None:
         if item:
-            self._bench.go_to(Step(item.text()))
+            self._bench.go_to(Step(item.data(_DATA)))
 
     def _follow_keyboard(self) -> None:
         """The arrows show runs. A model or images, which take work to change to, need Enter."""

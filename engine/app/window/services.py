@@ -10,6 +10,7 @@ from fissure.engine.app.window.browser import ProjectBrowser
 from fissure.engine.app.window.damage_check import DamageCheck
 from fissure.engine.app.window.dropped_files import sort_as_model, sort_dropped
 from fissure.engine.app.window.inspector import InspectorService
+from fissure.engine.app.window.pace import measure_pace
 from fissure.engine.app.window.plans import PlanService
 from fissure.engine.app.window.session import ProjectSession
 from fissure.engine.app.window.setup import SetupService
@@ -61,6 +62,9 @@ class Services:
         self.browser = ProjectBrowser(self.session, self.setup)
         self.plans = PlanService(self.session)
         self.inspection = InspectorService(self.session)
+
+    def measure_pace(self) -> Work[tuple[float, bool]]:
+        return measure_pace(self.session)
 
     def open_project(self, path: Path) -> Work[None]:
         hindrance = yield from self.session.open(path)

@@ -29,7 +29,6 @@ from fissure.engine.results.blocks import (
 from fissure.gui.common.theme import GAP
 from fissure.gui.common.widgets import (
     Card,
-    Elided,
     ImageStrip,
     Text,
     button,
@@ -158,7 +157,7 @@ class ChartCard(Card):
         self.chart = _CHARTS[type(block)](block, selection)
         self.chart.setAccessibleName(block.title)
         self.caption = Text(role="muted", scale=0.85, wrap=True)
-        title = Elided(block.title, bold=True)
+        title = Text(block.title, bold=True, wrap=True)
         heading = row(title, grow=title)
         if export:
             save = button("Save…", lambda: export(self.block), "quiet", "Save this as a file")

@@ -5,7 +5,7 @@ from PySide6.QtWidgets import QBoxLayout
 
 from fissure.engine.results.blocks import Headline
 from fissure.gui.common.theme import GAP
-from fissure.gui.common.widgets import STRETCH, Card, Elided, Text, column, row, tip
+from fissure.gui.common.widgets import STRETCH, Card, Text, column, row, tip
 from fissure.gui.state.selection import Selection
 
 
@@ -13,7 +13,7 @@ class HeadlineCard(Card):
     def __init__(self, selection: Selection) -> None:
         super().__init__()
         self.value = Text(scale=1.5, bold=True)
-        self._label, self._detail = Elided(), Text(role="muted", scale=0.85)
+        self._label, self._detail = Text(wrap=True), Text(role="muted", scale=0.85)
         self._detail.setMinimumWidth(1)
         self.value.setMinimumWidth(1)
         self._block = Headline("", "")
