@@ -118,6 +118,13 @@ def decode(content: bytes, bits: int | None = None) -> np.ndarray:
     return _converted(image, "An image", [])
 
 
+def decode_reduced(content: bytes, side: int) -> np.ndarray:
+    """Decode for a preview. A JPEG comes several times faster, with no side below `side`."""
+    image = _within_limit(content, "An image")
+    image.draft(None, (side, side))
+    return _converted(image, "An image", [])
+
+
 def full_values(content: bytes) -> np.ndarray:
     """Decode as `decode` does, but leave 16-bit values as they were written."""
     image = _within_limit(content, "An image")
@@ -129,6 +136,13 @@ def full_values(content: bytes) -> np.ndarray:
 def stored_size(content: bytes) -> tuple[int, int]:
     """Return the width and height in a file's header, before the image is turned upright."""
     return _within_limit(content, "An image").size
+
+
+def upright_size(content: bytes) -> tuple[int, int]:
+    """Return the height and width that `decode` gives, from the file's header."""
+    image = _within_limit(content, "An image")
+    turned = _orientation(image) > 4 and image.format != "TIFF"  # whose size is upright already
+    return image.size if turned else image.size[::-1]
 
 
 def orientation_of(content: bytes) -> int:

@@ -12,7 +12,7 @@ from fissure.engine.core.errors import UserError
 from fissure.engine.data.bit_depth import eight_bits
 from fissure.engine.data.decoding import composite_alpha, decode
 from fissure.engine.data.limits import MOST_PIXELS
-from fissure.engine.data.shapes import Fit, Shape
+from fissure.engine.data.shapes import Box, Fit, Shape, Size
 
 RawBatch = np.ndarray | list[bytes]  # an NHWC array, or the content of image files
 
@@ -70,6 +70,24 @@ def fitted(batch: Batch, shape: Shape, fit: Fit) -> np.ndarray:
     return np.ascontiguousarray(images.transpose(0, 3, 1, 2))
 
 
+def input_frame(size: Size, shape: Shape, fit: Fit) -> Box:
+    """Say where the result of `fitted` lies in an image of that size. Padding lies outside it."""
+    (image_height, image_width), (_, height, width) = size, shape
+    if size == (height, width):
+        return 0, 0, width, height
+    if (fit.mode, fit.cropping) == ("crop", "first"):
+        across, down = _middle(image_width, image_height, width, height, fit)
+        return (image_width - across) / 2, (image_height - down) / 2, across, down
+    wide, high = _size_before_crop(image_width, image_height, width, height, fit)
+    left, top = _margin(wide, width, fit), _margin(high, height, fit)
+    if wide < width:
+        left = 0 if fit.mode == "pad-right" else -((width - wide) // 2)
+    if high < height:
+        top = -((height - high) // 2)
+    across, down = image_width / wide, image_height / high
+    return left * across, top * down, width * across, height * down
+
+
 def _with_channels(images: np.ndarray, channels: int) -> np.ndarray:
     present = images.shape[-1]
     if present == channels:
@@ -116,8 +134,7 @@ def _cropped(
 ) -> np.ndarray:
     """Resize an image, and keep its middle. Both sizes are a width and a height."""
     (wide, high), (width, height) = resized_to, kept
-    whole_pixels = math.floor if fit.cropping == "rounded-down" else round
-    left, top = whole_pixels((wide - width) / 2), whole_pixels((high - height) / 2)
+    left, top = _margin(wide, width, fit), _margin(high, height, fit)
     antialias = fit.interpolation != "bilinear-no-antialias"
     method = Image.Resampling[fit.interpolation.upper() if antialias else "BILINEAR"]
 
@@ -136,11 +153,20 @@ def _cropped(
     return _by_layers(image, cropped)
 
 
+def _margin(whole: int, kept: int, fit: Fit) -> int:
+    return (whole - kept) // 2 if fit.cropping == "rounded-down" else round((whole - kept) / 2)
+
+
+def _middle(wide: int, high: int, width: int, height: int, fit: Fit) -> tuple[float, float]:
+    """The width and height of what is cut out of an image, where that comes before resizing."""
+    scale = fit.crop_fraction * min(wide / width, high / height)
+    return min(width * scale, wide), min(height * scale, high)
+
+
 def _middle_resized(layer: np.ndarray, width: int, height: int, fit: Fit) -> np.ndarray:
     """Cut out the middle of an image, and resize that."""
     high, wide = layer.shape[:2]
-    scale = fit.crop_fraction * min(wide / width, high / height)
-    across, down = min(width * scale, wide), min(height * scale, high)
+    across, down = _middle(wide, high, width, height, fit)
     if fit.interpolation == "bilinear-no-antialias":
         across, down = max(round(across), 1), max(round(down), 1)
         x, y = (wide - across) // 2, (high - down) // 2

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 Shape = tuple[int, int, int]  # channels, height, width
 Size = tuple[int, int]  # height, width
+Box = tuple[float, float, float, float]  # left, top, width, height
 # The last is what cv2.resize and TensorFlow do by default. The others are Pillow's.
 Filter = Literal["bilinear", "bicubic", "nearest", "lanczos", "bilinear-no-antialias"]
 # "pad" keeps the whole image and its proportions, in the middle. "pad-right" is for lines of text:

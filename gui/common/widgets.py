@@ -32,6 +32,7 @@ from PySide6.QtWidgets import (
 )
 from superqt import QFlowLayout
 
+from fissure.engine.data.shapes import is_large
 from fissure.engine.report.texts import without_flags
 from fissure.engine.results.glossary import TERMS, terms_in
 from fissure.gui.common.theme import GAP
@@ -259,11 +260,13 @@ def to_image(pixels: np.ndarray) -> QImage:
 
 
 def draw_image(painter: QPainter, box: QRect, image: QImage) -> None:
-    """Draws it centred and in proportion. It is enlarged without smoothing, so pixels show."""
+    """Draws it centred and in proportion. A small one is enlarged without smoothing."""
     target = QRect(box)
     target.setSize(image.size().scaled(box.size(), Qt.AspectRatioMode.KeepAspectRatio))
     target.moveCenter(box.center())
-    painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform, target.width() < image.width())
+    size = target.size() * painter.device().devicePixelRatioF()
+    if size.width() < image.width() or is_large(max(image.width(), image.height())):
+        image = image.scaled(size, mode=Qt.TransformationMode.SmoothTransformation)
     painter.drawImage(target, image)
 
 

@@ -61,7 +61,7 @@ def _choices(view: ResultView, name: str) -> dict[str, bool | int | str]:
 
 
 class FilterBar(QWidget):
-    def __init__(self, selection: Selection) -> None:
+    def __init__(self, selection: Selection, size: QWidget, expand: QWidget) -> None:
         super().__init__()
         self._selection = selection
         self._count = Text(bold=True)
@@ -91,7 +91,8 @@ class FilterBar(QWidget):
 
         chips = holder(self._chips)
         chips.setMinimumWidth(1)
-        controls = (self.filter_button, Text("Sort by", "muted"), self.order, self.direction)
+        sorting = (Text("Sort by", "muted"), self.order, self.direction)
+        controls = (Text("Size", "muted"), size, self.filter_button, *sorting, expand)
         layout = column(row(self._count, chips, STRETCH, *controls), self._editor, gap=GAP // 2)
         layout.setContentsMargins(0, 0, GAP, 0)
         self.setLayout(layout)

@@ -2,6 +2,7 @@
 
 from PySide6.QtWidgets import QWidget
 
+from fissure.engine.jobs.method import Step
 from fissure.engine.jobs.setting_words import settings_in_words
 from fissure.gui.common.theme import GAP
 from fissure.gui.common.widgets import Elided, Text, button, column, menu_button, restyle, row
@@ -65,7 +66,7 @@ class RunBar(QWidget):
         self.use_model.setVisible(run.model_made not in (None, bench.overview.chosen.model))
         self.export.setVisible(len(bench.selection.rows) > 0 or bool(run.model_made))
         view = bench.selection.view
-        self.images.setVisible(bool(view and view.has_scenarios))
+        self.images.setVisible(bool(view and (view.has_scenarios or bench.step == Step.SET_UP)))
         self.export_model.setVisible(bool(run.model_made))
         self.export_guard.setVisible(run.has_guard)
         restyle(self.report, "role", "primary" if info.complete and run.verdict else "quiet")

@@ -7,6 +7,7 @@ from shiboken6 import isValid
 
 from fissure.engine.jobs.method import Step
 from fissure.engine.results.blocks import NextStep
+from fissure.gui.ask.by_name import ByName
 from fissure.gui.common.page import Page
 from fissure.gui.common.widgets import column, holder, row
 from fissure.gui.gallery.panel import GalleryPanel
@@ -18,8 +19,11 @@ from fissure.gui.results.placeholder import Placeholder
 from fissure.gui.results.run_bar import RunBar
 from fissure.gui.setup.adding import AddMenus
 from fissure.gui.setup.panel import SetupPanel
+from fissure.gui.shell.divider import Divider
 from fissure.gui.shell.sidebar import Sidebar
+from fissure.gui.state.current_image import CurrentImage
 from fissure.gui.state.workbench import Workbench
+from fissure.gui.viewer.page import Viewer
 
 
 def _add_columns(splitter: QSplitter, columns: dict[QWidget, tuple[int, int]]) -> None:
@@ -39,26 +43,26 @@ class WorkspacePage(QSplitter):
         self.run_bar = RunBar(bench, exporter)
         self.board = ResultBoard(bench.selection, bench.thumbnails, exporter.chart)
         self.gallery = GalleryPanel(bench.selection, bench.thumbnails)
-        self.inspector = Inspector(bench)
+        image = CurrentImage(bench, self)
+        self.inspector, self.viewer = Inspector(bench.selection, image), Viewer(bench, image)
 
         self.placeholder = Placeholder(bench)
         self._results = QStackedWidget()
         self._results.addWidget(self.board)
         self._results.addWidget(self.placeholder)
         beside = row(self.setup, column(self.run_bar, self._results, gap=0), gap=0)
-        beside.setStretch(0, 10)
-        beside.setStretch(1, 11)
+        beside.setStretch(0, 2)
+        beside.setStretch(1, 3)
         upper = column(self.method_panel, beside, gap=0, grow=beside)
-        centre = QSplitter(Qt.Orientation.Vertical, handleWidth=1, childrenCollapsible=False)
-        centre.addWidget(holder(upper))
-        centre.addWidget(self.gallery)
+        self.divider = Divider(holder(upper), self.board.area.verticalScrollBar(), self.gallery)
         self._usual = QSplitter(handleWidth=1, childrenCollapsible=False)
-        _add_columns(self._usual, {centre: (560, 4), self.inspector: (270, 1)})
+        _add_columns(self._usual, {self.divider: (560, 1), self.inspector: (270, 0)})
         self._pages = QStackedWidget()
         self._pages.addWidget(self._usual)
+        self._add_page(self.viewer)
         self._covers: list[tuple[Page, QWidget | None]] = []  # each with what had the keyboard
         _add_columns(self, {self.sidebar: (150, 0), self._pages: (560, 1)})
-        self._splitters = (self, self._usual, centre)
+        self._splitters = (self, self._usual)
         self.reset_layout()
         self._shown_run: str | None = None
         self.run_bar.images.toggled.connect(self._update)
@@ -68,6 +72,14 @@ class WorkspacePage(QSplitter):
         self.method_panel.checked.connect(self._update)
         bench.selection.view_changed.connect(self._update)
         bench.navigated.connect(self._uncover_all)
+        bench.selection.enlarge_wanted.connect(lambda: self.cover(self.viewer))
+        self._by_name, self._asking = ByName(bench), Page()
+        back = row(self._asking.back, None, margin=6)
+        self._asking.setLayout(column(back, self._by_name, grow=self._by_name))
+        self._add_page(self._asking)
+        for asked in (bench.ask_wanted, bench.photo_dropped):
+            asked.connect(self._by_name.show_image)
+            asked.connect(lambda: self.cover(self._asking))
 
     @property
     def covered_by(self) -> Page | None:
@@ -76,13 +88,16 @@ class WorkspacePage(QSplitter):
     def cover(self, page: Page) -> None:
         """Give a page all but the sidebar, until Esc, Back, or the choice of a step or a run."""
         if self._pages.indexOf(page) < 0:
-            self._pages.addWidget(page)
-            page.left.connect(self.uncover)
+            self._add_page(page)
         if page is not self.covered_by:
             self._covers = [cover for cover in self._covers if cover[0] is not page]
             self._covers.append((page, self.focusWidget()))
             self._pages.setCurrentWidget(page)
             page.setFocus()
+
+    def _add_page(self, page: Page) -> None:
+        self._pages.addWidget(page)
+        page.left.connect(self.uncover)
 
     def uncover(self) -> None:
         """Go back to what the page covered, which may be another page."""
@@ -94,6 +109,7 @@ class WorkspacePage(QSplitter):
 
     def _uncover_all(self) -> None:
         self._covers.clear()
+        self.gallery.expand.setChecked(False)
         self._pages.setCurrentWidget(self._usual)
 
     def event(self, event: QEvent) -> bool:
@@ -104,10 +120,19 @@ class WorkspacePage(QSplitter):
             return True
         return super().event(event)
 
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        """Space, where nothing else has a use for it, enlarges the image in the inspector."""
+        is_space = event.key() == Qt.Key.Key_Space and not event.isAutoRepeat()
+        if is_space and self.inspector.isVisible():
+            self._bench.selection.enlarge()
+        else:
+            super().keyPressEvent(event)
+
     def reset_layout(self) -> None:
-        usual = ([184, 1181], [880, 300], [528, 190])
-        for splitter, sizes in zip(self._splitters, usual, strict=True):
+        for splitter, sizes in zip(self._splitters, ([184, 1181], [900, 280]), strict=True):
             splitter.setSizes(sizes)
+        self.divider.dragged_to = 0
+        self.divider.start_afresh()
 
     def saved_layout(self) -> list[QByteArray]:
         return [splitter.saveState() for splitter in self._splitters]
@@ -120,6 +145,7 @@ class WorkspacePage(QSplitter):
     def restyle(self) -> None:
         self.sidebar.restyle()
         self.board.rebuild()
+        self.gallery.restyle()
         self.inspector.restyle()
         for page in self._pages.findChildren(Page):
             page.restyle()
@@ -147,10 +173,13 @@ class WorkspacePage(QSplitter):
         if bench.shown_run != self._shown_run:
             self._shown_run = bench.shown_run
             self.run_bar.images.setChecked(False)
-        # An audit's answers need the whole height, until the reader asks for images.
-        put_away = view and view.has_scenarios and not self.run_bar.images.isChecked()
+            self.divider.start_afresh()
+        # Set up and an audit's answers need the whole height, until the reader asks for images.
+        tall = setting_up or (view and view.has_scenarios)
+        put_away = tall and not self.run_bar.images.isChecked()
         self.gallery.setVisible(run is not None and not imageless and not put_away)
         self._results.setCurrentIndex(0 if view and view.result.blocks else 1)
+        self.divider.check()
         panel = self.method_panel
         if run:
             self.placeholder.for_run(run)

@@ -40,6 +40,14 @@ class Preferences:
     def layout(self, parts: list[QByteArray]) -> None:
         self._store.setValue("layout", parts)
 
+    def tile_height(self, kind: str) -> int | None:
+        """The size that was chosen for that kind of image in the gallery."""
+        stored = str(self._store.value(f"tiles/{kind}", ""))
+        return int(stored) if stored.isdecimal() else None
+
+    def set_tile_height(self, kind: str, height: int) -> None:
+        self._store.setValue(f"tiles/{kind}", height)
+
     def recent(self) -> list[Path]:
         paths = map(Path, str(self._store.value("recent", "")).splitlines())
         return [path for path in paths if path.is_file()]

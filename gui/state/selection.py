@@ -13,6 +13,7 @@ class Selection(QObject):
     view_changed = Signal()
     rows_changed = Signal()
     current_changed = Signal()
+    enlarge_wanted = Signal()  # the current image is to be shown in the viewer
 
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
@@ -62,9 +63,27 @@ class Selection(QObject):
         self._refresh()
 
     def set_current(self, id: int | None) -> None:
-        if id != self.current or id is not None:  # choosing it again undoes an attack on it
+        if id != self.current or id is not None:  # choosing it again brings the gallery back
             self.current = id
             self.current_changed.emit()
+
+    @property
+    def place(self) -> int | None:
+        """Where the current image stands among those in view."""
+        ids = self.view.ids[self.rows] if self.view else self.rows
+        found = np.flatnonzero(ids == self.current)
+        return int(found[0]) if len(found) else None
+
+    def move_to(self, place: int) -> None:
+        """Make the image at that place current, or else the nearest that there is."""
+        if self.view and len(self.rows):
+            self.set_current(int(self.view.ids[self.rows[np.clip(place, 0, len(self.rows) - 1)]]))
+
+    def enlarge(self) -> None:
+        if self.current is None:
+            self.move_to(0)
+        if self.current is not None:
+            self.enlarge_wanted.emit()
 
     def row_of(self, id: int | None) -> int | None:
         found = np.flatnonzero(self.view.ids == id).tolist() if self.view else []

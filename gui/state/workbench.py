@@ -314,7 +314,6 @@ class Workbench(QObject):
         if opening:
             self.keeper.forget_damage(opening.resolve())
         self.thumbnails.clear()
-        self.selection.current_changed.emit()  # a photo in the inspector goes too
         self.told.emit("")
         self.activities.add_alone(title, Task(call, done, ended=lambda: self.refresh(arrived)))
 

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 import torch
 from PIL import ExifTags, Image
-from PySide6.QtCore import QPoint, Qt
+from PySide6.QtCore import Qt
 
 from fissure import resources
 from fissure.engine.jobs.method import Step
 from fissure.gui.common.widgets import to_image
 from fissure.gui.results.charts.cards import HeadlineCard, VerdictCard
+from tests.gui.by_name import by_name, try_method
 from tests.support import demo_network
 
 
@@ -113,7 +114,7 @@ def test_points_lassos_sorting_and_filtering(ready):
     assert set(ready.shown("source")) == set(columns["source"][unstable & (columns["label"] != 9)])
 
 
-def test_the_slider_attacks_one_image_while_a_long_job_runs(ready, digits):
+def test_one_image_is_inspected_while_a_long_job_runs(ready, digits):
     ready.start("Uncertainty", passes=10_000, rate=0.3)
     ready.wait(
         lambda: ready.bench.activities.all and ready.bench.step == Step.UNCERTAINTY and ready.view
@@ -124,42 +125,28 @@ def test_the_slider_attacks_one_image_while_a_long_job_runs(ready, digits):
     inspector = ready.inspector
     assert inspector.shown.after.argmax() == digits[1][3]
 
-    slider = inspector.slider
-    ready.drag(slider, [(6, slider.height() / 2), (slider.width() * 0.8, slider.height() / 2)])
-    ready.wait(lambda: not ready.bench.engine.inspection.tasks)
-    shown = inspector.shown
-    assert 0 < np.abs(shown.result - shown.original).max() * 255 <= slider.value() + 1e-3
-    answer = predictions(np.rint(shown.result[None, ..., 0] * 255).astype(np.uint8))[0]
-    assert answer != digits[1][3]
-    assert f"The model says {answer}" in inspector.answer.text()
+    assert f"The model says {digits[1][3]}" in inspector.details.answers.sentence.text()
     assert ready.bench.activities.all, "the long job was meant to be still running"
-    assert len(ready.bench.overview.runs) == 2, "trying an image must not add runs"
+    assert len(ready.bench.overview.runs) == 2, "inspecting an image must not add runs"
 
 
-def test_the_inspector_runs_methods_and_follows_the_keyboard(ready):
+def test_methods_run_by_name_on_the_image_that_the_keyboard_chose(ready):
     ready.click_thumbnail(0)
     ready.qtbot.keyClick(ready.gallery.images, Qt.Key.Key_Right)
+    panel = by_name(ready)
+    assert panel.shown.title == "Image 1"
+    try_method(ready, panel, Step.ATTACK, "DeepFool")
+    attacked = panel.shown.result
+    assert panel.shown.after.argmax() != panel.shown.label
+    ready.click(panel.buttons[Step.UNCERTAINTY])
     ready.settle()
-    inspector = ready.inspector
-    assert inspector.shown.title == "Image 1"
-    next(
-        a for a in inspector.buttons[Step.ATTACK].menu().actions() if a.text() == "DeepFool"
-    ).trigger()
-    ready.settle()
-    attacked = inspector.shown.result
-    assert inspector.shown.after.argmax() != inspector.shown.label
-    ready.click(inspector.buttons[Step.UNCERTAINTY])
-    ready.settle()
-    assert np.array_equal(inspector.shown.result, attacked)
-    assert inspector.votes.isVisible() and len(inspector.shown.votes) == 50
+    assert np.array_equal(panel.shown.result, attacked)
+    assert panel.answers.votes.isVisible() and len(panel.shown.votes) == 50
 
-    ready.click(inspector.back)
+    ready.click(panel.undo)
     ready.settle()
-    assert np.array_equal(inspector.shown.result, inspector.shown.original)
-
-    pictures = inspector.pictures
-    ready.wheel(pictures, QPoint(20, 20), 3)
-    assert pictures.part.width() == pytest.approx(0.8**3)
+    assert not panel.shown.changed
+    assert len(ready.bench.overview.runs) == 1, "trying an image must not add runs"
 
 
 def test_everything_is_there_after_closing_and_reopening(ready, open_window):
@@ -242,6 +229,10 @@ def test_thumbnails_are_upright_as_the_model_sees_them(user, digits, tmp_path):
             tmp_path / f"{orientation}.png", exif=exif
         )
     user.set_up(resources.DEMO_MODEL, *tmp_path.glob("*.png"))
-    thumbnails = [user.bench.thumbnails.get(user.view, id) for id in user.view.ids.tolist()]
-    assert thumbnails == [to_image(digits[0][0][..., None])] * 8
+
+    def thumbnails():
+        return [user.bench.thumbnails.get(user.view, id) for id in user.view.ids.tolist()]
+
+    user.wait(lambda: None not in thumbnails())
+    assert thumbnails() == [to_image(digits[0][0][..., None])] * 8
     assert set(user.shown("prediction")) == {digits[1][0]}

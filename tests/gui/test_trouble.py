@@ -12,6 +12,7 @@ from fissure.engine.jobs.method import Step
 from fissure.engine.models.info import ModelOptions
 from fissure.gui.results.charts.cards import HeadlineCard
 from fissure.gui.setup.settings_dialog import SettingsDialog
+from tests.gui.by_name import by_name
 from tests.support import demo_network
 
 
@@ -131,19 +132,17 @@ def test_a_program_runs_only_after_consent(user, digits_file, tmp_path, allow):
     assert ("architecture" in user.bench.overview.model.assumed) != allow
 
 
-def test_one_photo_goes_straight_to_the_inspector(user, digits, digits_file, tmp_path):
+def test_one_photo_is_answered_and_not_imported(user, digits, digits_file, tmp_path):
     user.set_up(resources.DEMO_MODEL, digits_file)
     Image.fromarray(digits[0][0]).resize((112, 112)).convert("RGB").save(tmp_path / "photo.jpg")
     user.set_up(tmp_path / "photo.jpg")
-    assert user.inspector.title.text() == "photo.jpg"
-    assert user.inspector.answer.text() == f"The model says {digits[1][0]}."
-    user.qtbot.keyClick(user.inspector.slider, Qt.Key.Key_End)
-    user.settle()
-    assert f"no longer {digits[1][0]}" in user.inspector.answer.text()
+    panel = by_name(user)
+    assert panel.shown.title == "photo.jpg"
+    assert panel.answers.sentence.text() == f"The model says {digits[1][0]}."
     assert len(user.bench.overview.data) == 1
     user.bench.change_settings(ModelOptions(std=(0.5,)))
     user.settle()
-    assert user.inspector.shown is None, "the answer was another model's"
+    assert not panel.isVisible(), "the answer was another model's"
 
 
 def test_names_stay_text(user, digits, tmp_path):

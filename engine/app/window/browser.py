@@ -1,7 +1,6 @@
 """Reads the project for the window: its overview, results and thumbnails."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from contextlib import suppress
 from weakref import WeakKeyDictionary
@@ -15,6 +14,7 @@ from fissure.engine.app.setup import descriptions
 from fissure.engine.app.setup.input_warnings import set_warnings
 from fissure.engine.app.setup.other_models import audited_version, counterpart, with_counterpart
 from fissure.engine.app.setup.request import chosen_inputs
+from fissure.engine.app.window import pictures
 from fissure.engine.app.window.editing import label_of
 from fissure.engine.app.window.session import ProjectSession
 from fissure.engine.app.window.setup import SetupService
@@ -24,13 +24,15 @@ from fissure.engine.app.window.views import (
     Overview,
     ResultView,
     RunEntry,
+    ThumbnailRequest,
     image_ids,
+    set_number,
 )
 from fissure.engine.core.devices import device_name
 from fissure.engine.core.errors import UserError
-from fissure.engine.data.pixels import as_bytes, fitted
+from fissure.engine.data.pixels import fitted
 from fissure.engine.data.readers.downloads import STANDARD_SETS
-from fissure.engine.data.shapes import Fit
+from fissure.engine.data.shapes import Fit, is_large
 from fissure.engine.jobs import runner
 from fissure.engine.jobs.method import Method
 from fissure.engine.jobs.review_marks import Mark, set_mark
@@ -56,17 +58,6 @@ def about_columns(tables: Sequence[Columns]) -> dict[str, Column]:
         for table in tables
         for name, values in table.items()
     }
-
-
-def _small(image: np.ndarray) -> np.ndarray:
-    """Turns a CHW image into HWC bytes of thumbnail size."""
-    pixels = as_bytes(image).transpose(1, 2, 0)
-    height, width, channels = pixels.shape
-    shrink = max(height, width) / _THUMBNAIL_SIDE
-    if shrink <= 1:
-        return pixels
-    shape = (channels, math.ceil(height / shrink), math.ceil(width / shrink))
-    return fitted(pixels[None], shape, Fit())[0].transpose(1, 2, 0)
 
 
 def _equivalent_models(models: dict[str, ModelInfo], chosen: str | None) -> tuple[str, ...]:
@@ -177,7 +168,8 @@ class ProjectBrowser:
             # From all over the set: its first images are often of one class or one place.
             count = dataset.info.count
             rows = np.linspace(0, count, min(_SAMPLES, count), endpoint=False).astype(int)
-            kept[data] = question, list(map(_small, fitted(dataset.read(rows), shape, fit)))
+            seen = fitted(dataset.read(rows), shape, fit).transpose(0, 2, 3, 1)
+            kept[data] = question, [pictures.shrunk(image, _THUMBNAIL_SIDE) for image in seen]
         return kept[data][1]
 
     def _entry(self, run: RunInfo) -> RunEntry:
@@ -239,7 +231,13 @@ class ProjectBrowser:
         ids = [image_ids(s.key, len(v)) for s, v in zip(result.sets, shown.sets, strict=True)]
         names = project.model_info(project.stage_model(SetRef(result.sets[0].key))).class_names
         about = about_columns(shown.tables)
-        return ResultView(entry, result, columns, about, names, np.concatenate(ids), alarms)
+        data = [project.dataset(images.data) for images in shown.sets]
+        files = {set_number(s.key): d.file_names for s, d in zip(result.sets, data, strict=True)}
+        shape = data[0].info.shape  # images of several sizes have none
+        has_photos = shape is None or is_large(max(shape[1:]))
+        return ResultView(
+            entry, result, columns, about, names, np.concatenate(ids), alarms, files, has_photos
+        )
 
     def _cautions(self, run: RunInfo) -> list[Note]:
         """What changes the meaning of a run's figures, whatever its method."""
@@ -250,14 +248,8 @@ class ProjectBrowser:
             texts.append("The images have no labels: the model's own answers count as right.")
         return [Note(text, "warning") for text in texts]
 
-    def thumbnails(self, refs: Sequence[SetRef]) -> list[np.ndarray]:
-        pictures: dict[SetRef, np.ndarray] = {}
-        for key in {ref.key for ref in refs}:
-            own = [ref for ref in refs if ref.key == key]
-            rows = tuple(row for ref in own for row in ref.rows or ())
-            images = self._project.stage_images(SetRef(key, rows)).images()
-            pictures.update(zip(own, map(_small, images), strict=True))
-        return [pictures[ref] for ref in refs]
+    def thumbnails(self, requests: Sequence[ThumbnailRequest]) -> list[np.ndarray]:
+        return pictures.thumbnails(self._project, requests)
 
     def mark(self, run: str, image: SetRef, mark: Mark | None) -> None:
         project = self._project

@@ -12,12 +12,14 @@ from msgspec.structs import replace
 from fissure.engine import catalogue
 from fissure.engine.app.setup.request import add_photo, chosen_inputs
 from fissure.engine.app.window.browser import about_columns
+from fissure.engine.app.window.pictures import whole_photo
 from fissure.engine.app.window.session import ProjectSession
 from fissure.engine.app.window.views import InspectedImage, Inspection, value_text
 from fissure.engine.core.errors import ConsentNeeded
 from fissure.engine.core.progress import Work
 from fissure.engine.core.records import Record
 from fissure.engine.data.imageset import ImageSet
+from fissure.engine.data.pixels import as_floats, decoded, fitted
 from fissure.engine.importers.preprocessing.reading_scores import score_readings
 from fissure.engine.jobs import runner
 from fissure.engine.jobs.method import Takes
@@ -135,13 +137,16 @@ class InspectorService:
         project, model_id = self._project, focus.inputs.model
         assert model_id
         info, shown = project.model_info(model_id), self._shown(focus)
-        pixels = np.concatenate([self._original(focus).images(), shown.images()])
-        probabilities = np.empty((2, 0))
+        dataset, source = project.dataset(shown.data), int(shown.source[0])
+        imported = decoded(dataset.read(shown.source)[0])  # once: a large photo takes a while
+        pixels = as_floats(fitted(imported[None], info.input_shape, info.fit))
+        if shown.bank.key != self._original(focus).bank.key:
+            pixels = np.concatenate([pixels, shown.images()])
+        probabilities = np.empty((1, 0))
         with suppress(ConsentNeeded):  # browsing a project must not need its program to run
             model = self._model(model_id)
             logits = model.logits(torch.from_numpy(pixels).to(model.device))
             probabilities = logits.softmax(1).nan_to_num().cpu().numpy()
-        dataset, source = project.dataset(shown.data), int(shown.source[0])
         columns = project.source_columns(shown) | shown.columns
         about = about_columns([columns])
         values = []
@@ -156,13 +161,14 @@ class InspectorService:
             title=dataset.file_names[source] if dataset.file_names else f"Image {source}",
             origin=shown.name if shown.columns else f"As {info.name} sees it",
             original=pixels[0].transpose(1, 2, 0),
-            result=pixels[1].transpose(1, 2, 0),
+            result=pixels[-1].transpose(1, 2, 0),
             label=int(shown.labels[0]) if dataset.info.labelled else None,
             class_names=info.class_names,
             before=probabilities[0],
-            after=probabilities[1],
+            after=probabilities[-1],
             values=tuple(values),
             votes=shown["votes"][0] if "votes" in shown.columns else None,
             usual_epsilon=usual_epsilon(info, "linf"),
             mark=str(marks_of(project, focus.image.key, shown)[0]) if in_project else None,
+            photo=whole_photo(imported, info),
         )

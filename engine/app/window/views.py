@@ -1,12 +1,14 @@
 """What the engine sends to the window: plain data that needs neither torch nor h5py."""
 
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from fissure.engine.data.info import DataInfo
+from fissure.engine.data.shapes import Box
 from fissure.engine.jobs.method import Step, Takes
 from fissure.engine.jobs.params import Field
 from fissure.engine.jobs.run_info import Inputs, Label, RunInfo, SetRef
@@ -139,6 +141,9 @@ class ResultView:
     ids: np.ndarray  # of each row: it stays the same while the run grows
     # For each `Threshold` block by its title: the missed and false alarms at each threshold.
     alarms: dict[str, list[tuple[Headline, Headline]]] = field(default_factory=dict)
+    # For each set by its number: the names of its imported files, which `source` counts in.
+    file_names: dict[int, Sequence[str]] = field(default_factory=dict)
+    has_photos: bool = False  # as against images of a few pixels
 
     @property
     def has_scenarios(self) -> bool:
@@ -148,6 +153,10 @@ class ResultView:
         key = next(s.key for s in self.result.sets if set_number(s.key) == id >> 32)
         return SetRef(key, (id & 0xFFFFFFFF,))
 
+    def file_name(self, row: int) -> str:
+        names = self.file_names.get(int(self.ids[row]) >> 32)
+        return names[self.columns["source"][row]] if names else ""
+
 
 def set_number(key: str) -> int:
     return zlib.crc32(key.encode()) >> 1
@@ -155,6 +164,22 @@ def set_number(key: str) -> int:
 
 def image_ids(key: str, count: int) -> np.ndarray:
     return (set_number(key) << 32) + np.arange(count, dtype=np.int64)
+
+
+@dataclass(frozen=True)
+class ThumbnailRequest:
+    key: str  # of the image's set
+    row: int
+    side: int  # the longer one, at most
+    whole: bool  # an unchanged photo is wanted whole, and not as the model sees it
+
+
+@dataclass(frozen=True)
+class WholePhoto:
+    """An imported image at its own resolution."""
+
+    levels: tuple[np.ndarray, ...]  # HWC bytes, upright; each is half the size of the one before
+    frame: Box  # where the model's input lies in the first
 
 
 @dataclass(frozen=True)
@@ -181,6 +206,11 @@ class Inspection:
     usual_epsilon: float
     mark: str | None  # "" for none; None if the image is not in the project, and cannot have one
     closeup: tuple[Block, ...] = ()  # of the method that has just been run on it
+    photo: WholePhoto | None = None  # unless it is the same as `original`
+
+    @property
+    def changed(self) -> bool:
+        return not np.array_equal(self.original, self.result)
 
 
 def value_text(value: object, about: Column, class_names: tuple[str, ...]) -> str:

@@ -46,6 +46,7 @@ from fissure.gui.results.charts.table import TableChart
 from fissure.gui.results.charts.threshold import ThresholdCard
 from fissure.gui.state.selection import Selection, ordered
 from fissure.gui.state.thumbnails import Thumbnails
+from fissure.gui.viewer.opening import OpensViewer
 
 _CHARTS: dict[type, Any] = {
     Curves: CurvesPlot,
@@ -126,6 +127,8 @@ class FindingCard(Card):
         self.set_clickable(True)
         self.clicked.connect(self._choose)
         self._strip.picked.connect(self._choose)
+        OpensViewer(self._strip, selection)
+        OpensViewer(self, selection, lambda _: False)  # Space, but no double-click on its words
         thumbnails.arrived.connect(self._draw)
 
     def show_block(self, block: Finding) -> None:

@@ -11,6 +11,7 @@ from fissure.gui.common.theme import GAP
 from fissure.gui.common.widgets import STRETCH, Card, Text, column, draw_image, restyle
 from fissure.gui.state.selection import Selection
 from fissure.gui.state.thumbnails import Thumbnails
+from fissure.gui.viewer.opening import OpensViewer
 
 _SIDE = 120
 _TILE_WIDTH = _SIDE + GAP
@@ -72,6 +73,7 @@ class PicturesCard(Card):
         for place in range(len(self.tiles), len(block.pictures)):
             self.tiles.append(Tile())
             self.tiles[place].clicked.connect(partial(self._choose, place))
+            OpensViewer(self.tiles[place], self._selection)
         for tile, picture in zip(self.tiles, block.pictures, strict=True):
             ids = view.ids[matching(picture.shown, view.columns)][:1].tolist() if view else []
             tile.show_picture(picture, ids[0] if ids else None)

@@ -4,6 +4,7 @@ from PIL import Image
 from fissure import resources
 from fissure.engine.jobs.method import Step
 from fissure.gui.common import dialogs
+from tests.gui.by_name import by_name, try_method
 
 
 def test_a_detector_makes_its_own_attacks_and_judges_a_dropped_photo(
@@ -22,9 +23,8 @@ def test_a_detector_makes_its_own_attacks_and_judges_a_dropped_photo(
 
     Image.fromarray(digits[0][0]).save(photo := tmp_path / "seven.png")
     user.drop(photo)
-    user.wait(lambda: user.inspector.shown and user.inspector.shown.title == "seven.png")
-    actions = user.inspector.buttons[Step.DETECT].menu().actions()
-    next(action for action in actions if action.text() == "Feature squeezing").trigger()
-    user.settle()
-    assert user.inspector.shown.closeup[0].value == "Looks normal"
-    assert "Case" not in [column.label for column, _ in user.inspector.shown.values]
+    panel = by_name(user)
+    assert panel.shown.title == "seven.png"
+    try_method(user, panel, Step.DETECT, "Feature squeezing")
+    assert panel.shown.closeup[0].value == "Looks normal"
+    assert "Case" not in [column.label for column, _ in panel.shown.values]

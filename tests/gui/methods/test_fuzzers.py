@@ -1,5 +1,6 @@
 from fissure import resources
 from fissure.engine.jobs.method import Step
+from tests.gui.by_name import by_name, try_method
 
 
 def test_a_fuzzer_fills_the_gallery_and_runs_on_one_image_too(user, digits_file):
@@ -9,9 +10,8 @@ def test_a_fuzzer_fills_the_gallery_and_runs_on_one_image_too(user, digits_file)
     assert user.shown("success").all() and user.shown("relative_distance").max() < 0.5
 
     user.click_thumbnail(0)
-    actions = user.inspector.buttons[Step.GENERATE].menu().actions()
-    next(action for action in actions if action.text() == "DeepHunter").trigger()
-    user.settle()
-    findings, *_, coverage = user.inspector.shown.closeup
+    panel = by_name(user)
+    try_method(user, panel, Step.GENERATE, "DeepHunter")
+    findings, *_, coverage = panel.shown.closeup
     assert findings.detail.startswith("in 200 tries") and coverage.title == "KMNC coverage"
-    assert user.inspector.closeup.isVisible()
+    assert panel.closeup.isVisible()

@@ -1,5 +1,6 @@
 from fissure import resources
 from fissure.engine.jobs.method import Step
+from tests.gui.by_name import by_name, try_method
 
 
 def test_uncommon_patterns_in_the_window_and_on_one_image(user, digits_file):
@@ -9,9 +10,8 @@ def test_uncommon_patterns_in_the_window_and_on_one_image(user, digits_file):
     assert {"LL", "HH", "LH", "HL"} <= set(user.shown("pattern"))
 
     user.click_thumbnail(0)
-    actions = user.inspector.buttons[Step.GENERATE].menu().actions()
-    next(action for action in actions if action.text() == "KuK by gradient").trigger()
-    user.settle()
-    outcomes, search, fitness = user.inspector.shown.closeup
-    assert "HL confirmed" in outcomes.text and user.inspector.closeup.isVisible()
+    panel = by_name(user)
+    try_method(user, panel, Step.GENERATE, "KuK by gradient")
+    outcomes, search, fitness = panel.shown.closeup
+    assert "HL confirmed" in outcomes.text and panel.closeup.isVisible()
     assert len(search.series) == len(fitness.series) == 4

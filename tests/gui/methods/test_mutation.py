@@ -2,6 +2,7 @@ import numpy as np
 from PIL import Image
 
 from fissure import resources
+from tests.gui.by_name import by_name
 
 
 def test_a_run_shows_its_figures_and_a_dropped_photo_gets_a_verdict(
@@ -15,9 +16,9 @@ def test_a_run_shows_its_figures_and_a_dropped_photo_gets_a_verdict(
 
     Image.fromarray(digits[0][0]).save(photo := tmp_path / "seven.png")
     user.drop(photo)
-    user.wait(lambda: user.inspector.shown and user.inspector.shown.title == "seven.png")
-    user.settle()
-    verdict, walk = user.inspector.shown.closeup
-    assert user.inspector.shown.label is None and user.inspector.closeup.isVisible()
+    panel = by_name(user)
+    assert panel.shown.title == "seven.png"
+    verdict, walk = panel.shown.closeup
+    assert panel.shown.label is None and panel.closeup.isVisible()
     assert verdict.value == "Undecided" and "of 50 mutants" in walk.caption
     assert [guide.label for guide in walk.guides] == ["adversarial", "normal"]

@@ -108,20 +108,6 @@ def test_split_retrain_compare_and_export(user, digits_file, tmp_path, monkeypat
     assert user.inspector.shown.after.argmax() == user.shown("prediction")[0]
 
 
-def test_the_heat_map_follows_the_image(user, digits_file):
-    user.set_up(resources.DEMO_MODEL, digits_file)
-    user.click_thumbnail(0)
-    user.qtbot.keyClick(user.inspector.heat, Qt.Key.Key_Space)
-    user.settle()
-    first = user.inspector.pictures.panes[0]
-    user.click_thumbnail(1)
-    user.settle()
-    second = user.inspector.pictures.panes[0]
-    assert first[0] == second[0] == "Before" and first[1] != second[1]
-    user.qtbot.keyClick(user.inspector.heat, Qt.Key.Key_Space)
-    assert user.inspector.pictures.panes[0][0] == "Original"
-
-
 def test_thumbnails_still_wanted_are_not_asked_of_the_next_project(user, digits_file):
     user.set_up(resources.DEMO_MODEL, digits_file)
     for id in user.view.ids.tolist():

@@ -40,7 +40,7 @@ def test_marks_reports_and_exports(user, digits_file, tmp_path, monkeypatch):
     user.settle()
     assert 0 < user.gallery.count() < len(user.view.ids)
     before, marked = user.view.result, user.selection.current
-    user.choose(user.inspector.mark, "Mislabelled")
+    user.choose(user.inspector.details.mark, "Mislabelled")
     user.settle()
     assert user.view.columns["mark"][user.selection.row_of(marked)] == "mislabelled"
     assert user.view.result != before

@@ -1,21 +1,19 @@
-import numpy as np
 from PIL import Image
 
 from fissure import resources
-from fissure.gui.inspector.pictures import Pictures
 
 
-def test_an_unchanged_photo_is_shown_large_and_an_attack_on_it_moves_nothing(qtbot):
-    pictures, photo = Pictures(), np.full((224, 224, 3), 0.5, np.float32)
-    qtbot.addWidget(pictures)
-    pictures.resize(270, 100)
-    pictures.show_images(photo, photo + 0.1, keep_zoom=False)
-    low = pictures.height()
-    pictures.show_images(photo, photo, keep_zoom=False)
-    tall = pictures.height()
-    assert len(pictures.panes) == 1 and tall > 1.5 * low
-    pictures.show_images(photo, photo + 0.1, keep_zoom=True)
-    assert len(pictures.panes) == 3 and pictures.height() == tall
+def test_it_takes_room_only_while_it_has_an_image(user, digits_file):
+    user.set_up(resources.DEMO_MODEL, digits_file)
+    whole = user.space.divider.width()
+    assert not user.inspector.isVisible()
+    user.click_thumbnail(0)
+    assert user.inspector.isVisible() and user.space.divider.width() < whole
+    user.click(user.inspector.dismiss)
+    user.settle()
+    assert not user.inspector.isVisible() and user.space.divider.width() == whole
+    user.click_thumbnail(0)
+    assert user.inspector.isVisible()
 
 
 def test_it_shows_what_the_labels_table_says_of_the_image(user, digits, tmp_path):

@@ -52,7 +52,7 @@ def test_an_audit_asks_for_the_guess_without_flags_and_a_review_repeats_it_confi
 
     user.click(user.cards(FindingCard)[0])
     user.settle()
-    user.choose(user.inspector.mark, "Mislabelled")
+    user.choose(user.inspector.details.mark, "Mislabelled")
     user.go_to(Step.SET_UP)
     dialog = user.readings("preprocessing")
     user.click(next(row for row in dialog.rows if row.reading.in_use))
