@@ -21,12 +21,14 @@ from fissure.engine.methods.attacks.caveats import (
     masking_doubts,
 )
 from fissure.engine.methods.attacks.epsilon import check_epsilon, epsilon_field, usual_epsilon
+from fissure.engine.methods.attacks.gist import gist, next_step
 from fissure.engine.methods.attacks.gradient_masking.detect import (
     check_masking,
     stored_masking,
 )
 from fissure.engine.methods.attacks.judge import Judge
 from fissure.engine.methods.attacks.report import describe_attack, survivors
+from fissure.engine.methods.attacks.sizing import sizer, withheld_effort, withheld_text
 from fissure.engine.methods.attacks.threat_model import Norm, ThreatModel
 from fissure.engine.methods.attacks.timing import trial_seconds
 from fissure.engine.models.classifier import Classifier
@@ -190,6 +192,7 @@ def attack(
                 step=Step.ATTACK,
                 about=about,
                 params=params,
+                sized=sizer(params),
                 work=work,
                 describe=partial(describe, report=report, black_box=black_box),
                 estimate=lambda job, p: trial_seconds(job, per_batch(job, p.settled(job.info))),
@@ -244,6 +247,9 @@ def describe(
         doubts = more.summary["unresolved"]
     else:
         doubts = [] if black_box else _doubts(job, params, images)
+    withheld = withheld_effort(job.run, params)
+    if withheld and (params.mode == "smallest" or survivors(images).any()):
+        doubts = [*doubts, withheld_text(params, withheld)]
     blind = "gradients" not in job.info.capabilities or had_no_gradients(images)
     caveat = AttackCaveat(black_box, doubted=bool(doubts), unknown=ensemble and blind)
     summary, blocks = describe_attack(
@@ -257,9 +263,13 @@ def describe(
     )
     if not black_box:
         summary["unresolved"] = doubts
+    summary["withheld_effort"] = withheld
+    few_pixels = isinstance(params, FewPixelsParams)
+    opening = gist(job, images, params.norm, params.target, few_pixels=few_pixels)
+    step = next_step(job, images, withheld, ensemble)
     headlines = [block for block in blocks if isinstance(block, Headline)]
     *others, chart = (block for block in blocks if not isinstance(block, Headline))
-    words = [*headlines, *(Note(text, "warning") for text in doubts), *others]
+    words = [opening, step, *headlines, *(Note(text, "warning") for text in doubts), *others]
     if job.inputs.sets and not job.seeds.bank.key.startswith("data/"):
         text = (
             "The attack began from images that another run had already changed. Clean accuracy, "

@@ -4,8 +4,8 @@ Carlini and Wagner, "Towards Evaluating the Robustness of Neural Networks" (2017
 """
 
 import math
-from dataclasses import dataclass
-from typing import Annotated, Literal, Self
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import torch
 from torch import Tensor
@@ -14,12 +14,16 @@ from fissure.engine.core.errors import UserError
 from fissure.engine.core.progress import Steps
 from fissure.engine.jobs.params import About
 from fissure.engine.methods.attacks.base import AttackParams, ModeKey, attack
+from fissure.engine.methods.attacks.cw_solved import solved_search
 from fissure.engine.methods.attacks.gradients import attack_gradient, forward_with_grad
 from fissure.engine.methods.attacks.judge import Judge
+from fissure.engine.methods.attacks.sizing import SizedParams
 from fissure.engine.methods.attacks.threat_model import LEVELS, per_image
 from fissure.engine.methods.attacks.timing import StepCounter
+from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.info import ModelInfo
 
+_STEPS, _SOLVED_STEPS = 1000, 10
 _INSIDE = 0.999999  # artanh is infinite at black and white
 _GROWTH = 10
 _MOST_RATE = 0.5
@@ -30,15 +34,30 @@ _BETA_1, _BETA_2, _ADAM_FLOOR = 0.9, 0.999, 1e-8
 
 
 @dataclass(frozen=True, kw_only=True)
-class CwParams(AttackParams):
+class CwParams(SizedParams, AttackParams):
     norm: Annotated[
         Literal["l2"],
         About("Norm", "This attack is for l2 only; fmn does linf too.", advanced=True),
     ] = "l2"
     mode: ModeKey = "smallest"
-    steps: Annotated[int, About("Steps", "The most steps in one round.", low=1, high=100_000)] = (
-        1000
-    )
+    search: Annotated[
+        Literal["rounds", "solved"] | None,
+        About(
+            "Search",
+            "rounds tries one weight for the hinge after another, as the paper does. solved works "
+            "the weight out at each step, and needs far fewer. Auto is rounds, unless the model is "
+            "costly and the settings below are left as they are.",
+        ),
+    ] = None
+    steps: Annotated[
+        int | None,
+        About(
+            "Steps",
+            "The most steps in one round. Auto is 1,000, or 10 in all if the weight is solved.",
+            low=1,
+            high=100_000,
+        ),
+    ] = None
     rounds: Annotated[
         int, About("Rounds", "Each round tries another weight for the hinge.", low=1, high=30)
     ] = 5
@@ -60,6 +79,13 @@ class CwParams(AttackParams):
         About("Confidence κ", "The lead in logits that the search asks for.", low=0, advanced=True),
     ] = 0.0
 
+    full_effort: ClassVar = {"search": "rounds", "steps": _STEPS}
+
+    def on_costly(self, model: Classifier) -> dict[str, Any]:
+        of_rounds = ("steps", "rounds", "constant", "learning_rate")
+        untouched = all(getattr(self, key) == getattr(CwParams, key) for key in of_rounds)
+        return {"search": "solved"} if untouched else {}
+
     @property
     def weaknesses(self) -> list[str]:
         if self.epsilon is None or (self.rounds > 2 and not self.confidence):
@@ -71,6 +97,9 @@ class CwParams(AttackParams):
 
     def settled(self, model: ModelInfo) -> Self:
         params = super().settled(model)
+        if self.search == "solved":
+            return replace(params, steps=self.steps or _SOLVED_STEPS)
+        assert params.steps
         if self.learning_rate > _MOST_RATE:
             raise UserError(
                 f"With a learning rate of {self.learning_rate:g}, each step throws pixels across "
@@ -78,12 +107,12 @@ class CwParams(AttackParams):
                 f"Give {_MOST_RATE:g} or less.",
             )
         # Adam moves a value by at most its learning rate, and tanh halves that.
-        travel = self.steps * self.learning_rate / 2
+        travel = params.steps * self.learning_rate / 2
         length = travel * math.sqrt(math.prod(model.input_shape))
         if travel < _LEAST_TRAVEL or length < (params.epsilon or 0):
             goal = "the budget" if params.epsilon else "any change that matters"
             raise UserError(
-                f"With steps = {self.steps:,}, a learning rate of {self.learning_rate:g} cannot "
+                f"With steps = {params.steps:,}, a learning rate of {self.learning_rate:g} cannot "
                 f"reach {goal}, and the model would look too robust.",
                 "Raise the learning rate or the steps, or leave both out.",
             )
@@ -101,12 +130,16 @@ class CwParams(AttackParams):
 @attack(
     "cw",
     "Carlini–Wagner",
-    "Optimises for a small L2 change. Slow; the attack that most papers on detection use.",
+    "Optimises for a small L2 change. It is the attack that most papers on detection use.",
     CwParams,
     paper='Carlini and Wagner, "Towards Evaluating the Robustness of Neural Networks"',
     rank=45,
 )
 def cw(judge: Judge, params: CwParams, random: torch.Generator) -> Steps[None]:
+    assert params.steps
+    if params.search == "solved":
+        yield from solved_search(judge, params.steps, params.confidence, params.mode == "smallest")
+        return
     weight = judge.clean.new_full((len(judge.clean),), params.constant)
     too_low, enough = torch.zeros_like(weight), torch.full_like(weight, torch.inf)
     shortest, counter = torch.full_like(weight, torch.inf), StepCounter()
@@ -133,6 +166,7 @@ def _round(
     later: int,
 ) -> Steps[Tensor]:
     """Says which images crossed the boundary, and lowers their squared distances in `shortest`."""
+    assert params.steps
     crossed = torch.zeros_like(weight, dtype=torch.bool)
     clean = judge.clean[rows]
     unbounded = ((2 * clean - 1) * _INSIDE).atanh()

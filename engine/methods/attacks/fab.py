@@ -5,28 +5,50 @@ Croce and Hein, "Minimally Distorted Adversarial Examples with a Fast Adaptive B
 """
 
 from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
 
 import torch
 from torch import Tensor
 
 from fissure.engine.core.progress import Steps
+from fissure.engine.jobs.params import About
 from fissure.engine.methods.attacks import losses
 from fissure.engine.methods.attacks.base import AttackParams, ModeKey, attack
-from fissure.engine.methods.attacks.ensemble.params import STEPS, TARGETS, StepsKey, TargetsKey
+from fissure.engine.methods.attacks.ensemble.params import STEPS, TARGETS
 from fissure.engine.methods.attacks.ensemble.state import AttackState, between
 from fissure.engine.methods.attacks.judge import Judge
+from fissure.engine.methods.attacks.sizing import SizedParams, StepsKey
 from fissure.engine.methods.attacks.threat_model import LEVELS, Norm, per_image
+from fissure.engine.models.classifier import Classifier
 
+_FEW_TARGETS = 2
 _OVERSHOOT, _MOST_LEAN, _PULL_BACK = 1.05, 0.1, 0.9
 _NEWTON_STEPS = 30
 _TINY = 1e-12
 
 
 @dataclass(frozen=True, kw_only=True)
-class FabParams(AttackParams):
+class FabParams(SizedParams, AttackParams):
     mode: ModeKey = "smallest"
-    steps: StepsKey = STEPS
-    targets: TargetsKey = TARGETS
+    steps: StepsKey = None
+    targets: Annotated[
+        int | None,
+        About(
+            "Classes tried",
+            "How many of the likeliest wrong classes to aim at. Auto is 9, or 2 for a costly model "
+            "with more than that.",
+            low=1,
+            high=1000,
+            advanced=True,
+        ),
+    ] = None
+
+    full_effort: ClassVar = {"steps": STEPS, "targets": TARGETS}
+    on_resnet18: ClassVar = {"steps": 12}
+
+    def on_costly(self, model: Classifier) -> dict[str, Any]:
+        many = model.info.classes > _FEW_TARGETS + 1
+        return super().on_costly(model) | ({"targets": _FEW_TARGETS} if many else {})
 
 
 @attack(
@@ -40,6 +62,7 @@ class FabParams(AttackParams):
     rank=48,
 )
 def fab(judge: Judge, params: FabParams, random: torch.Generator) -> Steps[None]:
+    assert params.steps and params.targets
     state = AttackState(judge, random)
     yield from fab_runs(state, params.steps, params.targets, params.mode == "smallest")
     yield from state.submit_closest()
@@ -49,7 +72,7 @@ def fab_runs(state: AttackState, steps: int, targets: int, smallest: bool = Fals
     judge = state.judge
     runs = losses.likeliest_rivals(judge, targets)
     for number, rivals in enumerate(runs):
-        rows = judge.seeds if smallest else judge.standing()
+        rows = judge.seeds[_improvable(judge, judge.seeds)] if smallest else judge.standing()
         attacking = _run_fab(state, rows, losses.margin(judge, rivals), steps, smallest)
         yield from between(number / len(runs), (number + 1) / len(runs), attacking)
 
@@ -77,12 +100,17 @@ def _run_fab(
         if record.any():
             yield from _propose_crossing(state, rows[record], images[record], logits[record])
         images[crossed] = clean[crossed].lerp(images[crossed], _PULL_BACK)
-        if not smallest:
-            left = judge.nearest(rows).isinf()
+        left = _improvable(judge, rows) if smallest else judge.nearest(rows).isinf()
+        if not left.all():
             rows, images, clean = rows[left], images[left], clean[left]
         yield step / steps
     unbroken = judge.nearest(rows).isinf()
     judge.submit(rows[unbroken], images[unbroken])
+
+
+def _improvable(judge: Judge, rows: Tensor) -> Tensor:
+    """Under L∞, no change to an 8-bit image is smaller than one level."""
+    return judge.nearest(rows) > (1.5 / LEVELS if judge.threat_model.whole_levels else 0)
 
 
 def _propose_crossing(

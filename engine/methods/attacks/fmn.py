@@ -6,17 +6,17 @@ Constraints" (2021, arXiv:2102.12827).
 
 import math
 from dataclasses import dataclass
-from typing import Annotated
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
 from fissure.engine.core.progress import Steps
-from fissure.engine.jobs.params import About
 from fissure.engine.methods.attacks.base import AttackParams, ModeKey, attack
 from fissure.engine.methods.attacks.deepfool import boundary_step
 from fissure.engine.methods.attacks.gradients import attack_gradient, forward_with_grad
 from fissure.engine.methods.attacks.judge import Judge
+from fissure.engine.methods.attacks.sizing import SizedParams, StepsKey
 from fissure.engine.methods.attacks.threat_model import LEVELS, ThreatModel, per_image
 from fissure.engine.methods.attacks.timing import StepCounter
 
@@ -29,9 +29,12 @@ _LEAST_GROWTH, _MOST_GROWTH = 1.05, 1.5  # of the radius, until there is a first
 
 
 @dataclass(frozen=True, kw_only=True)
-class FmnParams(AttackParams):
+class FmnParams(SizedParams, AttackParams):
     mode: ModeKey = "smallest"
-    steps: Annotated[int, About("Steps", "More finds smaller changes.", low=1, high=100_000)] = 100
+    steps: StepsKey = None
+
+    full_effort: ClassVar = {"steps": 100}
+    on_resnet18: ClassVar = {"steps": 20}
 
 
 @attack(
@@ -44,6 +47,7 @@ class FmnParams(AttackParams):
     rank=15,
 )
 def fmn(judge: Judge, params: FmnParams, random: torch.Generator) -> Steps[None]:
+    assert params.steps
     rows, threat_model = judge.seeds, judge.threat_model
     clean, widest = judge.clean[rows], threat_model.widest(judge.clean)
     start = yield from boundary_step(judge, rows, clean, _FIRST_CANDIDATES)

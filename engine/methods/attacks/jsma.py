@@ -6,7 +6,7 @@ Adversarial Settings" (2016, arXiv:1511.07528).
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -20,8 +20,10 @@ from fissure.engine.jobs.params import About
 from fissure.engine.methods.attacks.base import FewPixelsParams, attack
 from fissure.engine.methods.attacks.gradients import attack_gradient, forward_with_grad
 from fissure.engine.methods.attacks.judge import Judge
+from fissure.engine.methods.attacks.sizing import SizedParams
 from fissure.engine.methods.attacks.threat_model import LEVELS
 from fissure.engine.methods.attacks.timing import StepCounter
+from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.info import ModelInfo
 from fissure.engine.results.blocks import Condition, Headline, Result, where
 from fissure.engine.results.columns import declare_column
@@ -30,12 +32,13 @@ from fissure.engine.results.stats import percent
 _CANDIDATES = 256  # the table of all pairs would have the square of the image's size
 _TABLES_AT_ONCE = 16
 _USUAL_STEPS = 25
+_GROWTH_IF_COSTLY = 0.5
 
 declare_column("values_changed", "Values changed", "How many pixel values the attack changed.")
 
 
 @dataclass(frozen=True, kw_only=True)
-class JsmaParams(FewPixelsParams):
+class JsmaParams(SizedParams, FewPixelsParams):
     gamma: Annotated[
         float,
         About("Share changed γ", "The largest share of the values that may change.", low=0, high=1),
@@ -50,18 +53,39 @@ class JsmaParams(FewPixelsParams):
             advanced=True,
         ),
     ] = 1.0
+    growth: Annotated[
+        float | None,
+        About(
+            "Growth",
+            "Each step changes this share of the values changed so far, and at least a pair. More "
+            "is quicker, and changes more than it needs to. Auto is 0, or 0.5 for a costly model.",
+            low=0,
+            high=1,
+            advanced=True,
+        ),
+    ] = None
+
+    full_effort: ClassVar = {"growth": 0.0}
+
+    def on_costly(self, model: Classifier) -> dict[str, Any]:
+        return {"growth": _GROWTH_IF_COSTLY}
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.theta == 0:
             raise UserError("With a theta of 0, nothing changes.", "Use 1, or -1 to darken.")
 
-    def steps(self, values: int) -> int:
-        """Each step changes two of an image's values."""
-        return int(self.gamma * values / 2 + 1e-9)
+    def schedule(self, values: int) -> list[int]:
+        """How many of an image's values each step changes."""
+        allowed, changed, counts = 2 * int(self.gamma * values / 2 + 1e-9), 0, []
+        while changed < allowed:
+            pairs = max(int((self.growth or 0) * changed / 2), 1)
+            counts.append(min(2 * pairs, allowed - changed))
+            changed += counts[-1]
+        return counts
 
     def settled(self, model: ModelInfo) -> Self:
-        if not self.steps(values := math.prod(model.input_shape)):
+        if not self.schedule(values := math.prod(model.input_shape)):
             raise UserError(
                 f"A gamma of {self.gamma:g} is less than one pair of the image's {values:,} "
                 "values, so nothing could change.",
@@ -111,7 +135,8 @@ def jsma(judge: Judge, params: JsmaParams, random: torch.Generator) -> Steps[Non
     unused = images < 1 if params.theta > 0 else images > 0
     # If the class aimed at is never reached, the first image that met the judge's goal serves.
     fallback, has_fallback = judge.clean.clone(), torch.zeros_like(judge.labels, dtype=torch.bool)
-    steps, counter = params.steps(images[0].numel()), StepCounter()
+    counts, counter = params.schedule(images[0].numel()), StepCounter()
+    steps = len(counts)
     for step in range(steps + 1):
         admitted = threat_model.admit(images, judge.clean[rows])
         leaf, logits = forward_with_grad(judge, admitted)
@@ -123,13 +148,12 @@ def jsma(judge: Judge, params: JsmaParams, random: torch.Generator) -> Steps[Non
             break
         if threat_model.norm == "l2":
             done |= threat_model.length(images - judge.clean[rows]) >= threat_model.epsilon
-        if logits.shape[1] == 2:  # only their difference means anything, and one may be constant
-            logits = logits - logits.mean(1, keepdim=True)
-        target_logit = logits.gather(1, targets[:, None])[:, 0]
-        gain = attack_gradient(judge, rows, target_logit, leaf, retain_graph=True)
-        rest = attack_gradient(judge, rows, logits.sum(1) - target_logit, leaf)
+        gain, rest = _slopes(judge, rows, leaf, logits, targets)
         sign = math.copysign(1, params.theta)
-        chosen = best_pairs(sign * gain, sign * rest, unused)
+        if counts[step] == 2:
+            chosen = best_pairs(sign * gain, sign * rest, unused)
+        else:
+            chosen = most_salient(sign * gain, sign * rest, unused, counts[step])
         images, unused = (images + params.theta * chosen).clamp_(0, 1), unused & ~chosen
         done |= ~chosen.flatten(1).any(1)
         rows, images, targets, unused = (part[~done] for part in (rows, images, targets, unused))
@@ -140,6 +164,18 @@ def jsma(judge: Judge, params: JsmaParams, random: torch.Generator) -> Steps[Non
     rounding = 0.501 / LEVELS if threat_model.quantize else 0  # of an original that is off the grid
     changed = (judge.images - judge.clean).abs() > rounding
     judge.flags["values_changed"] = changed.sum((1, 2, 3))
+
+
+def _slopes(
+    judge: Judge, rows: Tensor, leaf: Tensor, logits: Tensor, targets: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The gradients of the target's logit, and of the sum of the others."""
+    two = logits.shape[1] == 2
+    if two:  # only their difference means anything, and one may be constant
+        logits = logits - logits.mean(1, keepdim=True)
+    target_logit = logits.gather(1, targets[:, None])[:, 0]
+    gain = attack_gradient(judge, rows, target_logit, leaf, retain_graph=not two)
+    return gain, -gain if two else attack_gradient(judge, rows, logits.sum(1) - target_logit, leaf)
 
 
 def _targets(judge: Judge, random: torch.Generator) -> Tensor:
@@ -168,3 +204,10 @@ def best_pairs(gain: Tensor, rest: Tensor, allowed: Tensor) -> Tensor:
     value, place = (torch.cat(parts) for parts in zip(*best, strict=True))
     pair = candidates.gather(1, torch.stack([place // count, place % count], 1))
     return (torch.zeros_like(allowed).scatter_(1, pair, True) & (value > 0)[:, None]).view(shape)
+
+
+def most_salient(gain: Tensor, rest: Tensor, allowed: Tensor, count: int) -> Tensor:
+    """A mask of so many of each image's values, each salient by itself; fewer if too few are."""
+    saliency = (gain.clamp_min(0).sqrt() * (-rest).clamp_min(0).sqrt() * allowed).flatten(1)
+    values, places = saliency.topk(count)
+    return torch.zeros_like(allowed).flatten(1).scatter(1, places, values > 0).view(gain.shape)

@@ -5,7 +5,7 @@ to Accelerate Perturbation-Based Adversary Generation for DNN Classification Tes
 """
 
 from dataclasses import dataclass
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import torch
 from torch import Tensor
@@ -18,6 +18,8 @@ from fissure.engine.jobs.context import Job
 from fissure.engine.jobs.params import About
 from fissure.engine.methods.attacks.base import FewPixelsParams, attack
 from fissure.engine.methods.attacks.judge import Judge
+from fissure.engine.methods.attacks.sizing import SizedParams
+from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.info import ModelInfo
 from fissure.engine.results.blocks import Condition, Result
 from fissure.engine.results.columns import declare_column
@@ -29,34 +31,66 @@ declare_column(
 )
 
 
+PAPERS_TRIALS, PAPERS_SIZE, _PAPERS_SIDE = 100, 2, 28
+
+TrialsKey = Annotated[
+    int | None,
+    About(
+        "Trials",
+        "Patches tried on each image. Auto is 100, or fewer for a costly model.",
+        low=1,
+        high=1_000_000,
+    ),
+]
+SizeKey = Annotated[
+    int | None,
+    About(
+        "Patch size",
+        "Its side, in pixels. Auto is 2, or a fourteenth of the image's for a costly model.",
+        low=1,
+        high=10_000,
+        advanced=True,
+    ),
+]
+
+
 @dataclass(frozen=True, kw_only=True)
-class PatchParams(FewPixelsParams):
-    trials: Annotated[
-        int, About("Trials", "Patches tried on each image.", low=1, high=1_000_000)
-    ] = 100
-    size: Annotated[
-        int, About("Patch size", "Its side, in pixels.", low=1, high=10_000, advanced=True)
-    ] = 2
+class PatchParams(SizedParams, FewPixelsParams):
+    trials: TrialsKey = None
+    size: SizeKey = None
     fill: Annotated[
         Literal["random", "inverted"],
         About("Fill", "One random colour, or the negative of what is there.", advanced=True),
     ] = "random"
 
+    full_effort: ClassVar = {"trials": PAPERS_TRIALS}
+    on_resnet18: ClassVar = {"trials": 20}
+
+    @property
+    def side(self) -> int:
+        return self.size or PAPERS_SIZE
+
     @property
     def pixels_allowed(self) -> str:
-        return f"one {self.size}×{self.size} patch"
+        return f"one {self.side}×{self.side} patch"
+
+    def on_costly(self, model: Classifier) -> dict[str, Any]:
+        """The patch covers as much of the image as the paper's covers of a digit."""
+        size = max(PAPERS_SIZE * min(model.info.input_shape[1:]) // _PAPERS_SIDE, PAPERS_SIZE)
+        return super().on_costly(model) | {"size": size}
 
     def settled(self, model: ModelInfo) -> Self:
-        if self.size > (side := min(model.input_shape[1:])):
+        if self.side > (side := min(model.input_shape[1:])):
             raise UserError(
-                f"A patch of {self.size} pixels does not fit in {shape_text(model.input_shape)} "
+                f"A patch of {self.side} pixels does not fit in {shape_text(model.input_shape)} "
                 "images.",
                 f"Give a size of {side} or less.",
             )
-        return super().settled(model)
+        return super().settled(model).filled({"size": PAPERS_SIZE})
 
 
 def _report(job: Job, params: PatchParams, images: ImageSet) -> Result:
+    assert params.trials
     hits = int((images["trial_rate"] * params.trials).round().sum())
     rate = Rate(hits, len(images) * params.trials, effective_count(images.groups))
     help = (
@@ -81,6 +115,7 @@ def _report(job: Job, params: PatchParams, images: ImageSet) -> Result:
 )
 def patch(judge: Judge, params: PatchParams, random: torch.Generator) -> Steps[None]:
     """Every image gets every trial: the counts rank inputs whose labels need not be known."""
+    assert params.trials
     before, first = judge.clean_logits.argmax(1), judge.flags["first_trial"]
     hits = torch.zeros_like(first)
     for trial in range(1, params.trials + 1):
@@ -100,7 +135,7 @@ def patch(judge: Judge, params: PatchParams, random: torch.Generator) -> Steps[N
 
 def patched(images: Tensor, params: PatchParams, random: torch.Generator) -> Tensor:
     count, channels, height, width = images.shape
-    rows, columns = (_span(side, params.size, count, random) for side in (height, width))
+    rows, columns = (_span(side, params.side, count, random) for side in (height, width))
     if params.fill == "inverted":
         paint = 1 - images
     else:

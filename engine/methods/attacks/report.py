@@ -31,6 +31,7 @@ from fissure.engine.results.blocks import (
 from fissure.engine.results.stats import Rate, clopper_pearson, percent
 
 CLEAN_HELP = "The share of the unchanged images that the model gets right."
+FOOLED = (*where(success=True), Condition("distance", ">", 0))
 _CURVE_POINTS = 60
 
 
@@ -51,6 +52,12 @@ def survivors(images: ImageSet) -> np.ndarray:
     return (images["clean_prediction"] == images.labels) & (images["prediction"] == images.labels)
 
 
+def attacked(images: ImageSet, target: int | None) -> np.ndarray:
+    """The rows that the model got right, and that were not of the class aimed at already."""
+    right = images["clean_prediction"] == images.labels
+    return right if target is None else right & (images.labels != target)
+
+
 def robust_accuracy(images: ImageSet) -> Rate:
     return Rate.of(survivors(images), images.groups)
 
@@ -67,11 +74,8 @@ def describe_attack(
 ) -> tuple[dict[str, Any], tuple[Block, ...]]:
     """`allowance` says in words what the attack could change, where ε does not say it all."""
     clean, robust = clean_accuracy(images), robust_accuracy(images)
-    tried = images["clean_prediction"] == images.labels
-    if target is not None:
-        tried &= images.labels != target
+    tried = attacked(images, target)
     fooled = Rate.of(images["success"][tried], images.groups[tried])
-    changed = (*where(success=True), Condition("distance", ">", 0))
     summary = {"images": len(images), **clean.summary("clean_accuracy")}
     summary |= fooled.summary("success_rate") | {"bad_gradients": int(images["bad_gradient"].sum())}
     blocks: list[Block] = []
@@ -85,10 +89,10 @@ def describe_attack(
         distances = np.where(images["success"], images["distance"], np.inf)[tried]
         median = float(np.median(distances)) if tried.any() else np.inf
         summary["median_distance"] = median if np.isfinite(median) else None
-        blocks.append(_median_headline(median, threat_model, changed))
+        blocks.append(_median_headline(median, threat_model, FOOLED))
     blocks += [
         clean.headline("Clean accuracy", CLEAN_HELP, ()),
-        fooled.headline("Fooled", "Of the images that the model got right unchanged.", changed),
+        fooled.headline("Fooled", "Of the images that the model got right unchanged.", FOOLED),
         *budget_notes(threat_model),
     ]
     blocks += _cautions(images)

@@ -7,20 +7,22 @@ Attack via Random Search" (2020, arXiv:1912.00049).
 import bisect
 import math
 from dataclasses import dataclass
+from typing import Annotated, ClassVar
 
 import torch
 from torch import Tensor
 
 from fissure.engine.core.progress import Steps
+from fissure.engine.jobs.params import About
 from fissure.engine.methods.attacks.base import attack
 from fissure.engine.methods.attacks.ensemble.params import (
     QUERIES,
     FixedBudgetParams,
     PassesKey,
-    QueriesKey,
 )
 from fissure.engine.methods.attacks.ensemble.state import AttackState
 from fissure.engine.methods.attacks.judge import Judge
+from fissure.engine.methods.attacks.sizing import SizedParams
 from fissure.engine.methods.attacks.square.moves import L2Moves, LinfMoves
 
 _FIRST_AREA = 0.8
@@ -28,9 +30,21 @@ _HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
 
 
 @dataclass(frozen=True, kw_only=True)
-class SquareParams(FixedBudgetParams):
-    queries: QueriesKey = QUERIES
+class SquareParams(SizedParams, FixedBudgetParams):
+    queries: Annotated[
+        int | None,
+        About(
+            "Queries",
+            "How often it may ask the model about one image. Auto is 5,000, or far fewer for a "
+            "costly model.",
+            low=1,
+            high=1_000_000,
+        ),
+    ] = None
     passes: PassesKey = 1
+
+    full_effort: ClassVar = {"queries": QUERIES}
+    on_resnet18: ClassVar = {"queries": 60}
 
 
 @attack(
@@ -45,6 +59,7 @@ class SquareParams(FixedBudgetParams):
     rank=60,
 )
 def square(judge: Judge, params: SquareParams, random: torch.Generator) -> Steps[None]:
+    assert params.queries
     state = AttackState(judge, random)
     state.use_eot(params.passes)
     yield from search_squares(state, state.standing(), range(params.queries))

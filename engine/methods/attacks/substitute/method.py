@@ -19,8 +19,8 @@ from fissure.engine.data.imageset import ImageSet
 from fissure.engine.jobs.context import Batch, Findings, Job
 from fissure.engine.jobs.method import Method, Step, register
 from fissure.engine.jobs.params import About
-from fissure.engine.methods.attacks.base import AttackParams, describe, run_stage
-from fissure.engine.methods.attacks.fgsm import step_along
+from fissure.engine.methods.attacks.base import describe, run_stage
+from fissure.engine.methods.attacks.fgsm import OneStepParams, step_along
 from fissure.engine.methods.attacks.gradients import attack_gradient, log_odds
 from fissure.engine.methods.attacks.judge import Judge
 from fissure.engine.methods.attacks.substitute.training import (
@@ -51,7 +51,7 @@ declare_column("queries", "Queries", "How many times the model was asked about t
 
 
 @dataclass(frozen=True, kw_only=True)
-class SubstituteParams(AttackParams):
+class SubstituteParams(OneStepParams):
     held_out: Annotated[
         int,
         About("Starting images", "The most calibration images to start from.", low=1, high=2000),
@@ -116,7 +116,7 @@ def _transfer(
         return judge.findings()
     agrees = substitute(batch.images).argmax(1) == judge.clean_logits.argmax(1)
     if len(judge.seeds):
-        yield from step_along(judge, _gradient(judge, substitute), params.mode)
+        yield from step_along(judge, _gradient(judge, substitute), params)
     return {**judge.findings(), "agrees": agrees, "queries": judge.submissions}
 
 
@@ -178,6 +178,7 @@ register(
         step=Step.ATTACK,
         about="Trains an imitation on the model's answers, and attacks that. An outsider's attack.",
         params=SubstituteParams,
+        sized=SubstituteParams.sized,
         work=work,
         describe=partial(describe, report=_report, black_box=_TITLE),
         estimate=estimate,

@@ -16,8 +16,8 @@ from fissure.engine.core.progress import Phases, Steps, Work, holding_at
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.jobs.cache import CacheEntry
 from fissure.engine.jobs.context import Batch, Job
-from fissure.engine.methods.attacks.base import AttackParams, attack_batch
-from fissure.engine.methods.attacks.fgsm import fgsm
+from fissure.engine.methods.attacks.base import attack_batch
+from fissure.engine.methods.attacks.fgsm import OneStepParams, fgsm
 from fissure.engine.methods.coverage.neurons import Neurons
 from fissure.engine.methods.coverage.profile import ReferenceImages, read_batches, reference_images
 from fissure.engine.methods.detection.base import testing_epsilon
@@ -209,7 +209,7 @@ def _attacked_and_noisy(
         images, labels = job.tensors(benign.take(slice(half, None, 2)))
         epsilon = share * testing_epsilon(job.info)
         attacking = attack_batch(
-            fgsm, job.model, AttackParams(epsilon=epsilon), Batch(images, labels, random, {})
+            fgsm, job.model, OneStepParams(epsilon=epsilon), Batch(images, labels, random, {})
         )
         found = yield from holding_at(half / 2, attacking)
         attacked = torch.as_tensor(found["images"], device=job.device)

@@ -18,7 +18,13 @@ from fissure.engine.jobs.context import Job
 from fissure.engine.jobs.method import Method, Step, register
 from fissure.engine.jobs.params import About, build
 from fissure.engine.methods.attacks.base import STAGE, QuantizeKey
-from fissure.engine.methods.attacks.patch import PatchParams
+from fissure.engine.methods.attacks.patch import (
+    PAPERS_SIZE,
+    PAPERS_TRIALS,
+    PatchParams,
+    SizeKey,
+    TrialsKey,
+)
 from fissure.engine.methods.selection.evaluation.measures import Assessment, PatchProtocol, assess
 from fissure.engine.methods.selection.evaluation.report import figures
 from fissure.engine.methods.selection.orderings import (
@@ -34,13 +40,10 @@ from fissure.engine.methods.selection.orderings import (
 )
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.info import ModelInfo
-from fissure.engine.models.parts import affordable_count, is_costly
 from fissure.engine.results.blocks import Note, Result
 from fissure.engine.results.columns import Columns, declare_column
 
 _EVALUATED = "evaluated"
-_PAPERS_TRIALS, _PAPERS_SIZE, _PAPERS_SIDE = 100, 2, 28
-_TRIALS_ON_RESNET18, _FEWEST_TRIALS = 20, 10
 
 
 declare_column("eff", "Eff", "The share of random patches that changed the answer.")
@@ -54,25 +57,8 @@ class EvaluationParams(OrderingKeys):
         tuple[By, ...],
         About("Orders", "Those to compare. Random order is always among them."),
     ] = get_args(By)
-    trials: Annotated[
-        int | None,
-        About(
-            "Trials",
-            "Patches tried on each image. Auto is 100, or fewer for a costly model.",
-            low=1,
-            high=1_000_000,
-        ),
-    ] = None
-    size: Annotated[
-        int | None,
-        About(
-            "Patch size",
-            "Its side, in pixels. Auto is 2, or a fourteenth of the image's for a costly model.",
-            low=1,
-            high=10_000,
-            advanced=True,
-        ),
-    ] = None
+    trials: TrialsKey = None
+    size: SizeKey = None
     fill: Annotated[
         Literal["random", "inverted"],
         About("Fill", "One random colour, or the negative of what is there.", advanced=True),
@@ -108,11 +94,8 @@ class EvaluationParams(OrderingKeys):
         return [by for by in ORDERINGS if by in (*self.by, "random")]
 
     def sized(self, model: Classifier) -> Self:
-        trials, size = _PAPERS_TRIALS, _PAPERS_SIZE
-        if is_costly(model):
-            trials = affordable_count(model, _TRIALS_ON_RESNET18, _FEWEST_TRIALS, trials)
-            size = max(size * min(model.info.input_shape[1:]) // _PAPERS_SIDE, size)
-        return replace(super().sized(model), trials=self.trials or trials, size=self.size or size)
+        patch = build(PatchParams, self.patch).sized(model).settled(model.info)
+        return replace(super().sized(model), trials=patch.trials, size=patch.size)
 
     def settled(self, model: ModelInfo) -> Self:
         build(PatchParams, self.patch).settled(model)
@@ -167,7 +150,7 @@ def describe(job: Job, params: EvaluationParams) -> Result:
     titles = {by: params.title(by) for by in assessment.orderings}
     blocks = figures(images, assessment, titles, f"{params.size}×{params.size}")
     notes = job.kept_as("notes", list[Note]) or []
-    if (params.trials, params.size) != (_PAPERS_TRIALS, _PAPERS_SIZE):
+    if (params.trials, params.size) != (PAPERS_TRIALS, PAPERS_SIZE):
         text = (
             f"Each image met {params.trials:,} patches of {params.size}×{params.size} pixels, "
             "where the paper tries 100 of 2×2. “Trials” and “Patch size” change that."

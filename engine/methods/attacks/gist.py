@@ -1,0 +1,70 @@
+"""An attack's finding in plain words, and what to do next."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fissure.engine.core.wording import counted, quoted
+from fissure.engine.data.imageset import ImageSet
+from fissure.engine.jobs.context import Job
+from fissure.engine.methods.attacks.report import FOOLED, attacked
+from fissure.engine.methods.attacks.threat_model import LEVELS, Norm
+from fissure.engine.results.blocks import Gist, NextStep, where
+from fissure.engine.results.stats import percent
+
+_UNSEEN_LEVELS = {"linf": 8, "l2": 2}  # at the worst pixel, and as the root mean square
+
+
+def gist(job: Job, images: ImageSet, norm: Norm, target: int | None, *, few_pixels: bool) -> Gist:
+    """It goes by the changes that were made, which may be far smaller than those allowed."""
+    tried = attacked(images, target)
+    sizes = images["distance"][tried & images["success"]]
+    if not tried.any():
+        return Gist("The model got none of these images right, so there was nothing to attack.", ())
+    among = f"the {counted(int(tried.sum()), 'image')} that the model got right"
+    if not len(sizes):
+        text = f"This attack turned none of {among}, though a stronger one may."
+        return Gist(text, where(robust=True))
+    turned = f"turned {len(sizes):,} of {among}"
+    if target is not None:
+        turned += f" into {quoted(job.info.class_names[target])}"
+    if few_pixels:
+        return Gist(f"Painting over some of the pixels {turned}.", FOOLED)
+    values = 1 if norm == "linf" else math.prod(job.info.input_shape)
+    unseen = int(np.sum(sizes * LEVELS / math.sqrt(values) <= _UNSEEN_LEVELS[norm] + 1e-3))
+    if unseen == len(sizes):
+        return Gist(f"A change too small to see {turned}.", FOOLED)
+    some = f", and for {unseen:,} it was too small to see" if unseen else ""
+    return Gist(f"A deliberate change {turned}{some}.", FOOLED)
+
+
+def next_step(job: Job, images: ImageSet, withheld: Mapping[str, Any], ensemble: bool) -> NextStep:
+    """`withheld` is the effort that might have changed the figures."""
+    settings, standing = job.run.params | job.run.asked, images["robust"].astype(bool)
+    given = {key: value for key, value in settings.items() if value is not None}
+    if withheld and standing.any():
+        return NextStep(
+            "Give the attack its full effort before you rely on the images that stood.",
+            "It was cut short to be quick on this model. In full it takes many times as long.",
+            where(robust=True),
+            job.run.method,
+            given | dict(withheld),
+            button="Attack in full…",
+        )
+    if standing.any() and not ensemble:
+        return NextStep(
+            "Try the strongest attack before you rely on the images that stood.",
+            f"One attack alone left {counted(int(standing.sum()), 'image')} standing.",
+            where(robust=True),
+            "worst-case",
+            {key: given[key] for key in ("epsilon", "norm") if key in given},
+            button="Run the worst-case attack…",
+        )
+    return NextStep(
+        "If someone could tamper with the model's images, train it against that.",
+        f"Under this attack it is right on {percent(float(standing.mean()))} of the images.",
+        method="harden",
+        button="Harden…",
+    )
