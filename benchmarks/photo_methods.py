@@ -87,6 +87,8 @@ def detection(summary: Summary) -> tuple[str, bool]:
         if one["adversarial"]
     )
     text = f"AUROC: {areas}. False alarms {summary['false_alarm_rate']:.0%} of {summary['benign']}."
+    if knowing is None:
+        return text, True
     text += f" The adaptive attack gets through on {knowing['evasion_rate']:.0%}"
     return f"{text} {_interval(knowing['evasion_rate_interval'])}.", True
 
@@ -129,6 +131,7 @@ def unrated(summary: Summary) -> tuple[str, bool]:
 ATTACKS = ("worst-case", "autoattack", "apgd", "pgd", "bim", "fgsm", "fmn", "deepfool", "cw", "fab")
 ATTACKS += ("jsma", "square", "substitute", "patch")
 SMALLEST: dict[str, object] = {"mode": "smallest"}
+NEAR_ATTACKS_ALONE = {"attacks": "deepfool,cw", "baselines": "false", "knowing_images": 0}
 DEFENCES = ("input-transformation", "pixel-deflection", "label-smoothing", "distillation")
 ROWS = {
     **{name: Row(name, unrated) for name in ("accuracy", "data-check", "slices", "corruptions")},
@@ -142,6 +145,7 @@ ROWS = {
     "coverage": Row("coverage", coverage),
     "mutants": Row("mutants", mutants),
     "mutation-detect": Row("mutation-detect", mutation_detection),
+    "mutation-detect-near": Row("mutation-detect", mutation_detection, NEAR_ATTACKS_ALONE),
     "feature-squeezing": Row("feature-squeezing", detection),
     "binary-classifier": Row("binary-classifier", detection),
     "combined-detect": Row("combined-detect", detection),

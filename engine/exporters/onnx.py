@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 import onnx
 import torch
+from msgspec.structs import replace
 from torch import Tensor, nn
 
 from fissure.engine.core.errors import UserError, first_line
@@ -18,11 +19,14 @@ from fissure.engine.importers.onnx.feeds import OnnxFeed
 from fissure.engine.importers.onnx.randomness import pinned_model
 from fissure.engine.importers.onnx.session import OrtError, OrtSession
 from fissure.engine.models.classifier import Classifier
+from fissure.engine.models.input_transforms.apply import chances_of, logits_by_chances
+from fissure.engine.models.input_transforms.settings import Crops, InputTransform
 from fissure.engine.models.network import Network
 from fissure.engine.models.randomness import has_random_layers, pinned
 
 INPUT, OUTPUT = "images", "logits"
 _OPSET = 18
+_HIGHEST_CHANCE = 1 - 2**-16  # a runtime may round a draw up to 1
 TOLERANCE = 1e-3  # of the largest logit
 _OTHER_WAY = "Export its weights as .safetensors instead."
 
@@ -40,19 +44,44 @@ class _Function(nn.Module):
 def to_onnx(model: Classifier, images: Tensor) -> Steps[bytes]:
     """Returns the file's content, once ONNX Runtime has scored `images` as the model does.
 
-    Random layers stay random in the file, and are pinned on both sides for that check.
+    Random layers and repairs stay random in the file, and are pinned on both sides for that check.
     """
     random = isinstance(model.network, Network) and has_random_layers(model.network.wiring)
     steady = model.with_nodes(pinned(model.graph.nodes())) if random else model
     expected = steady.logits(images).numpy()
     yield 0.2
     example = torch.zeros(2, *model.info.input_shape, device="cpu")
-    document = labelled(traced(model, model.traceable, {INPUT: example}, (OUTPUT,)), model, {})
+    if (repair := model.info.repair) and repair.random:
+        document, checked = _with_random_repair(model, repair, example, images)
+    else:
+        document = checked = traced(model, model.traceable, {INPUT: example}, (OUTPUT,))
     document.graph.output[0].type.tensor_type.shape.dim[1].dim_value = model.info.classes
-    content = document.SerializeToString()
+    content = labelled(document, model, {}).SerializeToString()
     yield 0.6
-    _check(pinned_model(document).SerializeToString(), model, images.numpy(), expected)
+    _check(pinned_model(checked).SerializeToString(), model, images.numpy(), expected)
     return content
+
+
+def _with_random_repair(
+    model: Classifier, repair: InputTransform, example: Tensor, images: Tensor
+) -> tuple[onnx.ModelProto, onnx.ModelProto]:
+    """The file, which draws afresh, and a twin that gives each of `images` Fissure's draws."""
+    draws = repair.count if isinstance(repair, Crops) else 1
+    known = chances_of(repair, images, draws).unflatten(0, (draws, len(images)))
+    bare = model.with_network(model.network)
+    bare.info = replace(model.info, repair=None)
+
+    def afresh(given: Tensor) -> Tensor:
+        shape = (draws, given.shape[0], *known.shape[2:])
+        chances = torch.rand(shape, device="cpu").clamp(max=_HIGHEST_CHANCE).double()
+        return logits_by_chances(repair, bare, given, chances)
+
+    def as_known(given: Tensor) -> Tensor:
+        rows = (given[:, None] - images).abs().flatten(2).sum(2).argmin(1)
+        return logits_by_chances(repair, bare, given, known.index_select(1, rows))
+
+    file, twin = (traced(bare, one, {INPUT: example}, (OUTPUT,)) for one in (afresh, as_known))
+    return file, twin
 
 
 def labelled(

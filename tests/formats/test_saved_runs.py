@@ -161,7 +161,7 @@ def test_each_model_that_a_run_made_is_exported(project, expected, tmp_path):
     for run, model in made.items():
         if project.model_info(model).repair:
             with pytest.raises(UserError, match="repairs its input"):
-                finish(export_run(project, run, tmp_path / "model.onnx"))
+                finish(export_run(project, run, tmp_path / "model.safetensors"))
             continue
         for name in ("model.onnx", "model.safetensors"):
             finish(export_run(project, run, tmp_path / name))

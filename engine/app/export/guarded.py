@@ -40,7 +40,10 @@ def export_guarded(project: Project, run: str, target: Path) -> Work[list[str]]:
             "Run the detector on the model from before it was quantised, and export that.",
         )
     check_exportable(job.model, ".onnx")
-    if isinstance(job.model.network, Network) and has_random_layers(job.model.network.wiring):
+    network, repair = job.model.network, job.info.repair
+    if (repair and repair.random) or (
+        isinstance(network, Network) and has_random_layers(network.wiring)
+    ):
         raise UserError(
             f"{job.info.name} answers at random, so no file could give the same flags.",
             "Export the model alone: give project:ID in place of the run.",

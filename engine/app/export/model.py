@@ -11,13 +11,16 @@ from fissure.engine.core.files import replacing
 from fissure.engine.core.progress import Work, within
 from fissure.engine.jobs.method import Takes, method_named
 from fissure.engine.models.classifier import Classifier
-from fissure.engine.models.input_transforms.settings import BitDepthReduction
 from fissure.engine.models.opaque import Opaque
 from fissure.engine.models.runtime_backed import RuntimeBacked
 from fissure.engine.project.project import Project
 
 MODEL_SUFFIXES = (".onnx", ".safetensors")
 _CHECKED = 16  # images on which an ONNX file must agree with the model
+_DRAWS_AFRESH = (
+    "The file makes its random choices afresh each time, where Fissure takes them from the image's "
+    "pixels. So one image can get different answers, and a saved attack may not always fool it."
+)
 
 
 def model_for_export(project: Project, run: str) -> tuple[str, list[str]]:
@@ -40,7 +43,10 @@ def export_model(project: Project, model_id: str, target: Path) -> Work[list[str
     check_exportable(model, target.suffix.lower())
     warned: list[str] = []
     if target.suffix.lower() == ".onnx":
-        work = to_onnx(model.placed(torch.device("cpu")), _sample(project, model_id))
+        sample = _sample(project, model_id)
+        if (repair := model.info.repair) and repair.random:
+            sample, warned = sample[: max(_CHECKED // repair.passes, 2)], [_DRAWS_AFRESH]
+        work = to_onnx(model.placed(torch.device("cpu")), sample)
         content = yield from within(work, 0, 1, "Exporting")
     else:
         content, warned = to_safetensors(model)
@@ -51,12 +57,11 @@ def export_model(project: Project, model_id: str, target: Path) -> Work[list[str
 
 def check_exportable(model: Classifier, suffix: str) -> None:
     repair = model.info.repair
-    if repair and not (suffix == ".onnx" and isinstance(repair, BitDepthReduction)):
+    if repair and suffix != ".onnx":
         raise UserError(
-            f"{model.info.name} repairs its input first, in a way that such a file cannot hold. "
-            "Only bit-depth reduction can be exported, as ONNX.",
-            "Export the model that it was made from, whose weights are the same, and repair each "
-            "image before it.",
+            f"{model.info.name} repairs its input first, which a file of weights cannot hold.",
+            "Export it as ONNX, or export the model that it was made from, whose weights are the "
+            "same.",
         )
     if isinstance(model.network, RuntimeBacked):
         raise UserError(

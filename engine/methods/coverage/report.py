@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
+from fissure.engine.core.wording import counted
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.methods.coverage.profile import ReferenceImages
 from fissure.engine.methods.coverage.surprise import DSA_RANGE, new_buckets, unseen_notes
@@ -16,7 +17,9 @@ from fissure.engine.results.blocks import (
     Condition,
     Curves,
     Finding,
+    Gist,
     Headline,
+    NextStep,
     Note,
     Series,
     Table,
@@ -96,7 +99,19 @@ def compare(
         "reference": {"role": setting.reference.role, "images": setting.reference.images},
         "lsa_range": list(setting.lsa_range),
     }
-    blocks: list[Block] = []
+    blocks: list[Block] = [
+        Gist(
+            f"The model's inner parts go through {summary['kmnc']:.0%} of their usual range on "
+            f"{counted(summary['images'], 'image')}, and the rest of that range is untested.",
+            sets[lead].where(),
+        ),
+        NextStep(
+            "Search for images that bring out the rest.",
+            "Mistakes can hide in behaviour that no test has reached.",
+            method="deephunter",
+            button="Search for more…",
+        ),
+    ]
     for name, help in _HEADLINES.items():
         detail = f"{summary['covered'][name]:,} of {setting.total(name):,}"
         if lead:

@@ -26,6 +26,7 @@ _PUSHES = (1.0, 0.3, 0.0)
 # So further rounds aim at one class after another, on the images that are still stopped.
 _AIMED_PUSH, _MOST_TARGETS, _ROUND_STEPS = 0.3, 9, 40
 _MOMENTUM = 0.75  # which also averages over a detector's randomness
+_STEPS_BETWEEN_LOOKS = 4
 _FIRST_STEP_SIZE, _LAST_STEP_SIZE = 0.35, 0.02  # of ε
 
 
@@ -55,7 +56,8 @@ def evade(
 ) -> Steps[None]:
     """Leaves with the judge, for each seed, the success that the detector scores lowest.
 
-    With `retire`, an image that has got through is left alone from the first round on.
+    With `retire`, an image that has got through is left alone from the first round on, and a round
+    ends once the detector has passed all of its images twice running.
     """
     rounds = max(steps // _ROUND_STEPS, len(_PUSHES))
     lowest = judge.clean.new_full((len(judge.clean),), torch.inf).cpu().double()
@@ -67,7 +69,8 @@ def evade(
             break
         push = _AIMED_PUSH if aimed else _PUSHES[number]
         targets = _runner_up(judge, rows, number - len(_PUSHES)) if aimed else None
-        search = _round(judge, rows, targets, detector, push, math.ceil(steps / rounds), random)
+        length = math.ceil(steps / rounds)
+        search = _round(judge, rows, targets, detector, push, length, random, retire)
         images = yield from holding_at(number / rounds, search)
         found = yield from holding_at(number / rounds, detector.examine(images, random))
         score, held = torch.from_numpy(found["score"]).double(), lowest[rows.cpu()]
@@ -94,6 +97,7 @@ def _round(
     push: float,
     steps: int,
     random: torch.Generator,
+    retire: bool,
 ) -> Steps[Tensor]:
     """The lowest-scoring of the iterates that fooled the model; the last if none did."""
     threat_model = judge.threat_model
@@ -103,7 +107,7 @@ def _round(
         clean + threat_model.epsilon * threat_model.noise(clean, random), clean
     )
     lowest = clean.new_full((len(rows),), torch.inf)
-    momentum = torch.zeros_like(clean)
+    momentum, passed = torch.zeros_like(clean), False
     for step in range(steps + 1):
         images = threat_model.admit(point, clean)
         leaf, logits = forward_with_grad(judge, images)
@@ -112,6 +116,13 @@ def _round(
         kept = torch.where(wrong, ~(surrogate_score > lowest), lowest.isinf())
         best = torch.where(kept.view(-1, 1, 1, 1), images, best)
         lowest = torch.where(kept & wrong, surrogate_score.detach(), lowest)
+        if retire and step % _STEPS_BETWEEN_LOOKS == 0 and lowest.isfinite().all():
+            before, passed = (
+                passed,
+                not (yield from detector.examine(best, random))["flagged"].any(),
+            )
+            if before and passed:
+                break
         if targets is None:
             there, gain = wrong, log_odds(judge, rows, logits)
         else:

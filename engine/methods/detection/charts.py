@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from fissure.engine.data.imageset import groups_of
+from fissure.engine.data.imageset import ImageSet, groups_of
 from fissure.engine.methods.detection.evaluation import (
     ADAPTIVE,
     ADVERSARIAL,
@@ -28,6 +28,12 @@ def joined(parts: Sequence[CaseSubset], column: str) -> np.ndarray:
 def flagged_rate(parts: Sequence[CaseSubset], column: str = "flagged") -> Rate:
     """Of attacks, this is the detection rate; of benign images, the false positive rate."""
     return Rate.of(joined(parts, column), groups_of(part.images for part in parts))
+
+
+def evasion_rate(images: ImageSet) -> Rate:
+    """Of the seeds that were right: an attack that fails to fool the model has not got through."""
+    seeds = images.take(images["clean_prediction"] == images.labels)
+    return Rate.of((seeds["case"] == ADVERSARIAL) & ~seeds["flagged"], seeds.groups)
 
 
 def area(

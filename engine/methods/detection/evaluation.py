@@ -38,12 +38,12 @@ class _OwnAttack:
     within_epsilon: bool = True
 
 
-_BRIEF_CW = {"rounds": 2, "steps": 30, "constant": 0.1, "learning_rate": 0.003}
+BRIEF_PGD = {"steps": 20}
 _OWN_ATTACKS: dict[OwnAttack, _OwnAttack] = {
     "fgsm": _OwnAttack("FGSM", {}, {}, (5, 5)),
-    "pgd": _OwnAttack("Confident PGD", {"retire": False}, {"steps": 20}, (90, 50)),
+    "pgd": _OwnAttack("Confident PGD", {"retire": False}, BRIEF_PGD, (90, 50)),
     "deepfool": _OwnAttack("DeepFool", {}, {}, (40, 40), within_epsilon=False),
-    "cw": _OwnAttack("C&W", {}, _BRIEF_CW, (4000, 150), within_epsilon=False),
+    "cw": _OwnAttack("C&W", {}, {"search": "solved"}, (4000, 35), within_epsilon=False),
 }
 
 declare_column(

@@ -10,7 +10,7 @@ from fissure.engine.data.imageset import ImageSet
 from fissure.engine.jobs.context import Job
 from fissure.engine.methods.detection import charts
 from fissure.engine.methods.detection.base import DetectorParams
-from fissure.engine.methods.detection.charts import flagged_rate
+from fissure.engine.methods.detection.charts import evasion_rate, flagged_rate
 from fissure.engine.methods.detection.evaluation import (
     ADAPTIVE,
     ADVERSARIAL,
@@ -20,6 +20,7 @@ from fissure.engine.methods.detection.evaluation import (
     CaseSubset,
     DetectorEvaluation,
 )
+from fissure.engine.methods.detection.gist import opening, verdict_opening
 from fissure.engine.methods.training.datasets import left_out_notes, left_out_summary
 from fissure.engine.results.blocks import Block, Headline, Note, Result, where
 from fissure.engine.results.stats import Rate
@@ -46,7 +47,7 @@ def describe_evaluation(
     Add a method's own keys and blocks with `extended`.
     """
     if job.on_one_image:
-        return _verdict(evaluation, label, threshold)
+        return _verdict(job, evaluation, label, threshold)
     if evaluation.unchanged is None:
         return Result()
     benign, attacks = evaluation.benign, evaluation.attacks
@@ -62,11 +63,12 @@ def describe_evaluation(
     summary["knowing"] = None
     if evaluation.adaptive:
         summary["knowing"] = _set_figures(evaluation.adaptive, benign)
-        summary["knowing"] |= rate_summary(_evaded(evaluation.adaptive), "evasion_rate")
+        summary["knowing"] |= rate_summary(evasion_rate(evaluation.adaptive), "evasion_rate")
     if not benign:
         text = "The model gets no evaluation image right, so there is nothing to compare with."
         return Result(summary, (Note(text, "warning"),), evaluation.shown)
-    blocks: list[Block] = [*_headlines(evaluation, params, summary), *_cautions(job, evaluation)]
+    blocks: list[Block] = [*opening(evaluation), *_headlines(evaluation, params, summary)]
+    blocks += _cautions(job, evaluation)
     blocks += _size_and_cost(job, params, summary["cost"])
     histogram = charts.histogram(evaluation, label, threshold)
     if histogram_words:
@@ -102,12 +104,6 @@ def _set_figures(images: ImageSet, benign: CaseSubset) -> dict[str, Any]:
     }
 
 
-def _evaded(images: ImageSet) -> Rate:
-    """Of the seeds that were right: an attack that fails to fool the model has not got through."""
-    seeds = images.take(images["clean_prediction"] == images.labels)
-    return Rate.of((seeds["case"] == ADVERSARIAL) & ~seeds["flagged"], seeds.groups)
-
-
 def _headlines(
     evaluation: DetectorEvaluation, params: DetectorParams, summary: dict[str, Any]
 ) -> Iterator[Headline]:
@@ -135,7 +131,7 @@ def _headlines(
             "is a coin toss. The knowing attacker is counted apart.",
             where(set=worst["name"], case=ADVERSARIAL),
         )
-    if evaluation.adaptive and (evaded := _evaded(evaluation.adaptive)).total:
+    if evaluation.adaptive and (evaded := evasion_rate(evaluation.adaptive)).total:
         yield evaded.headline(
             "Knowing attacker gets through",
             "Someone who knows the detector fools the model unflagged, within "
@@ -162,7 +158,7 @@ def _cautions(job: Job, evaluation: DetectorEvaluation) -> Iterator[Note]:
     if job.run.complete and not evaluation.adaptive:
         text = "No attacker who knows the detector was tried. Expect one to do far better."
         yield Note(text, "warning")
-    elif evaluation.adaptive and (evaded := _evaded(evaluation.adaptive)).hits < evaded.total:
+    elif evaluation.adaptive and (evaded := evasion_rate(evaluation.adaptive)).hits < evaded.total:
         yield Note(NO_GUARANTEE)
 
 
@@ -188,7 +184,9 @@ def _size_and_cost(job: Job, params: DetectorParams, cost: float | None) -> Iter
         )
 
 
-def _verdict(evaluation: DetectorEvaluation, label: str, threshold: float | None) -> Result:
+def _verdict(
+    job: Job, evaluation: DetectorEvaluation, label: str, threshold: float | None
+) -> Result:
     if not evaluation.sets:
         return Result()
     score, flagged = float(evaluation.sets[0]["score"][0]), bool(evaluation.sets[0]["flagged"][0])
@@ -199,4 +197,5 @@ def _verdict(evaluation: DetectorEvaluation, label: str, threshold: float | None
         "Some benign images are flagged too, and an attacker who knows the detector can pass it.",
     )
     summary = {"images": 1, "score": score, "flagged": flagged, "threshold": threshold}
-    return Result(summary, (verdict,), evaluation.shown, closeup=(verdict,))
+    blocks = (*verdict_opening(job.run.method, flagged), verdict)
+    return Result(summary, blocks, evaluation.shown, closeup=(verdict,))

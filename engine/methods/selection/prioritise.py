@@ -11,6 +11,7 @@ import numpy as np
 
 from fissure.engine.core.progress import Phases, Work
 from fissure.engine.core.records import Record
+from fissure.engine.core.wording import counted
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.jobs.context import Job
 from fissure.engine.jobs.method import Method, Step, register
@@ -33,8 +34,10 @@ from fissure.engine.results.blocks import (
     Condition,
     Curves,
     Finding,
+    Gist,
     Guide,
     Headline,
+    NextStep,
     Note,
     Result,
     Series,
@@ -115,6 +118,7 @@ def describe(job: Job, params: PrioritiseParams) -> Result:
     detail = f"by {title}" if params.by == "random" else f"by {title} · {ordering.first} first"
     help = "Give this run to an attack or a generator, with a limit, and it takes the first ones."
     blocks: list[Block] = [
+        *_opening(images, first, has_labels(job, images)),
         Headline("Short list", f"{first:,} of {len(images):,}", detail, help, short_list),
         Finding("Start with these.", short_list, order="rank"),
         _score_curve(images, first, title),
@@ -130,6 +134,20 @@ def describe(job: Job, params: PrioritiseParams) -> Result:
     if count := _set_aside(job):
         blocks.append(_calibration_note(count, len(images) == len(job.included())))
     return Result(summary, tuple(blocks), (job.shown(_RANKED, images),))
+
+
+def _opening(images: ImageSet, first: int, labelled: bool) -> tuple[Gist, NextStep]:
+    text = f"The list of {counted(len(images), 'image')} is in order, with the most urgent first"
+    if labelled and (mistakes := int((~images["correct"]).sum())) and first < len(images):
+        early = int((~images["correct"][:first]).sum())
+        text += f", and its first {first:,} hold {early:,} of the {counted(mistakes, 'mistake')}"
+    step = NextStep(
+        "Check that this order is the best for your model.",
+        "Another way of ranking may come sooner to the weak images.",
+        method="prioritise-evaluation",
+        button="Compare rankings…",
+    )
+    return Gist(f"{text}.", (Condition("rank", "≤", first),)), step
 
 
 def _calibration_note(count: int, ranked: bool) -> Note:

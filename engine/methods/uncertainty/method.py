@@ -24,7 +24,7 @@ from fissure.engine.methods.uncertainty.mc_dropout import (
     sized_placement,
     usual_passes,
 )
-from fissure.engine.methods.uncertainty.report import compare
+from fissure.engine.methods.uncertainty.report import compare, opening
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.info import ModelInfo
 from fissure.engine.results.blocks import Note, Result, ShownSet
@@ -138,7 +138,7 @@ def describe(job: Job, params: UncertaintyParams) -> Result:
     notes = [Note(dropouts.described(params.passes))]
     if dropouts.target_vro and not job.data.set_aside:
         notes.append(Note(job.data.split_text(), "warning"))
-    return Result(summary, (*blocks, *notes), shown)
+    return Result(summary, (*opening(sets[0], sets[1:]), *blocks, *notes), shown)
 
 
 register(

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fissure.engine.core.wording import counted
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.methods.uncertainty import metrics
 from fissure.engine.results.blocks import (
@@ -12,9 +13,11 @@ from fissure.engine.results.blocks import (
     Cell,
     Condition,
     Curves,
+    Gist,
     Group,
     Guide,
     Landmark,
+    NextStep,
     Note,
     Scatter,
     Table,
@@ -86,6 +89,25 @@ def uncertainty_map(unchanged: ImageSet, others: list[ImageSet]) -> Scatter:
     )
 
 
+def opening(unchanged: ImageSet, others: list[ImageSet]) -> tuple[Gist, NextStep]:
+    benign, adversarial = _parts(unchanged, others)
+
+    def unsure(parts: list[_Subset], noun: str) -> str:
+        count = sum(int((part.images["pattern"] != "HL").sum()) for part in parts)
+        return f"{count:,} of its {counted(sum(len(part.images) for part in parts), noun)}"
+
+    text = f"on {unsure([benign], 'right answer')}"
+    if any(len(part.images) for part in adversarial):
+        text = f"on {unsure(adversarial, 'wrong answer')}, and {text}"
+    step = NextStep(
+        "Have a person look first at the images on which it is least sure.",
+        "Mistakes tend to gather there.",
+        method="prioritise",
+        button="Rank the images…",
+    )
+    return Gist(f"The model hesitates or wavers {text}.", (Condition("pattern", "≠", "HL"),)), step
+
+
 def compare(unchanged: ImageSet, others: list[ImageSet]) -> tuple[dict[str, Any], list[Block]]:
     benign, adversarial = _parts(unchanged, others)
     filled = [part for part in (benign, *adversarial) if len(part.images)]
@@ -107,7 +129,7 @@ def compare(unchanged: ImageSet, others: list[ImageSet]) -> tuple[dict[str, Any]
         text = (
             "These attacks stop just past the decision boundary, which makes them easy to tell "
             "apart. For the harder case, add a run of PGD with a large ε, and with “Stop at first "
-            "success” off (retire=false on the command line)."
+            "success” off."
         )
         blocks.append(Note(text, "warning"))
     return {"sets": [{"name": name, **values} for name, values in summaries.items()]}, blocks

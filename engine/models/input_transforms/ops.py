@@ -52,34 +52,57 @@ def jpeg(images: Tensor, quality: int) -> Tensor:
 
 def cropped(images: Tensor, size: tuple[int, int], corners: Tensor) -> Tensor:
     """A part of each image, enlarged to fill it. `corners` holds each part's top and left."""
-    part = images
-    for axis, length, start in zip((2, 3), size, corners.T, strict=True):
-        shape = [len(images), 1, 1, 1]
-        shape[axis] = length
-        lines = start[:, None] + torch.arange(length, device=images.device)
-        part = part.take_along_dim(lines.view(shape), axis)
-    return F.interpolate(part, images.shape[2:], mode="bilinear")
+    rows, columns = (
+        corners[:, axis, None] + torch.arange(length, device=images.device)
+        for axis, length in enumerate(size)
+    )
+    channels, height, width = map(int, images.shape[1:])
+    places = (rows[:, :, None] * width + columns[:, None, :]).flatten(1)
+    part = images.flatten(2).gather(2, places[:, None].expand(-1, channels, -1))
+    return F.interpolate(part.reshape(-1, channels, *size), (height, width), mode="bilinear")
 
 
-def deflected(images: Tensor, window: int, chances: np.ndarray) -> Tensor:
+def deflected(images: Tensor, window: int, chances: Tensor) -> Tensor:
     """Overwrites values, one after another, each with a neighbour's from the same channel.
 
     `chances` holds numbers in [0,1), shaped (images, deflections, 5): the channel, row and column
     of the value, then the row and column of the neighbour.
     """
-    count, *shape = images.shape
-    spot = (chances[..., :3] * shape).astype(np.int64)
-    first = np.maximum(spot[..., 1:] - window, 0)
-    beyond = np.minimum(spot[..., 1:] + window + 1, shape[1:])
-    neighbour = spot.copy()
-    neighbour[..., 1:] = first + (chances[..., 3:] * (beyond - first)).astype(np.int64)
-    strides = np.array([shape[1] * shape[2], shape[2], 1])
+    targets, sources = (places.numpy() for places in _deflections(images, window, chances))
     # Following where each value comes from leaves one gather, which has an exact gradient.
-    origin, every = np.tile(np.arange(np.prod(shape)), (count, 1)), np.arange(count)
-    for target, source in zip((spot @ strides).T, (neighbour @ strides).T, strict=True):
+    origin, every = np.tile(np.arange(images[0].numel()), (len(images), 1)), np.arange(len(images))
+    for target, source in zip(targets.T, sources.T, strict=True):
         origin[every, target] = origin[every, source]
     index = torch.from_numpy(origin).to(images.device)
     return images.flatten(1).gather(1, index).view(images.shape)
+
+
+def traceable_deflected(images: Tensor, window: int, chances: Tensor) -> Tensor:
+    """The same without a loop over the deflections: each looks back to the one that fed it."""
+    if not (count := int(chances.shape[1])):
+        return images
+    targets, sources = _deflections(images, window, chances)
+    turns = torch.arange(count, device="cpu").float()
+    feeds = (sources[:, :, None] == targets[:, None]) & (turns < turns[:, None])
+    fed_by = torch.where(feeds, turns, -1.0).amax(2)
+    first = torch.where(fed_by < 0, turns, fed_by).long()
+    for _ in range(count.bit_length()):
+        first = first.gather(1, first)
+    last = torch.where(targets[:, :, None] == targets[:, None], turns, -1.0).amax(2).long()
+    values = images.flatten(1).gather(1, sources.gather(1, first.gather(1, last)))
+    return images.flatten(1).scatter(1, targets, values).reshape(-1, *map(int, images.shape[1:]))
+
+
+def _deflections(images: Tensor, window: int, chances: Tensor) -> tuple[Tensor, Tensor]:
+    """The place of each value that is overwritten, and that of its neighbour."""
+    channels, height, width = map(int, images.shape[1:])
+    target = source = (chances[..., 0] * channels).long()
+    for axis, side in ((1, height), (2, width)):
+        line = (chances[..., axis] * side).long()
+        first, beyond = (line - window).clamp(min=0), (line + window + 1).clamp(max=side)
+        neighbour = first + (chances[..., axis + 2] * (beyond - first)).long()
+        target, source = target * side + line, source * side + neighbour
+    return target, source
 
 
 def wavelet_denoised(images: Tensor, sigma: float) -> Tensor:
@@ -89,8 +112,8 @@ def wavelet_denoised(images: Tensor, sigma: float) -> Tensor:
     """
     if not sigma:
         return images
-    colour = images.shape[1] == 3
-    levels = max(min(images.shape[2:]).bit_length() - 1 - _UNUSED_LEVELS, 1)
+    colour = int(images.shape[1]) == 3
+    levels = max(min(map(int, images.shape[2:])).bit_length() - 1 - _UNUSED_LEVELS, 1)
     result = _shrunk(_mixed(images, _TO_YCBCR) if colour else images, sigma, levels)
     result = _mixed(result, _TO_RGB) if colour else result
     return straight_through(result, result.clamp(0, 1))
@@ -110,7 +133,7 @@ def _haar(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> tuple[Tensor, ...]:
 def _shrunk(planes: Tensor, sigma: float, levels: int) -> Tensor:
     if not levels:
         return planes
-    height, width = planes.shape[2:]
+    height, width = map(int, planes.shape[2:])
     even = F.pad(planes, (0, width % 2, 0, height % 2), mode="replicate")
     mean, *details = _haar(*(even[:, :, row::2, column::2] for row in (0, 1) for column in (0, 1)))
     bands = [_shrunk(mean, sigma, levels - 1)]

@@ -24,15 +24,13 @@ def minimise_total_variation(images: Tensor, kept: Tensor, weight: float) -> Ten
 
 
 def _slopes(planes: Tensor) -> tuple[Tensor, Tensor]:
-    return F.pad(planes.diff(dim=2), (0, 0, 0, 1)), F.pad(planes.diff(dim=3), (0, 1))
+    down, across = planes[:, :, 1:] - planes[:, :, :-1], planes[..., 1:] - planes[..., :-1]
+    return F.pad(down, (0, 0, 0, 1)), F.pad(across, (0, 1))
 
 
 def _divergence(down: Tensor, across: Tensor) -> Tensor:
     """The divergence of slopes that are 0 on the far edges."""
-    flow = down + across
-    flow[:, :, 1:] -= down[:, :, :-1]
-    flow[..., 1:] -= across[..., :-1]
-    return flow
+    return down + across - F.pad(down[:, :, :-1], (0, 0, 1, 0)) - F.pad(across[..., :-1], (1, 0))
 
 
 def _solved(images: Tensor, kept: Tensor, weight: float) -> Tensor:
@@ -45,14 +43,15 @@ def _solved(images: Tensor, kept: Tensor, weight: float) -> Tensor:
     now = ahead = torch.where(kept > 0, images, nearby)
     down, across, damping = torch.zeros_like(now), torch.zeros_like(now), 1 / (1 + kept)
     for _ in range(_STEPS if weight else 0):
-        down[:, :, :-1].add_(ahead.diff(dim=2), alpha=_DUAL_STEP_SIZE)
-        across[..., :-1].add_(ahead.diff(dim=3), alpha=_DUAL_STEP_SIZE)
-        shrink = (down * down).add_(across * across).sqrt_().div_(weight).clamp_min_(1)
+        downward, rightward = _slopes(ahead)
+        down.add_(downward, alpha=_DUAL_STEP_SIZE)
+        across.add_(rightward, alpha=_DUAL_STEP_SIZE)
+        shrink = (down * down).add_(across * across).sqrt_().div_(weight).clamp_min(1)
         then = (
             _divergence(down.div_(shrink), across.div_(shrink)).add_(now).add_(pull).mul_(damping)
         )
         now, ahead = then, (2 * then).sub_(now)
-    return now.clamp_(0, 1)
+    return now.clamp(0, 1)
 
 
 def _implicit_gradient(smooth: Tensor, kept: Tensor, weight: float, gradient: Tensor) -> Tensor:

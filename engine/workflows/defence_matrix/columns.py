@@ -15,8 +15,15 @@ from fissure.engine.jobs.method import Method, Step, method_named
 from fissure.engine.jobs.run_info import Inputs, SetRef
 from fissure.engine.methods.attacks.base import STAGE as ATTACKED
 from fissure.engine.methods.detection.base import AdaptiveParams
-from fissure.engine.methods.detection.evaluation import ADAPTIVE, ADVERSARIAL, BENIGN, examine_set
+from fissure.engine.methods.detection.evaluation import (
+    ADAPTIVE,
+    ADVERSARIAL,
+    BENIGN,
+    BRIEF_PGD,
+    examine_set,
+)
 from fissure.engine.methods.generation.kuk.targets import PATTERNS
+from fissure.engine.models.parts import is_costly
 
 # "attack" is an attack made without regard to any defence: with "benign", the paper's common data.
 SetFamily = Literal["benign", "wrongly labelled", "attack", "uncommon", "other", "confident"]
@@ -63,8 +70,9 @@ def sort_sets(
         parts = [(structs.replace(c, input_set=number), rows) for c, rows in split if len(rows)]
         found += parts
         notes += _warnings_on(job, given, bool(parts))
+    brief = BRIEF_PGD if is_costly(job.model) else {}
     own: list[tuple[MatrixColumn, str, dict[str, object]]] = [
-        (MatrixColumn(CONFIDENT, "confident", benign=False), "pgd", {"retire": False})
+        (MatrixColumn(CONFIDENT, "confident", benign=False), "pgd", {"retire": False, **brief})
     ]
     if not any(column.family == "attack" for column, _ in found):
         own.insert(0, (MatrixColumn("FGSM", "attack", benign=False), "fgsm", {}))

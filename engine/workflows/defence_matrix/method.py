@@ -8,7 +8,7 @@ Deep Learning Software from the Lens of Uncertainty", arXiv:2004.11573.
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, ClassVar, Literal, Self, get_args
 
 import numpy as np
 from msgspec import structs
@@ -23,10 +23,11 @@ from fissure.engine.methods.attacks.ensemble.schedule import Effort
 from fissure.engine.methods.defences.base import defended_model, yields_model
 from fissure.engine.methods.defences.input_transformation import Transformation
 from fissure.engine.methods.detection.base import AdaptiveParams, fitted_detector
+from fissure.engine.methods.detection.evaluation import BRIEF_PGD
 from fissure.engine.methods.training.params import TrainingImagesKey
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.info import ModelInfo
-from fissure.engine.models.parts import is_costly
+from fissure.engine.models.parts import affordable_count, is_costly
 from fissure.engine.results.columns import declare_column
 from fissure.engine.workflows.defence_matrix.columns import ColumnSets, MatrixColumn, sort_sets
 from fissure.engine.workflows.defence_matrix.report import (
@@ -66,6 +67,7 @@ _QUICK = (
     "The detectors have the settings that suit the model's cost, such as mutants of the last block "
     "only. For the papers' settings, set “Detectors” to full."
 )
+_USUAL_IMAGES, _ON_RESNET18 = 500, 32
 _PASSED_ON = ("quantize", "transformation", "epochs", "start", "training_images", "examples")
 
 declare_column(
@@ -91,33 +93,36 @@ class MatrixParams(AdaptiveParams):
         ),
     ] = DEFENCES
     images: Annotated[
-        int,
+        int | None,
         About(
             "Benign images",
-            "How many evaluation images make the benign column.",
+            "How many evaluation images make the benign column. Auto is 500, or fewer for a costly "
+            "model.",
             low=1,
             advanced=True,
         ),
-    ] = 500
+    ] = None
     confident_images: Annotated[
         int | None,
         About(
             "Confident PGD's images",
-            "How many of the benign images are attacked by confident PGD. Auto is all of them.",
+            "How many of the benign images are attacked by confident PGD. Auto is all of them, "
+            "or half for a costly model.",
             low=1,
             advanced=True,
         ),
     ] = None
     knowing_images: Annotated[
-        int,
+        int | None,
         About(
             "Knowing attacker's images",
             "How many of those are attacked, once for each defence, by someone who knows it. It "
-            "is the hardest test, and the slowest; 0 leaves it out.",
+            "is the hardest test, and the slowest; 0 leaves it out. Auto is 50, or fewer for a "
+            "costly model.",
             low=0,
             advanced=True,
         ),
-    ] = 50
+    ] = None
     effort: Annotated[
         Effort,
         About("Attack effort", "Of the worst-case attack on each defended model.", advanced=True),
@@ -177,17 +182,22 @@ class MatrixParams(AdaptiveParams):
         ),
     ] = None
 
+    knowing_images_on_resnet18: ClassVar[int] = 8
+
     def sized(self, model: Classifier) -> Self:
-        return replace(self, detectors=self.detectors or ("quick" if is_costly(model) else "full"))
+        if not is_costly(model):
+            return replace(self, detectors=self.detectors or "full")
+        params = replace(super().sized(model), detectors=self.detectors or "quick")
+        images = self.images or affordable_count(model, _ON_RESNET18, _ON_RESNET18, _USUAL_IMAGES)
+        half = max(images // 2, params.knowing_images or 1)
+        return replace(params, images=images, confident_images=self.confident_images or half)
 
     def settled(self, model: ModelInfo) -> Self:
         """A detector's attacker starts from confident PGD, and every row gets the same seeds."""
-        confident = min(self.confident_images or self.images, self.images)
-        return replace(
-            super().settled(model),
-            confident_images=confident,
-            knowing_images=min(self.knowing_images, confident),
-        )
+        params, images = super().settled(model), self.images or _USUAL_IMAGES
+        confident = min(self.confident_images or images, images)
+        knowing = min(params.knowing_images or 0, confident)
+        return replace(params, images=images, confident_images=confident, knowing_images=knowing)
 
     def passed_on(self, defence: Method) -> dict[str, object]:
         """Those of the defence's own settings that the matrix has a say in."""
@@ -248,17 +258,29 @@ def _find_misses(
 
 
 def work(job: Job, params: MatrixParams) -> Work[None]:
+    assert params.images
     phases = Phases({"sort": 5, "prepare": 45, "score": 20, "attack": 30})
     sorting = sort_sets(job, params, params.images, params.confident_images or params.images)
     columns, notes = yield from phases.run("sort", sorting)
     defences, left_out = yield from phases.run("prepare", _prepare_defences(job, params))
     if params.detectors == "quick" and any(one.row.kind == "detector" for one in defences):
         notes = [*notes, _QUICK]
+    if is_costly(job.model):
+        notes = [*notes, _size_note(params)]
     rows = [defence.row for defence in defences]
     job.keep(PLAN, Record(MatrixLayout(rows, [column for column, _ in columns], left_out, notes)))
     yield from phases.run("score", _score_columns(job, defences, columns))
     if params.knowing_images and any(column.family == "benign" for column, _ in columns):
         yield from phases.run("attack", _attack_each(defences))
+
+
+def _size_note(params: MatrixParams) -> str:
+    return (
+        f"The model is costly, so confident PGD took {BRIEF_PGD['steps']} steps, and the knowing "
+        f"attacker had {params.knowing_images:,} images and {params.knowing_steps:,} steps against "
+        "each detector. A longer attack may do better: for one, and for narrower intervals, raise "
+        "“Benign images” and the knowing attacker's settings."
+    )
 
 
 def _prepare_defences(

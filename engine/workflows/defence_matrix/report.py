@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 from msgspec import Struct, structs
 
+from fissure.engine.core.wording import counted
 from fissure.engine.data.imageset import ImageSet, groups_of
 from fissure.engine.jobs.children import child
 from fissure.engine.jobs.context import Job
 from fissure.engine.jobs.method import method_named
+from fissure.engine.methods.attacks.base import STAGE as ATTACKED
 from fissure.engine.methods.detection.base import AdaptiveParams
 from fissure.engine.methods.detection.evaluation import ADAPTIVE
 from fissure.engine.methods.detection.report import NO_GUARANTEE
@@ -18,9 +20,11 @@ from fissure.engine.methods.training.datasets import left_out_notes, left_out_su
 from fissure.engine.results.blocks import (
     Block,
     Cell,
+    Gist,
     Group,
     Headline,
     Heatmap,
+    NextStep,
     Note,
     Result,
     Table,
@@ -33,6 +37,12 @@ from fissure.engine.workflows.defence_matrix.rows import UNDEFENDED, MatrixRow
 from fissure.engine.workflows.gradient_masking import masking_warnings
 
 PLAN = "plan"
+_HARDEN = NextStep(
+    "If someone could tamper with the model's images, train it against that.",
+    "Defences that only filter or flag images seldom stop an attacker who knows of them.",
+    method="harden",
+    button="Harden…",
+)
 
 
 class MatrixLayout(Struct, frozen=True):
@@ -139,9 +149,13 @@ class _StoredMatrix:
 def describe(job: Job, params: AdaptiveParams) -> Result:
     plan = job.kept_as(PLAN, MatrixLayout)
     if plan is None:
-        return Result()
+        return _while_preparing(job)
     matrix = _StoredMatrix(job, params, plan)
-    blocks: list[Block] = [*_headlines(matrix, params), _heat_map(matrix, params)]
+    blocks: list[Block] = [
+        *_opening(matrix),
+        *_headlines(matrix, params),
+        _heat_map(matrix, params),
+    ]
     blocks += [*_common_and_uncommon(matrix), *_counts(matrix), *_notes(job, plan, matrix)]
     blocks += left_out_notes(job)
     summary = {
@@ -154,6 +168,40 @@ def describe(job: Job, params: AdaptiveParams) -> Result:
     }
     shown = tuple(job.shown(stage, images) for stage, images in matrix.stored.items())
     return Result(summary, tuple(blocks), shown)
+
+
+def _while_preparing(job: Job) -> Result:
+    """What the defences are up against, which is known long before they are ready."""
+    pgd = child(job, "pgd")
+    if pgd is None or (images := pgd.stage(ATTACKED)) is None:
+        return Result()
+    fooled = Rate.of(images["success"], images.groups)
+    gist = Gist(
+        f"With no defence, an attack fools the model on {fooled.hits:,} of "
+        f"{counted(fooled.total, 'image')}, and the defences have not been tried yet."
+    )
+    headline = fooled.headline("Fooled with no defence", f"By {CONFIDENT}.", None)
+    return Result({}, (gist, _HARDEN, headline))
+
+
+def _opening(matrix: _StoredMatrix) -> list[Block]:
+    """It goes by the hardest test that any defence has met."""
+    tests = (
+        (matrix.adaptive, "an attacker who knew of it"),
+        (matrix.confident, "an attacker who took no notice of it"),
+        (matrix.attacks, "an attacker who took no notice of it"),
+    )
+    for part, attacker in tests:
+        if scored := [(rate, row) for row in matrix.defences if (rate := part.rate(row))]:
+            rate, row = max(scored, key=lambda pair: pair[0].value)
+            text = (
+                f"The best of {counted(len(scored), 'defence')} stopped {attacker} on "
+                f"{rate.hits:,} of {counted(rate.total, 'image')}."
+            )
+            if not rate.hits:
+                text = f"No defence that was tried stopped {attacker}."
+            return [Gist(text, part.missed(row)), _HARDEN]
+    return [Gist("No defence has met an attack that fools the model."), _HARDEN]
 
 
 def _figures(matrix: _StoredMatrix, row: MatrixRow) -> dict[str, Any]:

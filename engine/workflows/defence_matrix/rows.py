@@ -20,6 +20,7 @@ from fissure.engine.methods.detection.adaptive_attack import evade
 from fissure.engine.methods.detection.base import AdaptiveParams, Detector
 from fissure.engine.methods.detection.evaluation import ADAPTIVE
 from fissure.engine.models.classifier import Classifier
+from fissure.engine.models.parts import is_costly
 from fissure.engine.results.columns import declare_column
 from fissure.engine.workflows.defence_matrix.columns import seed_inputs
 
@@ -146,7 +147,8 @@ class ScoredDetector(ScoredDefence):
         judge.seeds = judge.seeds[~through[judge.seeds]]
         assert self.params.knowing_steps
         if len(judge.seeds) and judge.threat_model.epsilon > 0:
-            yield from evade(judge, self.detector, self.params.knowing_steps, confident.random)
+            steps, retire = self.params.knowing_steps, is_costly(self.job.model)
+            yield from evade(judge, self.detector, steps, confident.random, retire=retire)
         return judge.findings()
 
     def _evades(self, batch: Batch) -> Steps[Tensor]:

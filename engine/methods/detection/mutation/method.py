@@ -61,7 +61,7 @@ from fissure.engine.methods.detection.mutation.sprt import Sprt
 from fissure.engine.methods.detection.mutation.sprt_chart import sprt_blocks
 from fissure.engine.methods.detection.report import COST, describe_evaluation
 from fissure.engine.models.classifier import Classifier
-from fissure.engine.results.blocks import Block, Headline, Note, Result
+from fissure.engine.results.blocks import Block, Gist, Headline, NextStep, Note, Result
 from fissure.engine.results.columns import Columns
 from fissure.engine.results.stats import percent
 
@@ -73,6 +73,7 @@ _HISTOGRAM = (
     "LCR is the share of the mutants that change the answer. Images clearly to the right of the "
     "dashed line are flagged; attacks among the benign ones cannot be caught.",
 )
+_WORDS = Gist | NextStep | Headline | Note
 _LATEST = " If the project has a pool of mutants, auto follows the latest."
 
 
@@ -266,14 +267,15 @@ def describe(job: Job, params: MutationParams) -> Result:
         closeup = () if changed is None else sprt_blocks(test, changed, recipe.count)
         for images in evaluation.sets:
             summary |= {key: images[key][0].item() for key in ("verdict", "lcr", "mutants_used")}
-        return Result(summary, (*closeup, *notes), evaluation.shown, closeup=closeup)
+        opening = (block for block in result.blocks if isinstance(block, Gist | NextStep))
+        return Result(summary, (*opening, *closeup, *notes), evaluation.shown, closeup=closeup)
     if evaluation.unchanged is None or not evaluation.benign:
         return structs.replace(result, summary=summary)
     parts = [evaluation.benign, *evaluation.to_catch]
     summary["verdicts"] = [report.verdict_summary(part) for part in parts]
     summary["by_rho"] = report.rho_summary(evaluation, list(tests))
     summary["baselines"] = report.baseline_summary(evaluation)
-    words: list[Block] = [b for b in result.blocks if isinstance(b, Headline | Note)]
+    words: list[Block] = [b for b in result.blocks if isinstance(b, _WORDS)]
     drawn = [block for block in result.blocks if block not in words]
     own: list[Block] = [report.rho_curves(evaluation, list(tests)), report.verdict_table(parts)]
     compared = [report.baseline_table(evaluation)] if params.baselines else []

@@ -34,7 +34,16 @@ from fissure.engine.methods.detection.mutation.pool import (
 from fissure.engine.methods.detection.mutation.screening import needed
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.info import ModelInfo
-from fissure.engine.results.blocks import Block, Curves, Guide, Headline, Note, Result
+from fissure.engine.results.blocks import (
+    Block,
+    Curves,
+    Gist,
+    Guide,
+    Headline,
+    NextStep,
+    Note,
+    Result,
+)
 from fissure.engine.results.plots import histogram_series
 from fissure.engine.results.stats import Rate, percent
 
@@ -139,6 +148,7 @@ def describe(job: Job, params: MutantsParams) -> Result:
         "images_per_candidate": float(made.seen.mean()),
     }
     blocks: list[Block] = [
+        *_opening(made.kept, passing.total, summary["suggested_rate"]),
         Headline(
             "Mutants kept",
             f"{made.kept:,}",
@@ -157,6 +167,19 @@ def describe(job: Job, params: MutantsParams) -> Result:
         _accuracies(made, summary["least_accuracy"]),
     ]
     return Result(summary, tuple(blocks))
+
+
+def _opening(kept: int, tried: int, suggested_rate: float | None) -> tuple[Gist, NextStep]:
+    gist = Gist(
+        f"Of {tried:,} slightly damaged copies of the model, {kept:,} are still accurate enough "
+        "to help with spotting attacks."
+    )
+    if suggested_rate:
+        text, evidence = "Damage the copies less.", "Too few of them stayed accurate."
+        settings = {"rate": suggested_rate}
+        return gist, NextStep(text, evidence, None, "mutants", settings, button="Build again…")
+    text, evidence = "See how many attacks they catch.", "They disagree more about attacked images."
+    return gist, NextStep(text, evidence, method="mutation-detect", button="Test the detector…")
 
 
 def _notes(job: Job, summary: dict[str, Any]) -> Iterator[Note]:

@@ -13,7 +13,7 @@ import numpy as np
 from fissure.engine.core.errors import UserError
 from fissure.engine.core.progress import Phases, Work
 from fissure.engine.core.records import Record, to_json
-from fissure.engine.jobs.children import estimate_child, run_child
+from fissure.engine.jobs.children import child, estimate_child, run_child
 from fissure.engine.jobs.context import Job
 from fissure.engine.jobs.method import Method, Step, register
 from fissure.engine.jobs.params import About, build
@@ -26,7 +26,7 @@ from fissure.engine.methods.attacks.patch import (
     TrialsKey,
 )
 from fissure.engine.methods.selection.evaluation.measures import Assessment, PatchProtocol, assess
-from fissure.engine.methods.selection.evaluation.report import figures
+from fissure.engine.methods.selection.evaluation.report import figures, opening
 from fissure.engine.methods.selection.orderings import (
     ORDERINGS,
     PAPER,
@@ -42,6 +42,7 @@ from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.info import ModelInfo
 from fissure.engine.results.blocks import Note, Result
 from fissure.engine.results.columns import Columns, declare_column
+from fissure.engine.results.stats import Rate
 
 _EVALUATED = "evaluated"
 
@@ -143,10 +144,20 @@ def work(job: Job, params: EvaluationParams) -> Work[None]:
     yield from phases.run("store", store(job, _EVALUATED, name, images, columns, order))
 
 
+def _while_comparing(job: Job, params: EvaluationParams) -> Result:
+    result, patching = while_scoring(job), child(job, "patch")
+    if patching is None or (patched := patching.stage(STAGE)) is None:
+        return result
+    assert params.trials
+    vulnerable = Rate.of(patched["first_trial"] > 0, patched.groups)
+    blocks = opening(vulnerable, params.trials, f"{params.size}×{params.size}", None)
+    return Result({}, (*blocks, *result.blocks), result.sets)
+
+
 def describe(job: Job, params: EvaluationParams) -> Result:
     images, assessment = stored_whole(job, _EVALUATED), job.kept_as("assessment", Assessment)
     if images is None or assessment is None:
-        return while_scoring(job)
+        return _while_comparing(job, params)
     titles = {by: params.title(by) for by in assessment.orderings}
     blocks = figures(images, assessment, titles, f"{params.size}×{params.size}")
     notes = job.kept_as("notes", list[Note]) or []

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fissure.engine.core.wording import counted
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.methods.selection.apfd import found_curves
 from fissure.engine.methods.selection.evaluation.decay import DecayFit, bin_conditions, bin_means
@@ -12,7 +13,9 @@ from fissure.engine.results.blocks import (
     Cell,
     Condition,
     Curves,
+    Gist,
     Headline,
+    NextStep,
     Note,
     Series,
     Table,
@@ -30,15 +33,32 @@ _KINDS: dict[str, tuple[str, Where]] = {
 _MOST_DOTS = 1000
 
 
+def opening(vulnerable: Rate, trials: int, patch: str, images: Where | None) -> list[Block]:
+    """What is known as soon as patches have been tried, before any order is."""
+    help = (
+        f"The images whose answer changed under at least one of {trials:,} random {patch} patches."
+    )
+    return [
+        Gist(
+            f"A small square painted at random changed the model's answer for {vulnerable.hits:,} "
+            f"of {counted(vulnerable.total, 'image')}.",
+            images,
+        ),
+        NextStep(
+            "Rank your images by an order that comes to the weak ones early.",
+            "Then fewer need to be checked or attacked.",
+            method="prioritise",
+            button="Rank the images…",
+        ),
+        vulnerable.headline("Vulnerable images", help, images),
+    ]
+
+
 def figures(
     images: ImageSet, assessment: Assessment, titles: dict[str, str], patch: str
 ) -> list[Block]:
     vulnerable = Rate.of(images["eff"] > 0, images.groups)
-    help = (
-        f"The images whose answer changed under at least one of {assessment.trials:,} random "
-        f"{patch} patches."
-    )
-    blocks: list[Block] = [vulnerable.headline("Vulnerable images", help, _VULNERABLE)]
+    blocks = opening(vulnerable, assessment.trials, patch, _VULNERABLE)
     orders = {title: (f"rank_{by}", images[f"rank_{by}"]) for by, title in titles.items()}
     lead = next(iter(titles))  # not the winner, which would be chosen on the images it is scored on
     if assessment.lists:

@@ -12,6 +12,7 @@ import numpy as np
 from fissure.engine.core.errors import UserError
 from fissure.engine.core.progress import Phases, Steps, Work
 from fissure.engine.core.records import Record
+from fissure.engine.core.wording import counted
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.jobs.children import maker
 from fissure.engine.jobs.context import Job
@@ -25,7 +26,9 @@ from fissure.engine.models.info import ModelInfo
 from fissure.engine.results.blocks import (
     Block,
     Condition,
+    Gist,
     Headline,
+    NextStep,
     Note,
     Result,
     ShownSet,
@@ -226,7 +229,25 @@ def describe(job: Job, params: SelectParams) -> Result:
     )
     notes = _notes(job, params, sets[0], summary)
     shown[:0] = [job.shown(CHOSEN, chosen)] if chosen else []
-    return Result(summary, (*headlines, *notes, *charts), tuple(shown))
+    return Result(
+        summary,
+        (*_opening(job, sets[0], count, size, of_chosen), *headlines, *notes, *charts),
+        tuple(shown),
+    )
+
+
+def _opening(
+    job: Job, pool: ImageSet, count: int, size: int, chosen: Where
+) -> tuple[Gist, NextStep]:
+    text = f"Out of {counted(size, 'image')}, {count:,} made the list to train the model on."
+    if job.data_of(pool).purpose == "training":
+        advice = "Train the model on them.", "They come from the training images, so it may."
+        return Gist(text, chosen), NextStep(*advice, method="retrain", button="Retrain…")
+    advice = (
+        "To train on such images, let RobOT make and choose them from the training images.",
+        "These come from the images that the model is tested on, so it must not learn them.",
+    )
+    return Gist(text, chosen), NextStep(*advice, method="robot", button="Open RobOT…")
 
 
 def _fol_summary(pool: np.ndarray, chosen: np.ndarray, sections: int) -> dict[str, Any]:

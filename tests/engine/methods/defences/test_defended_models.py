@@ -112,7 +112,9 @@ def test_a_random_repair_is_stored_audited_and_fooled_by_saved_files(
     assert command("export", path, attack["run"], "--to", folder).status == 0
     audit = command("audit", *on_it[:-1], 4, "--set", "preset=quick", "--set", "epsilon=0.3")
     assert audit.status in (1, 3) and "goes through pixel deflection" in audit.out
-    assert "repair" in command.refused("export", path, made["run"], "--to", tmp_path / "m.onnx")
+    exporting = ("export", path, made["run"], "--to")
+    assert "afresh" in command.json(*exporting, tmp_path / "m.onnx")["warnings"][0]
+    assert "repair" in command.refused(*exporting, tmp_path / "m.safetensors")
 
     project = Project.open(path, read_only=True)
     model = project.load_model(project.model_of_run(made["run"]))

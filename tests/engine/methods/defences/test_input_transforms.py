@@ -96,7 +96,7 @@ def test_deflection_equals_overwriting_one_value_at_a_time():
             image[c, y, x] = image[
                 c, rows[int(down * len(rows))], columns[int(across * len(columns))]
             ]
-    assert torch.equal(ops.deflected(images, 2, chances), expected)
+    assert torch.equal(ops.deflected(images, 2, torch.from_numpy(chances)), expected)
 
 
 def test_wavelet_denoising_agrees_with_scikit_image():
