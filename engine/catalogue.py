@@ -1,6 +1,7 @@
 """Importing this registers every method. A new method adds one line here."""
 
 import fissure.engine.methods.accuracy
+import fissure.engine.methods.ask.method
 import fissure.engine.methods.attacks.apgd
 import fissure.engine.methods.attacks.cw
 import fissure.engine.methods.attacks.deepfool

@@ -8,6 +8,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Generator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 ServiceCall = Callable[["Services"], Any]
 
 _PROGRESS_GAP = 0.1  # seconds
+_LINGER = 0.15  # seconds: while a slider moves, its next urgent task is about to come
 _STACK_BYTES = 2**24  # macOS gives threads too little for importing torch
 _log = logging.getLogger(__name__)
 
@@ -39,6 +41,7 @@ class Task:
     failed: Callable[[Exception], None] | None = None
     progressed: Callable[[Progress], None] | None = None
     ended: Callable[[], None] | None = None  # however it ended, and before `done` or `failed`
+    urgent: bool = False  # it goes ahead of the others, even between two steps of the one in hand
     stop_requested: threading.Event = field(default_factory=threading.Event)
 
     def stop(self) -> None:
@@ -52,7 +55,7 @@ class Task:
 
 
 class WorkerThread(QThread):
-    """Does its tasks one at a time, in order."""
+    """Does its tasks one at a time: the urgent ones first, and otherwise in order."""
 
     unhandled = Signal(object)  # an exception from a task that has no `failed`
     _reported = Signal(object, str, object)
@@ -63,6 +66,7 @@ class WorkerThread(QThread):
         self.setStackSize(_STACK_BYTES)
         self._services = services
         self._queue: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
+        self._urgent: queue.SimpleQueue[Task] = queue.SimpleQueue()
         self._latest: dict[str, Task] = {}
         self.tasks: list[Task] = []  # running and waiting
         self._reported.connect(self._deliver)
@@ -74,7 +78,9 @@ class WorkerThread(QThread):
                 earlier.abandon()
             self._latest[supersedes] = task
         self.tasks.append(task)
-        self._queue.put(task)
+        if task.urgent:
+            self._urgent.put(task)
+        self._queue.put(task)  # an urgent one too, to wake the thread
         return task
 
     def stop_all(self) -> None:
@@ -88,20 +94,34 @@ class WorkerThread(QThread):
 
     def run(self) -> None:
         while task := self._queue.get():
-            try:
-                self._reported.emit(task, "done", self._perform(task))
-            except _TaskStopped:
-                self._reported.emit(task, "stopped", None)
-            except BaseException as error:  # users' model code may even call sys.exit
-                if not isinstance(error, UserError):
-                    _log.exception("A task on the %s thread failed", self.objectName())
-                self._reported.emit(task, "failed", error)
+            self._do_urgent()
+            if not task.urgent:
+                self._do(task)
+
+    def _do_urgent(self) -> None:
+        with suppress(queue.Empty):
+            task = self._urgent.get_nowait()
+            while True:
+                self._do(task)
+                task = self._urgent.get(timeout=_LINGER)
+
+    def _do(self, task: Task) -> None:
+        try:
+            self._reported.emit(task, "done", self._perform(task))
+        except _TaskStopped:
+            self._reported.emit(task, "stopped", None)
+        except BaseException as error:  # users' model code may even call sys.exit
+            if not isinstance(error, UserError):
+                _log.exception("A task on the %s thread failed", self.objectName())
+            self._reported.emit(task, "failed", error)
 
     def _perform(self, task: Task) -> object:
         reported = 0.0
 
         def watch(progress: Progress) -> None:
             nonlocal reported
+            if not task.urgent:
+                self._do_urgent()
             if task.stop_requested.is_set():
                 raise _TaskStopped
             if progress.refreshed or time.monotonic() - reported > _PROGRESS_GAP:

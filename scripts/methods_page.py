@@ -39,7 +39,7 @@ _NEEDS = {"gradients": "give gradients", "layers": "show its layers", "training"
 
 
 def page() -> str:
-    by_step = groupby(registered(), lambda method: method.step or "Papers")
+    by_step = groupby(registered(), lambda m: m.step or ("Papers" if m.plan_source else "Ask"))
     steps = [(step, list(methods)) for step, methods in by_step]
     lines = [_PREFACE, "| Step | Methods |", "|---|---|"]
     for step, methods in steps:

@@ -40,6 +40,7 @@ def start(
     largest_shard: int | None = None,
     edits: dict[str, Edits] | None = None,
     numbers_its_parts: bool = False,
+    kept: Mapping[str, Record] | None = None,  # in place of what the method's `begin` would make
 ) -> str:
     """Check and record a new run. `link` is a parent run, and its name for this child.
 
@@ -80,7 +81,7 @@ def start(
         )
     if method.check:
         method.check(unrecorded, params)
-    kept = method.begin(unrecorded, params) if method.begin else {}
+    kept = kept or (method.begin(unrecorded, params) if method.begin else {})
     run = replace(
         run, id=_part_id(workspace, parent) if is_numbered_part else workspace.new_id("runs")
     )

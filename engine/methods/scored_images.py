@@ -61,6 +61,10 @@ class Scorer:
     def part_size(self) -> int:
         return max(self._job.model.batch_size, _LEAST_IN_A_RECORD)
 
+    def is_kept(self) -> np.ndarray:
+        """For each image, whether it would only be looked up."""
+        return np.isin(self._images.positions, list(self._places))
+
     def rows(self, rows: np.ndarray) -> Steps[Scored]:
         positions = self._images.positions[rows]
         places = np.array([self._places.get(p, (-1, -1)) for p in positions.tolist()], np.int64)

@@ -26,6 +26,7 @@ _DATA_INFO = re.compile(r"data/[^/]+/info")
 _NETWORK = re.compile(r"models/[^/]+/network/.+")
 _USERS_OWN_WORDS = re.compile(r"(runs|models)/[^/]+/label")
 _RUN_INFO = re.compile(r"runs/[^/]+/info")
+_FILE_SETTINGS = {"plan": "file", "ask": "photo"}  # by method
 
 
 def without_private_data(key: str, record: Record) -> Record:
@@ -46,9 +47,10 @@ def without_local_paths(key: str, record: Record) -> Record:
     if not (is_run or may_hold_path(json.decode())):
         return record
     meta = msgspec.json.decode(json)
-    # A plan's schedule is stored with its run, which so resumes without the file.
-    if is_run and isinstance(meta, dict) and meta.get("method") == "plan":
-        meta["params"]["file"] = re.split(r"[\\/]", meta["params"]["file"])[-1]
+    # A plan's schedule, or a try's photo, is stored with its run, which resumes without the file.
+    setting = is_run and isinstance(meta, dict) and _FILE_SETTINGS.get(meta.get("method", ""))
+    if setting and meta["params"].get(setting):
+        meta["params"][setting] = re.split(r"[\\/]", meta["params"][setting])[-1]
     return Record(json_without_paths(meta), record.arrays)
 
 

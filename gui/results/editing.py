@@ -10,10 +10,12 @@ from PySide6.QtCore import QObject, Qt
 from PySide6.QtGui import QAction, QKeySequence
 from PySide6.QtWidgets import QWidget
 
+from fissure.engine.app.window.ask_views import KeptTry
 from fissure.engine.app.window.views import RunEntry
 from fissure.engine.core.errors import UserError
 from fissure.engine.jobs.method import Step
 from fissure.engine.jobs.run_info import Label, run_key
+from fissure.engine.methods.ask.state import METHOD as ASK
 from fissure.engine.worker import ServiceCall, Task
 from fissure.gui.common import dialogs
 from fissure.gui.common.widgets import disable, literal
@@ -83,13 +85,20 @@ class Editor(QObject):
             disable(self.review, "Select a run of a model on evaluation images.")
         if run and run.plan_source == "file":
             disable(self.again, "Edit the plan's file, and apply it again from the Papers menu.")
-        elif run and not run.plan_source and self._bench.step_of(run) == Step.SET_UP:
+        elif (
+            run
+            and not run.plan_source
+            and run.info.method != ASK
+            and self._bench.step_of(run) == Step.SET_UP
+        ):
             disable(self.again, "This run has no settings to change.")
 
     def _again(self) -> None:
         bench, run = self._bench, self._run
         if run is None:
             return
+        if run.info.method == ASK:
+            return bench.ask_wanted.emit(KeptTry(run.info.id))
         if run.plan_source == "paper":
             return bench.paper_recalled.emit(run.info)
         # What was "auto" stays so, or a step size would not follow a new ε.

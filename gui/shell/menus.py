@@ -28,6 +28,7 @@ def add_menus(window: MainWindow) -> None:
     _file_menu(window, window.menuBar().addMenu("&File"))
     _edit_menu(window, window.menuBar().addMenu("&Edit"))
     _view_menu(window, window.menuBar().addMenu("&View"))
+    window.menuBar().addMenu("&Ask").addActions(window.ask.actions)
     PapersMenu(window, window.menuBar().addMenu("&Papers"))
     _help_menu(window, window.menuBar().addMenu("&Help"))
     for menu in window.menuBar().findChildren(QMenu):

@@ -27,7 +27,7 @@ from fissure.engine.app.window.views import Overview
 from fissure.engine.jobs.method import Step
 from fissure.gui.common import theme
 from fissure.gui.common.theme import GAP
-from fissure.gui.common.widgets import column, named, scaled_font, tip
+from fissure.gui.common.widgets import button, column, named, scaled_font, tip
 from fissure.gui.methods.tools import STEPS
 from fissure.gui.state.workbench import Workbench
 
@@ -125,7 +125,10 @@ class Sidebar(QFrame):
         self.tree.itemClicked.connect(self._item_chosen)
         self.tree.itemActivated.connect(self._item_chosen)
         self.tree.itemSelectionChanged.connect(self._follow_keyboard)
-        self.setLayout(column(self.steps, self.tree, margin=GAP))
+        self.ask = button("Ask about one image", lambda: bench.ask_wanted.emit(None))
+        self.ask.setCheckable(True)  # while its screen is shown
+        self.ask.toggled.connect(self._update)
+        self.setLayout(column(self.steps, self.ask, self.tree, margin=GAP))
         bench.changed.connect(self._update)
 
     def step_item(self, step: Step) -> QListWidgetItem:
@@ -159,7 +162,9 @@ class Sidebar(QFrame):
             self._fill_tree(sections)
         if bench.step in locks:
             self.steps.setCurrentItem(self.step_item(bench.step))
-            self.step_item(bench.step).setSelected(self._shows_a_step())
+            self.step_item(bench.step).setSelected(
+                self._shows_a_step() and not self.ask.isChecked()
+            )
         item = self._items.get(("run", bench.shown_run or ""))
         if item is None:
             self.tree.clearSelection()

@@ -20,6 +20,7 @@ from fissure.engine.app.window.views import DroppedFiles
 from fissure.engine.core.errors import ConsentNeeded, DamagedProject, UserError
 from fissure.engine.core.files import unused_path
 from fissure.engine.worker import Task
+from fissure.gui.ask.opener import AskOpener, local_files
 from fissure.gui.common import dialogs, theme
 from fissure.gui.common.widgets import column, holder, restyle
 from fissure.gui.results.editing import Editor
@@ -52,6 +53,7 @@ class MainWindow(QMainWindow):
         self.editor = Editor(bench, self.workspace.sidebar.selected_runs, self)
         ask_for_audit = partial(self.workspace.method_panel.propose, "audit", {})
         self.review = ReviewOpener(bench, ask_for_audit, self)
+        self.ask = AskOpener(bench, self.workspace, self.exporter, self)
         self.workspace.run_bar.edit_menu.addActions(self.editor.run_actions)
         self.workspace.restore_layout(self.preferences.layout)
         self._pages = QStackedWidget()
@@ -116,7 +118,7 @@ class MainWindow(QMainWindow):
         )
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
-        if any(url.isLocalFile() for url in event.mimeData().urls()):
+        if local_files(event.mimeData()) or event.mimeData().hasImage():
             event.acceptProposedAction()
             restyle(self.start_page.target, "active", True)
 
@@ -125,11 +127,13 @@ class MainWindow(QMainWindow):
 
     def dropEvent(self, event: QDropEvent) -> None:
         restyle(self.start_page.target, "active", False)
-        paths = [Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()]
+        paths = local_files(event.mimeData())
         event.setDropAction(Qt.DropAction.CopyAction)  # after a move, the source would delete them
         event.accept()
         card = self.workspace.setup.training
-        if card.visibleRegion().contains(card.mapFrom(self, event.position().toPoint())):
+        if not paths:  # a picture dragged out of a browser, say
+            self.ask.take(event.mimeData())
+        elif card.visibleRegion().contains(card.mapFrom(self, event.position().toPoint())):
             self.bench.bring(DroppedFiles(train_data=paths[0]))
         else:
             self.bench.drop(paths)

@@ -56,6 +56,8 @@ def repeat_command(project: Project, run_id: str) -> tuple[list[str], str]:
         note += "this command gives the same figures."
     if method.plan_source == "file":
         note += " The plan's file must be in that folder too."
+    if settings.get("photo"):
+        note += " The photo must be in that folder too, as a file of that name."
     pieces: list[str] = []
     for word in words:
         joins = pieces and not word.startswith("--")

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fissure.engine.data.decoding import decode
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.jobs.review_marks import marks_of
 from fissure.engine.jobs.run_info import SetRef
@@ -86,6 +87,7 @@ class ShownImages:
                 pixels = self._located(rows[0])[1].images()[0] if len(rows) else _BLANK
             except LostRecord:
                 pixels, self.lost_pictures = _BLANK, True
+            pixels = decode(wanted.file).transpose(2, 0, 1) if wanted.file else pixels
             pictures.append(replace(picture(pixels, wanted.label, wanted.detail), tone=wanted.tone))
         return Plate(block.title, block.caption, pictures)
 

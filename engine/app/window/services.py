@@ -6,6 +6,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from fissure.engine.app.export import kept_signing, model, plan, report, runs
 from fissure.engine.app.window import editing, review
+from fissure.engine.app.window.ask import AskService
 from fissure.engine.app.window.browser import ProjectBrowser
 from fissure.engine.app.window.damage_check import DamageCheck
 from fissure.engine.app.window.dropped_files import sort_as_model, sort_dropped
@@ -62,6 +63,7 @@ class Services:
         self.browser = ProjectBrowser(self.session, self.setup)
         self.plans = PlanService(self.session)
         self.inspection = InspectorService(self.session)
+        self.asking = AskService(self.session)
 
     def measure_pace(self) -> Work[tuple[float, bool]]:
         return measure_pace(self.session)
@@ -69,9 +71,11 @@ class Services:
     def open_project(self, path: Path) -> Work[None]:
         hindrance = yield from self.session.open(path)
         self.setup.forget()
+        self.asking.forget()
         if hindrance:
             raise hindrance
 
     def close_project(self) -> Work[None]:
         yield from self.session.close()
         self.setup.forget()
+        self.asking.forget()

@@ -38,9 +38,13 @@ class Corruption:
 
     def apply(self, images: Tensor, severity: int, chance: Chance) -> Tensor:
         """The corrupted images, with the pixels that an 8-bit file would give."""
-        changed = self.change(images, self.amount(severity, min(images.shape[2:])), chance)
-        # A divisor on the device gets a true division.
-        return (changed.clamp(0, 1) * 255).round() / images.new_tensor(255)
+        amount = self.amount(severity, min(images.shape[2:]))
+        return on_the_grid(self.change(images, amount, chance))
+
+
+def on_the_grid(images: Tensor) -> Tensor:
+    # A divisor on the device gets a true division.
+    return (images.clamp(0, 1) * 255).round() / images.new_tensor(255)
 
 
 # Stored runs number their cells in this order.

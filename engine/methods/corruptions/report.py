@@ -9,6 +9,7 @@ from fissure.engine.core.wording import counted, quoted
 from fissure.engine.jobs.context import Job
 from fissure.engine.methods.corruptions import state
 from fissure.engine.methods.corruptions.examples import showcase
+from fissure.engine.methods.corruptions.gist import opening
 from fissure.engine.methods.corruptions.kinds import NAMED, SEVERITIES
 from fissure.engine.methods.corruptions.outcomes import (
     Condition,
@@ -48,6 +49,7 @@ def describe(job: Job, params: CorruptionsParams) -> Result:
     found, examples = conditions(answers, params.severity, line), job.stage(state.EXAMPLES)
     has_examples = examples is not None and job.run.complete
     blocks: list[Block] = [
+        *opening(job, params, answers, found),
         *_headlines(answers, found, line),
         *_findings(answers, found, line, job.info),
         _pictures(answers, found, line, side, has_examples),

@@ -203,6 +203,10 @@ def register_detector(
     _FITS[name] = fit
 
 
+def is_detector(method: str) -> bool:
+    return method in _FITS
+
+
 def fitted_detector(
     job: Job, name: str, settings: Mapping[str, object], *, short_cuts: bool = False
 ) -> Work[Detector]:

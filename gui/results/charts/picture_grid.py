@@ -34,6 +34,7 @@ class Tile(Card):
         super().__init__()
         self.setObjectName("tile")
         self.id: int | None = None
+        self.own: QImage | None = None  # of a picture that is in no image set
         self.photo = _Photo()
         self.label = Text(scale=0.9, bold=True, wrap=True)
         self._detail = Text(scale=0.85, wrap=True)
@@ -43,6 +44,8 @@ class Tile(Card):
 
     def show_picture(self, picture: Picture, id: int | None) -> None:
         self.id = id
+        self.own = QImage.fromData(picture.file) if picture.file else None
+        self.set_clickable(not picture.file)
         self.label.setText(picture.label)
         self._detail.setText(picture.detail)
         restyle(self._detail, "role", "muted" if picture.tone == "plain" else picture.tone)
@@ -75,7 +78,11 @@ class PicturesCard(Card):
             self.tiles[place].clicked.connect(partial(self._choose, place))
             OpensViewer(self.tiles[place], self._selection)
         for tile, picture in zip(self.tiles, block.pictures, strict=True):
-            ids = view.ids[matching(picture.shown, view.columns)][:1].tolist() if view else []
+            ids = (
+                view.ids[matching(picture.shown, view.columns)][:1].tolist()
+                if view and not picture.file
+                else []
+            )
             tile.show_picture(picture, ids[0] if ids else None)
         self._arrange()
         self._draw()
@@ -94,7 +101,7 @@ class PicturesCard(Card):
     def _draw(self) -> None:
         view = self._selection.view
         for tile in self.tiles:
-            tile.photo.image = None
+            tile.photo.image = tile.own
             if view and tile.id is not None and tile.id in view.ids:
                 tile.photo.image = self._thumbnails.get(view, tile.id)
             tile.photo.update()

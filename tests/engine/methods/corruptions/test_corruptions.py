@@ -4,12 +4,22 @@ import torch
 
 import fissure
 from fissure.engine.app.export.report_examples import columns_of
+from fissure.engine.catalogue import method_named
 from fissure.engine.core.errors import UserError
 from fissure.engine.core.progress import finish
 from fissure.engine.data.readers.arrays.images import from_arrays
 from fissure.engine.jobs import runner
+from fissure.engine.jobs.params import build
 from fissure.engine.methods.corruptions import schedule
-from fissure.engine.results.blocks import Headline, Heatmap, Note, Pictures, matching
+from fissure.engine.results.blocks import (
+    Gist,
+    Headline,
+    Heatmap,
+    NextStep,
+    Note,
+    Pictures,
+    matching,
+)
 from tests.engine.workflows.audit import subjects
 from tests.support import CPU, demo_network, demo_project
 
@@ -84,3 +94,19 @@ def test_a_sample_finds_the_levels_of_the_whole_grid_and_resumes(digits, monkeyp
     assert [matching(one.shown, columns).sum() for one in block.pictures] == [1] * 5
     failing = matching(block.pictures[1].images, columns)
     assert failing.sum() > 5 and (columns["prediction"] != columns["label"])[failing].all()
+
+
+@pytest.mark.parametrize(
+    ("settings", "words", "method"),
+    [
+        ({"kinds": "contrast,shift", "severity": 5}, "breaks under", "harden"),
+        ({"kinds": "noise", "severity": 1, "min_accuracy": 0.5}, "bears slight", "worst-case"),
+        ({"kinds": "noise", "severity": 1, "min_accuracy": 0.9}, "still open", "corruptions"),
+    ],
+)
+def test_it_opens_with_what_was_found_and_a_step_that_fits(subject, settings, words, method):
+    run = fissure.run("corruptions", *subject, levels=False, **settings)
+    (gist,), (step,) = subjects.blocks(run, Gist), subjects.blocks(run, NextStep)
+    worst = min(run.summary["conditions"], key=lambda one: one["accuracy"])
+    assert words in gist.text and f"right on {round(20 * worst['accuracy'])} of 20" in gist.text
+    assert step.method == method and build(method_named(method).params, step.settings)

@@ -1,0 +1,1 @@
+"""Questions about one image, and tries with changes to it."""
