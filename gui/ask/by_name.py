@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QPushButton, QWidget
 
+from fissure.engine.app.window.ask_views import LoosePicture
 from fissure.engine.app.window.views import Inspection, MethodView
 from fissure.engine.core.progress import Progress
 from fissure.engine.jobs.method import Step
@@ -42,7 +42,7 @@ class ByName(QWidget):
         super().__init__()
         self._bench = bench
         self.shown: Inspection | None = None
-        self._image: SetRef | Path | None = None
+        self._image: SetRef | LoosePicture | None = None
         self._task: Task | None = None
         self._offered: list[MethodView] = []
         self._buttons = flow(across=GAP // 2, down=GAP // 2)
@@ -62,8 +62,8 @@ class ByName(QWidget):
         self._offer_methods()
         self.show_image(None)
 
-    def show_image(self, image: SetRef | Path | None) -> None:
-        """A stored image or a photo. None ends whatever is being tried."""
+    def show_image(self, image: SetRef | LoosePicture | None) -> None:
+        """None ends whatever is being tried."""
         self._image, self.shown = image, None
         if self._task:
             self._task.abandon()
@@ -71,8 +71,8 @@ class ByName(QWidget):
         self.pictures.fit()
         self._findings.hide()
         self.undo.hide()
-        if isinstance(image, Path):
-            self._ask(lambda s: s.inspection.photo(image), self._ask_shown_detector)
+        if isinstance(image, LoosePicture):
+            self._ask(lambda s: s.inspection.loose(image), self._ask_shown_detector)
         elif image:
             self._ask(lambda s: s.inspection.stored(image))
 

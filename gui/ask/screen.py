@@ -6,10 +6,12 @@ from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtGui import QAction, QHideEvent, QShowEvent
 from PySide6.QtWidgets import QLayout, QStackedWidget, QWidget
 
-from fissure.engine.app.window.ask_views import KnownImage, Origin, Settings, TryView
+from fissure.engine.app.window.ask_views import KnownImage, LoosePicture, Origin, Settings, TryView
+from fissure.engine.jobs.run_info import SetRef
 from fissure.engine.methods.ask.cover import box_text, parse_box
 from fissure.engine.methods.ask.reply import TITLES
 from fissure.engine.methods.ask.state import Neighbour, Question
+from fissure.gui.ask.by_name import ByName
 from fissure.gui.ask.cards import AnswerCard, QuestionCard
 from fissure.gui.ask.inquiry import Inquiry
 from fissure.gui.ask.sliders import Sliders
@@ -53,19 +55,27 @@ class AskScreen(Page):
             self.report_wanted.emit,
             help="The latest audit, with the tries that you kept",
         )
-        titles = column(self.title, self._seen_as, gap=0)
-        header = row(
-            self.back, titles, self.another, self.report, self.keep, grow=titles, margin=GAP
+        self.methods = button(
+            "Methods by name", self._switch, help="Run any attack, generator or detector on it"
         )
+        self.methods.setCheckable(True)
+        self.by_name = ByName(bench)
+        self._stored: SetRef | None = None  # the image, if it was picked from a run
+        titles = column(self.title, self._seen_as, gap=0)
+        actions = (self.methods, self.another, self.report, self.keep)
+        header = row(self.back, titles, *actions, grow=titles, margin=GAP)
 
         self._hint = Text(role="muted", wrap=True)
         self._pages = QStackedWidget()
-        self._pages.addWidget(self._invitation(sources))
+        self._empty = self._invitation(sources)
+        self._pages.addWidget(self._empty)
         body = row(self._picture_side(), self._answer_side(), gap=2 * GAP)
         body.setContentsMargins(2 * GAP, GAP * 3 // 2, GAP // 2, GAP)
         body.setStretch(0, 11)
         body.setStretch(1, 10)
-        self._pages.addWidget(holder(body))
+        self._body = holder(body)
+        self._pages.addWidget(self._body)
+        self._pages.addWidget(self.by_name)
         self.setLayout(column(holder(header, "toolbar"), self._pages, gap=0, grow=self._pages))
 
         self._drawn: TryView | None = None
@@ -114,7 +124,27 @@ class AskScreen(Page):
         return column(answer, heading, questions, gap=GAP * 3 // 4, grow=questions)
 
     def open(self, origin: Origin) -> None:
+        self._stored = origin if isinstance(origin, SetRef) else None
         self.inquiry.open(origin)
+
+    def restyle(self) -> None:
+        super().restyle()
+        self.by_name.restyle()
+
+    def _switch(self) -> None:
+        """Shows the page that is due, and lets only that one compute."""
+        asked, shown = self.inquiry.asked, self.inquiry.shown
+        image: SetRef | LoosePicture | None = None
+        if asked and shown and self.methods.isChecked() and self.isVisible():
+            picture = LoosePicture(asked.subject.identity.name, shown.pixels, asked.inputs)
+            image = picture if shown.changes else self._stored or picture
+        self.methods.setChecked(image is not None)
+        self._pages.setCurrentWidget(
+            self.by_name if image else self._body if asked else self._empty
+        )
+        self.keep.setVisible(asked is not None and image is None)
+        self.inquiry.set_active(self.isVisible() and image is None)
+        self.by_name.show_image(image)
 
     def set_try(self, settings: Settings) -> None:
         cover = settings.get("cover")
@@ -132,10 +162,10 @@ class AskScreen(Page):
 
     def _show_image(self) -> None:
         asked = self.inquiry.asked
-        self._pages.setCurrentIndex(int(asked is not None))
+        self._switch()
         self.title.setText(asked.subject.identity.name if asked else _HEADING)
         self._seen_as.setText(asked.seen_as if asked else "")
-        for part in (self._seen_as, self.another, self.keep):
+        for part in (self._seen_as, self.another, self.methods):
             part.setVisible(asked is not None)
         self._hint.setText(
             "Reading the image…"
@@ -173,9 +203,11 @@ class AskScreen(Page):
         self.cards[question].show_reply(self.inquiry.replies.get(question))
 
     def showEvent(self, event: QShowEvent) -> None:
-        self.inquiry.set_active(True)
-        self.visibility_changed.emit()
+        if not event.spontaneous():  # as it is when the window is restored
+            self._switch()
+            self.visibility_changed.emit()
 
     def hideEvent(self, event: QHideEvent) -> None:
-        self.inquiry.set_active(False)
-        self.visibility_changed.emit()
+        if not event.spontaneous():
+            self._switch()
+            self.visibility_changed.emit()

@@ -7,7 +7,6 @@ from shiboken6 import isValid
 
 from fissure.engine.jobs.method import Step
 from fissure.engine.results.blocks import NextStep
-from fissure.gui.ask.by_name import ByName
 from fissure.gui.common.page import Page
 from fissure.gui.common.widgets import column, holder, row
 from fissure.gui.gallery.panel import GalleryPanel
@@ -73,13 +72,6 @@ class WorkspacePage(QSplitter):
         bench.selection.view_changed.connect(self._update)
         bench.navigated.connect(self._uncover_all)
         bench.selection.enlarge_wanted.connect(lambda: self.cover(self.viewer))
-        self._by_name, self._asking = ByName(bench), Page()
-        back = row(self._asking.back, None, margin=6)
-        self._asking.setLayout(column(back, self._by_name, grow=self._by_name))
-        self._add_page(self._asking)
-        for asked in (bench.ask_wanted, bench.photo_dropped):
-            asked.connect(self._by_name.show_image)
-            asked.connect(lambda: self.cover(self._asking))
 
     @property
     def covered_by(self) -> Page | None:

@@ -6,9 +6,12 @@ from msgspec.structs import replace
 
 import fissure
 from fissure import resources
-from fissure.engine.app.setup.request import Request, add_photo, first_inputs, set_up
+from fissure.engine.app.setup.request import Request, first_inputs, set_up
 from fissure.engine.core.errors import UserError
 from fissure.engine.core.progress import finish
+from fissure.engine.jobs import runner
+from fissure.engine.jobs.context import Job
+from fissure.engine.methods.ask.records import kept_subject
 from fissure.engine.project.project import Project
 from tests.engine.data.samples import deepened, encoded, read, write
 from tests.engine.workflows.audit import subjects
@@ -102,9 +105,9 @@ def test_the_parts_of_a_split_share_a_depth_and_keep_their_rows(digits, tmp_path
 def test_a_dark_photo_is_read_as_the_project_s_images_are(digits, tmp_path):
     project, inputs = demo_project(as_array(tmp_path / "d", deepened(digits[0], 12), digits[1]))
     write(tmp_path, {"photo.png": encoded(deepened(digits[0][0] // 5, 12))})
-    scratch = project.scratch()
-    photo = finish(add_photo(scratch, tmp_path / "photo.png", inputs.model, CPU))
-    assert (seen(scratch, replace(inputs, data=photo)) == digits[0][0] // 5).all()
+    run = runner.start(project, "ask", {"photo": tmp_path / "photo.png"}, inputs)
+    photo = kept_subject(Job(project, project.run_info(run), CPU))
+    assert (np.rint(255 * photo.pixels[0]) == digits[0][0] // 5).all()
 
 
 def test_files_that_an_earlier_release_stored_are_read_anew_when_given_again(digits, tmp_path):

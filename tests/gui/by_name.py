@@ -1,14 +1,15 @@
 """Runs a method on one image, as a person does."""
 
-from fissure.gui.ask.by_name import ByName
-
 
 def by_name(user):
     """Goes to the methods for the photo that was dropped, or for the image in the inspector."""
     user.settle()
     if user.inspector.isVisible():
         user.click(user.inspector.ask)
-    panel = user.window.findChild(ByName)
+    screen = user.window.ask.screen
+    user.wait(screen.methods.isVisible)
+    user.click(screen.methods)
+    panel = screen.by_name
     user.wait(lambda: panel.shown)
     user.settle()
     return panel

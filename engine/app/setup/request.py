@@ -16,7 +16,7 @@ from fissure.engine.core.progress import Phases, Progress, Work
 from fissure.engine.core.records import Record, read_meta
 from fissure.engine.data.dataset import Dataset, DatasetSubset
 from fissure.engine.data.info import DataInfo, Purpose
-from fissure.engine.data.readers.registry import read_data, read_loose_images
+from fissure.engine.data.readers.registry import read_data
 from fissure.engine.data.splitting import is_older_split, splitting
 from fissure.engine.importers.base import ModelFile
 from fissure.engine.importers.candidate import Candidate
@@ -180,19 +180,6 @@ def set_up(project: Project, request: Request, base: Inputs, device: torch.devic
     if labels is not None and inputs.data and inputs.model:
         project.add_predictions(inputs.data, inputs.model, labels)
     return inputs
-
-
-def add_photo(scratch: Project, path: Path, model_id: str, device: torch.device) -> Work[str]:
-    """One picture as data, labelled by the model as it stands. Returns the data's id."""
-    phases = Phases({"read": 3, "label": 6, "store": 1})
-    dataset = yield from phases.run("read", read_loose_images([path]))
-    if (depth := dataset.info.depth) and (chosen := chosen_inputs(scratch).data):
-        dataset = dataset.with_depth(depth.beside(scratch.data_info(chosen).depth))
-    work = predicted_labels(scratch.load_model(model_id), dataset, device)
-    labels = yield from phases.run("label", work)
-    data = yield from phases.run("store", scratch.add_data(dataset))
-    scratch.add_predictions(data, model_id, labels)
-    return data
 
 
 def _lacks_labels(project: Project, data: Dataset, model: str | None) -> bool:

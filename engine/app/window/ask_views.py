@@ -24,6 +24,15 @@ class KnownImage:
     inputs: Inputs | None = None  # those that are chosen, if none are given
 
 
+@dataclass(frozen=True, eq=False)
+class LoosePicture:
+    """Pixels that are in no image set, for a method that is run on them by name."""
+
+    name: str
+    pixels: np.ndarray  # CHW floats, as the model takes them
+    inputs: Inputs
+
+
 # An array is a pasted picture, as HWC bytes in RGBA.
 Origin = Path | np.ndarray | SetRef | KnownImage | KeptTry
 Settings = dict[str, object]

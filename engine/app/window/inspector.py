@@ -1,16 +1,17 @@
 """Answers the inspector, with its own copy of the model. Nothing done here reaches the project."""
 
 import dataclasses
+import hashlib
 from collections.abc import Mapping
 from contextlib import closing, suppress
-from pathlib import Path
 
 import numpy as np
 import torch
 from msgspec.structs import replace
 
 from fissure.engine import catalogue
-from fissure.engine.app.setup.request import add_photo, chosen_inputs
+from fissure.engine.app.setup.request import chosen_inputs
+from fissure.engine.app.window.ask_views import LoosePicture
 from fissure.engine.app.window.browser import about_columns
 from fissure.engine.app.window.pictures import whole_photo
 from fissure.engine.app.window.session import ProjectSession
@@ -18,8 +19,10 @@ from fissure.engine.app.window.views import InspectedImage, Inspection, value_te
 from fissure.engine.core.errors import ConsentNeeded
 from fissure.engine.core.progress import Work
 from fissure.engine.core.records import Record
+from fissure.engine.data.dataset import ArrayImages, Dataset
 from fissure.engine.data.imageset import ImageSet
-from fissure.engine.data.pixels import as_floats, decoded, fitted
+from fissure.engine.data.pixels import as_floats, compact, decoded, fitted
+from fissure.engine.data.readers.classes import EncodedLabels, make_info
 from fissure.engine.importers.preprocessing.reading_scores import score_readings
 from fissure.engine.jobs import runner
 from fissure.engine.jobs.method import Takes
@@ -72,13 +75,17 @@ class InspectorService:
         )
         return self._inspect(InspectedImage(image, inputs), in_project=True)
 
-    def photo(self, path: Path) -> Work[Inspection]:
-        project = self._project
-        inputs = chosen_inputs(project)
-        assert inputs.model
-        data = yield from add_photo(project, path, inputs.model, self._session.device)
-        image = self._as_set(project.data_images(data, inputs.model, None))
-        return self._inspect(InspectedImage(image, inputs))
+    def loose(self, picture: LoosePicture) -> Work[Inspection]:
+        """It becomes data of the scratch project, labelled by the model's own answer."""
+        project, model, pixels = self._project, str(picture.inputs.model), picture.pixels[None]
+        classes, digest = EncodedLabels.none(1), hashlib.sha256(pixels.tobytes()).hexdigest()
+        info = make_info(picture.name, "evaluation", classes, pixels.shape[1:], digest, (), ())
+        images = ArrayImages(compact(pixels).transpose(0, 2, 3, 1))
+        data = yield from project.add_data(Dataset(info, images, classes.labels, [picture.name]))
+        logits = self._model(model).logits(torch.from_numpy(pixels).to(self._session.device))
+        project.add_predictions(data, model, logits.argmax(1).cpu().numpy())
+        image = self._as_set(project.data_images(data, model, None))
+        return self._inspect(InspectedImage(image, picture.inputs))
 
     def apply(
         self, focus: InspectedImage, name: str, settings: Mapping[str, object]

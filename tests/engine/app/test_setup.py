@@ -5,13 +5,12 @@ import torch
 from fissure import resources
 from fissure.engine import catalogue
 from fissure.engine.app.setup import descriptions
-from fissure.engine.app.setup.request import Request, add_photo, first_inputs, set_up
+from fissure.engine.app.setup.request import Request, first_inputs, set_up
 from fissure.engine.core.errors import UserError
 from fissure.engine.core.progress import finish
 from fissure.engine.data.readers.arrays.images import from_arrays
 from fissure.engine.importers.pytorch.user_code.reader import from_module
 from fissure.engine.jobs import runner
-from fissure.engine.jobs.run_info import Inputs
 from fissure.engine.models.info import ModelInfo, ModelOptions
 from fissure.engine.project.project import Project
 from tests.engine.data.samples import encoded, write
@@ -65,21 +64,6 @@ def test_nothing_is_learnt_from_unlabelled_images(loose):
     with pytest.raises(UserError, match="no labels"):
         bring(project, train_data=loose)
     assert project.ids("data") == []
-
-
-def test_one_photo_is_attacked_without_touching_the_project(tmp_path, digits, digits_file):
-    project = Project()
-    inputs = bring(project, model=resources.DEMO_MODEL, data=digits_file)
-    stored = project.records.under("data") + project.records.under("models")
-    large = np.kron(digits[0][0], np.ones((5, 5), np.uint8))[..., None].repeat(3, -1)
-    photo = write(tmp_path, {"photo.jpg": encoded(large, "JPEG")}) / "photo.jpg"
-    scratch = project.scratch()
-    data = finish(add_photo(scratch, photo, inputs.model, CPU))
-    assert scratch.data_images(data, inputs.model, None).labels.tolist() == [digits[1][0]]
-    result = summary(scratch, "pgd", Inputs(model=inputs.model, data=data), epsilon=0.5)
-    assert (result["images"], result["robust_accuracy"]) == (1, 0)
-    assert scratch.ids("models") == [inputs.model]
-    assert project.records.under("data") + project.records.under("models") == stored
 
 
 class Shifted(torch.nn.Module):

@@ -71,6 +71,10 @@ def test_a_dropped_photo_is_asked_about_tried_kept_and_reported(
     assert 0 < np.abs(attacked - plain.astype(int)).max() <= screen.sliders.of["epsilon"].value()
     assert answer != before and f"“{answer}”" in screen.answer.answer.text()
     ready.wait(lambda: "quick detector" in screen.answer.verdict.text())
+    ready.click(screen.methods)  # which take the try, and not the photo as it came
+    ready.wait(lambda: screen.by_name.shown)
+    assert np.array_equal(np.rint(255 * screen.by_name.shown.result[..., 0]), attacked)
+    ready.click(screen.methods)
 
     ready.click(screen.reset)
     frame = screen.stage.frame()
