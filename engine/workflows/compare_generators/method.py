@@ -27,13 +27,16 @@ from fissure.engine.methods.attacks.epsilon import check_epsilon, epsilon_field
 from fissure.engine.methods.attacks.threat_model import LEVELS, ThreatModel
 from fissure.engine.methods.generation.fuzzers.params import FuzzParams
 from fissure.engine.methods.generation.kuk.params import KukParams
+from fissure.engine.methods.generation.seeds import MostSeedsKey
 from fissure.engine.methods.uncertainty.mc_dropout import (
     DropoutConfig,
     DropoutSampler,
     choose_dropout,
 )
 from fissure.engine.methods.uncertainty.method import UncertaintyParams
+from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.info import ModelInfo
+from fissure.engine.models.parts import affordable_count, is_costly
 from fissure.engine.workflows.compare_generators.report import (
     BENIGN,
     DROPOUTS,
@@ -62,6 +65,8 @@ _USUAL_SECONDS = 10.0
 _MOST_PLACED = 200  # of each set: a place on the map costs 50 or 100 passes
 _TIMED_SHARD = 32  # an attack that runs out of time loses the shard in hand
 _KUK_PATTERNS = 4
+_COSTLY_STEPS = 6
+_RESNET18_SEEDS, _FEWEST_SEEDS, _MOST_SEEDS = 12, 8, 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,18 +83,19 @@ class _GeneratorKeys(Params):
     ] = None
     seconds: Annotated[
         float | None,
-        About("Seconds for each", "Auto is 10, or no limit if steps are given.", low=0.1),
+        About("Seconds for each", "Auto is 10, or no limit if there are steps.", low=0.1),
     ] = None
     steps: Annotated[
         int | None,
         About(
             "Steps for each seed",
             "How many changed images each generator may try for one seed. Unlike a time limit, "
-            "this gives the same result on every run.",
+            "this gives the same result on every run. Auto is 6 if the model is costly.",
             low=1,
             high=10_000,
         ),
     ] = None
+    most_seeds: MostSeedsKey = None
     epsilon: Annotated[
         float | None,
         epsilon_field(auto="It holds for all alike. Auto leaves each with its own distance rule."),
@@ -103,7 +109,8 @@ class ComparisonParams(UncertaintyParams, _GeneratorKeys):
         int | None,
         About(
             "Passes",
-            "Runs with dropout on, for the map. Auto is 50 for grey images, 100 for colour.",
+            "Runs with dropout on, for the map. Auto is 50 for grey images, 100 for colour, and "
+            "fewer for a costly model.",
             low=1,
             high=10_000,
             advanced=True,
@@ -112,6 +119,14 @@ class ComparisonParams(UncertaintyParams, _GeneratorKeys):
 
     def __post_init__(self) -> None:
         check_epsilon(self.epsilon, "linf")
+
+    def sized(self, model: Classifier) -> Self:
+        params = super().sized(model)
+        if self.seconds or not is_costly(model):
+            return params
+        seeds = affordable_count(model, _RESNET18_SEEDS, _FEWEST_SEEDS, _MOST_SEEDS)
+        most_seeds = seeds if self.most_seeds is None else self.most_seeds
+        return replace(params, steps=self.steps or _COSTLY_STEPS, most_seeds=most_seeds)
 
     def settled(self, model: ModelInfo) -> Self:
         usual = None if self.steps else _USUAL_SECONDS
@@ -145,6 +160,7 @@ def settings_for(name: str, params: ComparisonParams) -> dict[str, Any]:
     fields = {field.key: field for field in method_named(name).fields}
     shared = ("seconds", "quantize", "passes", "rate", "target_vro", "placement")
     settings = {key: getattr(params, key) for key in shared}
+    settings["most_seeds"] = 0  # all get the same ones
     if params.steps:
         settings |= _step_settings(name, params.steps)
     if params.epsilon is not None and ("norm" not in fields or "linf" in fields["norm"].choices):
@@ -310,6 +326,8 @@ def _run_and_measure(
 def work(job: Job, params: ComparisonParams) -> Work[None]:
     assert params.passes
     inputs = structs.replace(job.inputs, sets=())
+    if params.most_seeds and params.most_seeds < len(job.some(inputs.seeds, inputs.limit)):
+        inputs = structs.replace(inputs, limit=params.most_seeds)
     if params.seconds and inputs.limit is None and inputs.shuffle is not None:
         # Those that run out of time must have reached a random sample.
         inputs = structs.replace(inputs, limit=len(job.imported(inputs.seeds)))
@@ -321,7 +339,7 @@ def work(job: Job, params: ComparisonParams) -> Work[None]:
         dropouts = yield from phases.run("dropout", choosing)
         job.keep(DROPOUTS, Record(dropouts))
     place = partial(_place, DropoutSampler(job.model, dropouts), params.passes)
-    unchanged = job.some("evaluation", job.inputs.limit or _MOST_PLACED).head(_MOST_PLACED)
+    unchanged = job.some("evaluation", inputs.limit or _MOST_PLACED).head(_MOST_PLACED)
     measuring = _measure(job, BENIGN, unchanged, place, "Benign")
     yield from phases.run("benign", measuring, "Benign images")
     pending: list[tuple[str, Work[GeneratorRun] | GeneratorRun]]
@@ -342,6 +360,7 @@ register(
         "seeds each breaks, with how large a change, and where its findings lie on the PCS–VRO "
         "map.",
         params=ComparisonParams,
+        sized=ComparisonParams.sized,
         work=work,
         describe=describe,
         check=_check,

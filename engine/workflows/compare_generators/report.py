@@ -13,6 +13,7 @@ from fissure.engine.jobs.children import RunView
 from fissure.engine.jobs.context import Job
 from fissure.engine.jobs.method import Takes, method_named
 from fissure.engine.jobs.run_info import SetRef
+from fissure.engine.methods.generation.seeds import searched_seeds
 from fissure.engine.methods.uncertainty.mc_dropout import DropoutConfig
 from fissure.engine.methods.uncertainty.metrics import PATTERNS
 from fissure.engine.methods.uncertainty.report import MAP_GUIDES, MAP_LANDMARKS
@@ -20,8 +21,10 @@ from fissure.engine.results.blocks import (
     Bars,
     Block,
     Cell,
+    Gist,
     Group,
     Headline,
+    NextStep,
     Note,
     Result,
     Scatter,
@@ -119,7 +122,7 @@ def _seed_groups(job: Job, generator: GeneratorRun) -> np.ndarray:
     made = RunView(job, generator.run)
     whole_run = generator.images is None or generator.images.rows is None
     if whole_run and Takes.SEEDS in method_named(generator.method).takes:
-        return made.read(lambda its_job: its_job.seeds.groups)
+        return made.read(lambda its_job: searched_seeds(its_job).groups)
     assert generator.images
     given = made.stored_set(generator.images)
     return given.groups[np.unique(given.source, return_index=True)[1]]
@@ -143,12 +146,32 @@ def describe(job: Job, params: Any) -> Result:
         "passes": params.passes,
         "dropout": dropouts.summary(),
     }
-    blocks: list[Block] = [*_headlines(results), *_notes(results, params)]
+    blocks: list[Block] = [*_opening(job, results), *_headlines(results), *_notes(results, params)]
     blocks += [_table(results), _bars(results)]
     blocks += [_map(list(sets.values())), _places(list(sets.values()))] if sets else []
-    blocks.append(Note(f"{dropouts} Each image on the map had {params.passes} passes."))
+    blocks.append(Note(dropouts.described(params.passes)))
     shown = (job.shown(stage, images, reference=stage == BENIGN) for stage, images in sets.items())
     return Result(summary, tuple(blocks), tuple(shown))
+
+
+def _opening(job: Job, results: list[_GeneratorResult]) -> tuple[Gist, NextStep]:
+    best = max(results, key=lambda result: result.broken.hits)
+    working = sum(result.broken.hits > 0 for result in results)
+    searches = "1 search" if len(results) == 1 else f"{len(results)} searches"
+    searches += "" if job.run.complete else " so far"
+    step = NextStep(
+        "Audit the model, to learn what it can be trusted with.",
+        "A search shows which mistakes it can find, and not whether they matter.",
+        method="audit",
+        button="Audit the model",
+    )
+    if not working:
+        return Gist(f"In {searches}, no changed image got a wrong answer."), step
+    text = (
+        f"Of {searches}, {working} found wrong answers, and the most successful did so for "
+        f"{best.broken.hits:,} of the {best.broken.total:,} images that the model got right."
+    )
+    return Gist(text, best.firsts), step
 
 
 def _headlines(results: list[_GeneratorResult]) -> Iterator[Headline]:
@@ -176,6 +199,11 @@ def _budget_notes(own: list[GeneratorRun], params: Any) -> Iterator[Note]:
     limits = [f"{params.seconds:g} seconds"] if params.seconds else []
     limits += [f"{params.steps:,} tries for each seed"] if params.steps else []
     yield Note(f"Each generator was given {' and '.join(limits)}. Some finish sooner.")
+    if params.most_seeds:
+        yield Note(
+            f"At most {params.most_seeds:,} images were searched. For a firmer comparison, raise "
+            "“Most seeds” and “Steps for each seed”."
+        )
     if late := [generator.title for generator in own if generator.cut_short]:
         yield Note(f"Stopped when the time was up: {', '.join(late)}.", "warning")
     allowed = _OVERRUN * (params.seconds or math.inf)

@@ -121,7 +121,8 @@ def _made(job: Job, params: GroupsParams) -> Work[list[CaseGroup]]:
     for name in params.groups:
         method, title, settings = str(name), str(name), params.smallest(name)
         if name in get_args(Pattern):
-            method, settings = "kuk-gradient", {"pattern": name, "quantize": params.quantize}
+            method = "kuk-gradient"
+            settings = {"pattern": name, "most_seeds": 0, "quantize": params.quantize}
         else:
             title = method_named(name).title
         making = run_child(job, f"group-{name}", method, settings, inputs)

@@ -207,6 +207,7 @@ class RobotParams(TuningParams, _LoopKeys):
         if generator == "pgd":
             step_size = _PGD_STEP_SIZE * (self.epsilon or 0)
             wanted |= {"steps": _PGD_STEPS, "step_size": step_size, "retire": False}
+        wanted["most_seeds"] = 0  # the loop has chosen them
         return {key: value for key, value in wanted.items() if key in fields}
 
 

@@ -4,8 +4,8 @@ Lee et al. (2020), "Effective White-box Testing of Deep Neural Networks with Ada
 Neuron-Selection Strategy".
 """
 
-from dataclasses import dataclass
-from typing import Annotated
+from dataclasses import dataclass, replace
+from typing import Annotated, Self
 
 import torch
 from torch import Tensor
@@ -23,24 +23,36 @@ from fissure.engine.methods.generation.fuzzers.neuron_search import (
 )
 from fissure.engine.methods.generation.fuzzers.runner import register_fuzzer
 from fissure.engine.methods.generation.fuzzers.state import Stateful
+from fissure.engine.models.classifier import Classifier
+from fissure.engine.models.info import ModelInfo
 
 FIXED_FEATURES, FEATURES = 17, 29
 _BOUND = 5.0
 _GENERATIONS_REMEMBERED = 3
+_POPULATION, _COSTLY_POPULATION = 100, 10
 
 
 @dataclass(frozen=True, kw_only=True)
 class AdaptParams(NeuronParams):
     population: Annotated[
-        int,
+        int | None,
         About(
             "Strategies",
-            "How many ways of choosing neurons are tried before the best of them are bred.",
+            "How many ways of choosing neurons are tried before the best of them are bred. Auto "
+            "is 100, or 10 with normalised steps on a costly model.",
             low=2,
             high=10_000,
             advanced=True,
         ),
-    ] = 100
+    ] = None
+
+    def for_costly(self, model: Classifier) -> Self:
+        params = super().for_costly(model)
+        usual = _COSTLY_POPULATION if params.normalised else _POPULATION
+        return replace(params, population=self.population or usual)
+
+    def settled(self, model: ModelInfo) -> Self:
+        return replace(super().settled(model), population=self.population or _POPULATION)
 
 
 def _ranks(values: Tensor) -> Tensor:
@@ -119,7 +131,7 @@ class Adapt(NeuronSearch):
     def __init__(self, job: Job, params: AdaptParams) -> None:
         super().__init__(job, params)
         self.features = fixed_features(self.neurons)
-        self.breeder = Breeder(params.population, self.neurons.count, self.device)
+        self.breeder = Breeder(params.population or _POPULATION, self.neurons.count, self.device)
 
     def begin(self, judge: FuzzJudge, random: torch.Generator) -> None:
         super().begin(judge, random)
@@ -135,6 +147,12 @@ class Adapt(NeuronSearch):
         super().observe(scaled, hit, found)
         self.in_round |= hit
         self.by_findings |= hit & found[:, None]
+
+    def finish_group(self) -> None:
+        """A short search may end no round, and would then teach the later seeds nothing."""
+        if self.normalised:
+            begun = self.in_round.any(1)
+            self.breeder.record(self.strategies[begun], (self.in_round & ~self.own)[begun])
 
     def end_round(self, rows: Tensor, random: torch.Generator) -> None:
         super().end_round(rows, random)

@@ -11,6 +11,7 @@ from torch import Tensor
 from fissure.engine.core.oom import BatchLimit
 from fissure.engine.core.progress import Steps, Work
 from fissure.engine.jobs.context import Job
+from fissure.engine.methods.attacks.threat_model import ThreatModel
 from fissure.engine.methods.coverage.criteria import Covered
 from fissure.engine.methods.generation.fuzzers.findings import FuzzJudge, Proposals
 from fissure.engine.methods.generation.fuzzers.state import Stateful
@@ -20,6 +21,10 @@ from fissure.engine.results.blocks import Note
 COVERAGE_CAPTION = (
     "The gap between the lines is what fuzzing adds to the seeds. Coverage describes the test "
     "images, and is no evidence of robustness."
+)
+NORMALISED = (
+    "Every step has the same length, so that seeds which the model is sure of are searched too. "
+    "For the paper's steps, set “Step rule” to raw."
 )
 WIDEST_GROUP = 256  # seeds: their queues are all in memory
 
@@ -73,6 +78,10 @@ class Fuzzer(Stateful, ABC):
         No state may change before the last yield: a run that is stopped takes the turn again.
         """
 
+    def finish_group(self) -> None:
+        """Called when the group's budget is spent."""
+        return
+
     @abstractmethod
     def guidance_value(self) -> tuple[float, float]:
         """The guidance's measure for everything tried so far, and for the seeds alone."""
@@ -120,6 +129,11 @@ class CoverageFuzzer(Fuzzer):
 
 def unit_rms(gradient: Tensor) -> Tensor:
     return gradient / (gradient.square().mean((1, 2, 3), keepdim=True).sqrt() + 1e-5)
+
+
+def normalised(gradient: Tensor) -> Tensor:
+    """As `unit_rms`, however small the gradient is."""
+    return ThreatModel("l2", None).steepest(gradient) * gradient[0].numel() ** 0.5
 
 
 def joined(parts: Sequence[tuple[Tensor, Tensor]]) -> Proposals:

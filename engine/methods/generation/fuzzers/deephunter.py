@@ -3,8 +3,8 @@
 Xie et al. (2019), "DeepHunter: A Coverage-Guided Fuzz Testing Framework for Deep Neural Networks".
 """
 
-from dataclasses import dataclass
-from typing import Annotated
+from dataclasses import dataclass, replace
+from typing import Annotated, Self
 
 import numpy as np
 import torch
@@ -35,10 +35,13 @@ from fissure.engine.methods.generation.fuzzers.params import FuzzParams, Mutants
 from fissure.engine.methods.generation.fuzzers.runner import register_fuzzer
 from fissure.engine.methods.generation.fuzzers.state import Stateful
 from fissure.engine.methods.generation.fuzzers.transformations import ImageMutant, mutate
+from fissure.engine.models.classifier import Classifier
+from fissure.engine.models.info import ModelInfo
 from fissure.engine.results.blocks import Note
 from fissure.engine.results.columns import declare_column
 
 _CAPACITY = 32
+_MUTANTS, _COSTLY_MUTANTS = 20, 12
 
 declare_column("transformation", "Transformation", "The one large change that the image has had.")
 declare_column(
@@ -48,7 +51,7 @@ declare_column(
 
 @dataclass(frozen=True, kw_only=True)
 class DeepHunterParams(FuzzParams):
-    usual_steps = 200
+    usual_steps, costly_steps, resnet18_seeds = 200, 24, 30
 
     criterion: Annotated[
         criteria.CriterionName,
@@ -59,11 +62,21 @@ class DeepHunterParams(FuzzParams):
             "layer.",
         ),
     ] = "kmnc"
-    mutants: MutantsKey = 20
+    mutants: MutantsKey = None
     threshold: ThresholdKey = 0.75
     sections: SectionsKey = 1000
     margin: MarginKey = 0.0
     top: TopKey = 1
+
+    def for_costly(self, model: Classifier) -> Self:
+        return replace(super().for_costly(model), mutants=self.mutants or _COSTLY_MUTANTS)
+
+    def settled(self, model: ModelInfo) -> Self:
+        return replace(super().settled(model), mutants=self.turn_size)
+
+    @property
+    def turn_size(self) -> int:
+        return self.mutants or _MUTANTS
 
     @property
     def own_rule(self) -> str:
@@ -120,7 +133,7 @@ class DeepHunter(CoverageFuzzer):
 
     @property
     def group_size(self) -> int:
-        return min(max(self.model.batch_size // self.params.mutants, 1), 32)
+        return min(max(self.model.batch_size // self.params.turn_size, 1), 32)
 
     def prepare(self) -> Work[None]:
         self.neurons = Neurons(self.model)
@@ -147,7 +160,7 @@ class DeepHunter(CoverageFuzzer):
         self.entries = MutationCorpus(judge.admitted(self.active_rows, judge.clean).cpu())
 
     def turn(self, most: int, random: torch.Generator) -> Steps[Turn]:
-        count, entries = min(most, self.params.mutants), self.entries
+        count, entries = min(most, self.params.turn_size), self.entries
         draws = np.random.default_rng(random.initial_seed())
         slots = [entries.next(row, draws) for row in range(len(self.active))]
         mutants: list[ImageMutant] = []

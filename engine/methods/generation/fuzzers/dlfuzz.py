@@ -91,6 +91,7 @@ class OriginalDlfuzz(Dlfuzz):
     usual = AscentSettings(neurons=5, neuron_weight=0.5, step_size=0.02, steps_per_entry=5)
     usual_selection = "weight"
     scaling = "map"
+    has_raw_steps = False
 
     def __init__(self, job: Job, params: DlfuzzParams) -> None:
         super().__init__(job, params)

@@ -4,9 +4,9 @@ Wang et al. (2021), "RobOT: Robustness-Oriented Testing for Deep Learning System
 arXiv:2102.05913.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Literal, Self
 
 import torch
 from torch import Tensor, nn
@@ -17,14 +17,19 @@ from fissure.engine.jobs.context import Job
 from fissure.engine.jobs.params import About
 from fissure.engine.methods.attacks.threat_model import per_image
 from fissure.engine.methods.generation.fuzzers.base import (
+    NORMALISED,
     WIDEST_GROUP,
     Fuzzer,
     Guidance,
     Turn,
     joined,
+    normalised,
 )
 from fissure.engine.methods.generation.fuzzers.findings import FuzzJudge
-from fissure.engine.methods.generation.fuzzers.params import GradientFuzzParams, StepSizeKey
+from fissure.engine.methods.generation.fuzzers.params import (
+    GradientFuzzParams,
+    normalised_step_size,
+)
 from fissure.engine.methods.generation.fuzzers.runner import register_fuzzer
 from fissure.engine.methods.generation.fuzzers.state import Queues
 from fissure.engine.methods.selection.fol import (
@@ -33,14 +38,23 @@ from fissure.engine.methods.selection.fol import (
     measurable,
     widened,
 )
-from fissure.engine.models.gradients import raw_gradient
+from fissure.engine.models.classifier import Classifier
+from fissure.engine.models.gradients import log_odds_loss, raw_gradient
+from fissure.engine.models.info import ModelInfo
+from fissure.engine.results.blocks import Note
 
 _PROBE_LENGTH = 1e-3  # far above float32's rounding, and short enough to cross few ReLU kinks
+_RAW_STEP_SIZE = 0.1
+_LARGEST_LIFT = 60.0  # as a logarithm
+_FIRST_ORDER = (
+    "Steps climb the odds of a wrong answer, and FOL only decides which images are kept. For the "
+    "paper's objective, switch “Second order” on."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class FolFuzzParams(GradientFuzzParams):
-    usual_steps = 300
+    usual_steps, costly_steps, resnet18_seeds = 300, 3, 60
 
     fol_weight: Annotated[
         float,
@@ -57,7 +71,6 @@ class FolFuzzParams(GradientFuzzParams):
             advanced=True,
         ),
     ] = 5
-    step_size: StepSizeKey = 0.1
     steps_per_entry: Annotated[
         int,
         About(
@@ -74,21 +87,71 @@ class FolFuzzParams(GradientFuzzParams):
         float,
         About(
             "Least FOL of a seed",
-            "A seed whose FOL is no more than this barely moves, and is skipped.",
+            "With raw steps, a seed whose FOL is no more than this barely moves, and is skipped.",
             low=0,
             advanced=True,
         ),
     ] = 0.001
+    second_order: Annotated[
+        bool | None,
+        About(
+            "Second order",
+            "Climb the paper's objective, which takes the gradient of a gradient. Otherwise climb "
+            "the odds of a wrong answer, at under half the cost. Auto is on, unless the model is "
+            "costly and the steps are normalised.",
+            advanced=True,
+        ),
+    ] = None
+    counted: Annotated[
+        Literal["paper", "code"],
+        About(
+            "What counts",
+            "paper: a wrong answer that is near its seed and raised the FOL. code: every wrong "
+            "answer on the way, however far, as in the authors' code.",
+            advanced=True,
+        ),
+    ] = "paper"
+
+    def for_costly(self, model: Classifier) -> Self:
+        params = super().for_costly(model)
+        if params.normalised and params.second_order is None:
+            return replace(params, second_order=False)
+        return params
+
+    def settled(self, model: ModelInfo) -> Self:
+        params = super().settled(model).preferring_normalised()
+        usual = normalised_step_size(model) if params.normalised else _RAW_STEP_SIZE
+        return replace(
+            params,
+            step_rule=params.step_rule or "raw",
+            step_size=usual if self.step_size is None else self.step_size,
+        )
+
+    @property
+    def relative_limit(self) -> float | None:
+        return self.relative_distance if self.counted == "paper" else None
+
+    @property
+    def own_rule(self) -> str:
+        return super().own_rule if self.counted == "paper" else "any distance"
 
 
 def _with_gradient(
-    model: nn.Module, leaf: Tensor, labels: Tensor, *, differentiable: bool
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The logits, the probabilities, and the gradient of each image's cross-entropy."""
+    model: nn.Module, leaf: Tensor, labels: Tensor, *, differentiable: bool, lifted: bool = False
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The logits; the probabilities and the cross-entropy's gradient, times a lift; and that lift.
+
+    It is 1, or if `lifted` about the odds on the right answer, so that nothing underflows.
+    """
     logits = model(leaf)
-    loss = F.cross_entropy(precise := widened(logits), labels, reduction="none")
-    gradient = raw_gradient(loss, leaf, retain_graph=True, create_graph=differentiable)
-    return logits.detach(), precise.softmax(1), gradient
+    odds = log_odds_loss(precise := widened(logits), labels)
+    lift = (
+        (-odds.detach()).nan_to_num(0).clamp(0, _LARGEST_LIFT if lifted else 0).exp().to(leaf.dtype)
+    )
+    gradient = raw_gradient(
+        F.softplus(odds) * lift, leaf, retain_graph=True, create_graph=differentiable
+    )
+    return logits.detach(), precise.softmax(1) * lift[:, None], gradient, lift
 
 
 @torch.enable_grad()
@@ -110,25 +173,50 @@ def measure(model: nn.Module, images: Tensor, labels: Tensor) -> tuple[Tensor, T
 
 @torch.enable_grad()
 def ascent(
-    model: nn.Module, images: Tensor, labels: Tensor, rivals: Tensor, *, weight: float, exact: bool
+    model: nn.Module,
+    images: Tensor,
+    labels: Tensor,
+    rivals: Tensor,
+    *,
+    weight: float,
+    exact: bool,
+    lifted: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The logits, the FOL, and the gradient of Σ p(rivals) − p(label) + weight × FOL.
 
-    FOL is the length of a gradient, so its own gradient is of second order.
+    FOL is the length of a gradient, so its own gradient is of second order. If `lifted`, only
+    the direction of that gradient is right.
     """
     leaf, exact = images.detach().requires_grad_(), exact and weight > 0
-    logits, probabilities, gradient = _with_gradient(model, leaf, labels, differentiable=exact)
+    logits, probabilities, gradient, lift = _with_gradient(
+        model, leaf, labels, differentiable=exact, lifted=lifted
+    )
     gradient = measurable(gradient)
-    objective = probabilities.gather(1, rivals).sum(1)
-    objective = objective - probabilities.gather(1, labels[:, None])[:, 0]
+    others = probabilities.scatter(1, labels[:, None], 0)  # 1 − p(label) would round to nothing
+    objective = probabilities.gather(1, rivals).sum(1) + others.sum(1)
     length = (gradient.square().sum((1, 2, 3)) + 1e-30).sqrt()  # a root has no derivative at 0
     direction = raw_gradient(objective + weight * length if exact else objective, leaf)
     if weight and not exact:
         # The gradient of ‖g‖ is H g / ‖g‖: how g changes along its own direction.
         ahead = images + _PROBE_LENGTH * gradient / per_image(length)
-        change = logits_loss_and_gradient(model, ahead, labels)[2] - gradient
+        change = logits_loss_and_gradient(model, ahead, labels)[2] * per_image(lift) - gradient
         direction = direction + weight * change / _PROBE_LENGTH
-    return logits, fol_l2(gradient.detach()), direction
+    return logits, fol_l2(gradient.detach()) / lift, direction
+
+
+@torch.enable_grad()
+def first_order_ascent(
+    model: nn.Module, images: Tensor, labels: Tensor, _rivals: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """As `ascent`, from the one gradient of the log-odds, of which the loss is the softplus.
+
+    For two classes and a piecewise linear network, the two directions are the same.
+    """
+    leaf = images.detach().requires_grad_()
+    logits = model(leaf)
+    odds = log_odds_loss(logits, labels)
+    direction = raw_gradient(odds, leaf)
+    return logits.detach(), odds.detach().sigmoid() * fol_l2(measurable(direction)), direction
 
 
 class FolFuzz(Fuzzer):
@@ -136,11 +224,16 @@ class FolFuzz(Fuzzer):
 
     def __init__(self, job: Job, params: FolFuzzParams) -> None:
         super().__init__(job, params)
-        self.exact = has_second_derivative(self.model, *job.tensors(job.seeds.head(1)))
+        self.second_order = params.second_order is not False
+        probe = job.tensors(job.seeds.head(1))
+        self.exact = self.second_order and has_second_derivative(self.model, *probe)
         self.totals = torch.zeros(3, device=self.device)  # highest FOLs, the seeds' own, seeds
-        self.batch_limit.size = max(self.model.batch_size // 4, 1)  # the graph is kept twice over
+        if self.second_order:  # the graph is kept twice over
+            self.batch_limit.size = max(self.model.batch_size // 4, 1)
         # A seed's queue tends to empty within a few entries, whatever the budget.
-        self.passes_per_step = 6 * min(1, 12 / (params.steps or 1))
+        usual_steps = 36 if params.normalised else 12
+        share = min(1, usual_steps / (params.steps or 1))
+        self.passes_per_step = (6 if self.second_order else 3) * share
 
     @property
     def group_size(self) -> int:
@@ -153,7 +246,8 @@ class FolFuzz(Fuzzer):
         others = logits.scatter(1, judge.labels[:, None], -torch.inf)
         self.rivals = others.topk(min(self.params.top_classes, logits.shape[1]) - 1).indices
         self.best = torch.zeros_like(self.seed_fol)
-        self.active = self.seed_fol > self.params.least_fol
+        if not self.params.normalised:
+            self.active = self.seed_fol > self.params.least_fol
         self.queues = Queues(judge.clean)
         self.queues.push(self.active_rows, judge.clean[self.active])
         own = self.seed_fol.sum()
@@ -166,12 +260,13 @@ class FolFuzz(Fuzzer):
         self.queues.pop(rows)
         proposed = []
         for images, logits, fol in path:
-            admitted = judge.near(rows, images) & (images != before).flatten(1).any(1)
+            near = judge.relative_distance(rows, images) < params.relative_distance
+            admitted = near & (images != before).flatten(1).any(1)
             steeper = admitted & (fol > self.best[rows])
             self.best[rows[steeper]] = fol[steeper]
             queued = steeper | (admitted & (fol < params.flat_fol))
             self.queues.push(rows[queued], images[queued])
-            found = queued & judge.goal_met(logits, rows)
+            found = (queued | (params.counted == "code")) & judge.goal_met(logits, rows)
             proposed.append((rows[found], images[found]))
             before = images
         self.active = self.queues.size > 0
@@ -184,12 +279,15 @@ class FolFuzz(Fuzzer):
         """The image after each step from the oldest entries, with its logits and its FOL."""
         images = self.queues.oldest(rows)
         labels, rivals = self.judge.labels[rows], self.rivals[rows]
-        climb = partial(ascent, self.model, weight=self.params.fol_weight, exact=self.exact)
+        params, climb = self.params, self._ascent
+        assert params.step_size is not None
         *_, direction = yield from self.in_batches(climb, images, labels, rivals)
         path = []
         for step in range(1, steps + 1):
             jitter = 0.5 + torch.rand(len(rows), generator=random, device=self.device)
-            change = per_image(self.params.step_size * jitter) * self.checked(rows, direction)
+            direction = self.checked(rows, direction)
+            direction = normalised(direction) if params.normalised else direction
+            change = per_image(params.step_size * jitter) * direction
             images = self.judge.projected(rows, images + change)
             if step < steps:
                 logits, fol, direction = yield from self.in_batches(climb, images, labels, rivals)
@@ -200,22 +298,30 @@ class FolFuzz(Fuzzer):
             path.append((images, logits, fol))
         return path
 
+    def _ascent(self, *batch: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        if not self.second_order:
+            return first_order_ascent(self.job.quick_model, *batch)
+        weight, lifted = self.params.fol_weight, self.params.normalised
+        return ascent(self.model, *batch, weight=weight, exact=self.exact, lifted=lifted)
+
     def guidance_value(self) -> tuple[float, float]:
         highest, own, seeds = self.totals.tolist()
         return highest / seeds, own / seeds
 
     @property
     def guidance(self) -> Guidance:
+        way = "exact" if self.exact else "finite difference"
+        notes = [NORMALISED] * self.params.normalised + [_FIRST_ORDER] * (not self.second_order)
         return Guidance(
             "Mean highest FOL",
             "FOL is how steeply the model's loss changes at an image. This fuzzer raises it, where "
             "the others raise coverage.",
             key="mean_fol",
-            summary={"second_order": "exact" if self.exact else "finite difference"},
+            summary={"second_order": way if self.second_order else "none"},
+            notes=(Note(" ".join(notes)),) if notes else (),
             why_skipped="the loss is too flat to climb (FOL of "
             f"{self.params.least_fol:g} or less). That is usual where a model is very sure, and "
-            "is no sign of robustness. Give FOL-Fuzz many more images, or the least sure ones "
-            "(“Rank images” finds them), or use DeepXplore, which searches every seed.",
+            "is no sign of robustness. Set “Step rule” to normalised, which searches every seed.",
         )
 
 

@@ -15,15 +15,20 @@ from fissure.engine.methods.coverage.neuron_layers import Scope
 from fissure.engine.methods.coverage.neurons import Neurons, Scaling
 from fissure.engine.methods.generation.fuzzers.base import (
     COVERAGE_CAPTION,
+    NORMALISED,
     CoverageFuzzer,
     Guidance,
     Turn,
     joined,
+    normalised,
 )
 from fissure.engine.methods.generation.fuzzers.findings import FuzzJudge
-from fissure.engine.methods.generation.fuzzers.params import GradientFuzzParams
+from fissure.engine.methods.generation.fuzzers.params import (
+    GradientFuzzParams,
+    normalised_step_size,
+)
 from fissure.engine.methods.generation.fuzzers.state import Queues
-from fissure.engine.models.gradients import raw_gradient
+from fissure.engine.models.gradients import log_odds_loss, raw_gradient
 from fissure.engine.results.blocks import Note
 
 _AUTO = " Auto is the authors' value."
@@ -31,7 +36,7 @@ _AUTO = " Auto is the authors' value."
 
 @dataclass(frozen=True, kw_only=True)
 class NeuronParams(GradientFuzzParams):
-    usual_steps = 200
+    usual_steps, costly_steps, resnet18_seeds = 200, 6, 30
 
     threshold: Annotated[
         float,
@@ -63,10 +68,6 @@ class NeuronParams(GradientFuzzParams):
             low=0,
             advanced=True,
         ),
-    ] = None
-    step_size: Annotated[
-        float | None,
-        About("Step size", "How far one step follows the gradient." + _AUTO, low=0, advanced=True),
     ] = None
     steps_per_entry: Annotated[
         int | None,
@@ -107,10 +108,13 @@ class NeuronSearch(CoverageFuzzer):
     params: NeuronParams
     usual = AscentSettings(neurons=10, neuron_weight=0.5, step_size=0.1, steps_per_entry=3)
     scaling: Scaling = "means"
+    has_raw_steps = True
 
     def __init__(self, job: Job, params: NeuronParams) -> None:
         super().__init__(job, params)
-        self.settings = self.usual.unless_set(params)
+        self.normalised = params.normalised and self.has_raw_steps
+        length = {"step_size": normalised_step_size(job.info)} if self.normalised else {}
+        self.settings = replace(self.usual, **length).unless_set(params)
         self.neurons = Neurons(self.model, params.layers)
         self.criterion = nc(self.neurons, params.threshold, self.scaling)
         self.start_coverage(self.neurons.count)
@@ -130,10 +134,12 @@ class NeuronSearch(CoverageFuzzer):
 
     def misclassification_objective(self, logits: Tensor, labels: Tensor) -> Tensor:
         """The part of the objective that leads to a wrong answer."""
+        if self.normalised:  # beside the neurons, a probability near 1 would count for nothing
+            return 0.5 * log_odds_loss(logits, labels)
         return -0.5 * logits.softmax(1).gather(1, labels[:, None])[:, 0]
 
     def direction(self, gradient: Tensor) -> Tensor:
-        return gradient
+        return normalised(gradient) if self.normalised else gradient
 
     def worth_queueing(self, images: Tensor, hit: Tensor, gained: Tensor) -> Tensor:
         """`hit` are the neurons that each image covers, `gained` how many are new to the run."""
@@ -198,7 +204,8 @@ class NeuronSearch(CoverageFuzzer):
 
     @property
     def guidance(self) -> Guidance:
-        return neuron_guidance(self.settings, f"Coverage is of {self.neurons}.")
+        note = f"Coverage is of {self.neurons}."
+        return neuron_guidance(self.settings, f"{note} {NORMALISED}" if self.normalised else note)
 
 
 def neuron_guidance(settings: AscentSettings, note: str, why_skipped: str = "") -> Guidance:

@@ -1,13 +1,19 @@
 """The settings that the fuzzers share: a budget of work, and a rule on distance."""
 
 from dataclasses import dataclass, replace
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from fissure.engine.jobs.params import About, Params
 from fissure.engine.methods.attacks.base import QuantizeKey
-from fissure.engine.methods.attacks.epsilon import check_epsilon, epsilon_field
+from fissure.engine.methods.attacks.epsilon import check_epsilon, epsilon_field, usual_epsilon
 from fissure.engine.methods.attacks.threat_model import Norm, ThreatModel
+from fissure.engine.methods.generation.seeds import MostSeedsKey, SeedChoiceKey
+from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.info import ModelInfo
+from fissure.engine.models.parts import affordable_count, is_costly
+
+_FEWEST_SEEDS, _MOST_SEEDS = 8, 500
+_STEP_SHARE = 0.25  # of an attack's usual L∞ budget: one grey level on a photo
 
 FuzzNormKey = Annotated[
     Norm,
@@ -19,23 +25,33 @@ FuzzNormKey = Annotated[
     ),
 ]
 MutantsKey = Annotated[
-    int,
+    int | None,
     About(
         "Mutants",
-        "How many are made from each image that is picked.",
+        "How many are made from each image that is picked. Auto is the authors' number, or fewer "
+        "if the model is costly.",
         low=1,
         high=1000,
         advanced=True,
     ),
 ]
 StepSizeKey = Annotated[
-    float, About("Step size", "How far one step follows the gradient.", low=0, advanced=True)
+    float | None,
+    About(
+        "Step size",
+        "What a raw gradient is multiplied by; Auto is the authors' value. For a normalised step, "
+        "the root mean square of the change; Auto is a quarter of an attack's usual ε.",
+        low=0,
+        advanced=True,
+    ),
 ]
 
 
 @dataclass(frozen=True, kw_only=True)
 class FuzzParams(Params):
     usual_steps: ClassVar[int]
+    costly_steps: ClassVar[int]  # in their place, on a costly model
+    resnet18_seeds: ClassVar[int]  # how many seeds ResNet-18 can afford with those
 
     seconds: Annotated[
         float | None,
@@ -46,11 +62,14 @@ class FuzzParams(Params):
         About(
             "Steps for each seed",
             "How many changed images may be tried for each seed. Unlike a time limit, this gives "
-            "the same result on every run. Auto is the usual number, or as many as fit the time.",
+            "the same result on every run. Auto is the usual number, fewer if the model is "
+            "costly, or as many as fit the time.",
             low=1,
             high=10_000_000,
         ),
     ] = None
+    most_seeds: MostSeedsKey = None
+    seed_choice: SeedChoiceKey = "random"
     epsilon: Annotated[
         float | None,
         epsilon_field(
@@ -72,6 +91,16 @@ class FuzzParams(Params):
 
     def __post_init__(self) -> None:
         check_epsilon(self.epsilon, self.norm)
+
+    def sized(self, model: Classifier) -> Self:
+        return self.for_costly(model) if is_costly(model) else self
+
+    def for_costly(self, model: Classifier) -> Self:
+        if self.seconds:  # the clock decides
+            return self
+        seeds = affordable_count(model, self.resnet18_seeds, _FEWEST_SEEDS, _MOST_SEEDS)
+        most_seeds = seeds if self.most_seeds is None else self.most_seeds
+        return replace(self, steps=self.steps or self.costly_steps, most_seeds=most_seeds)
 
     def settled(self, model: ModelInfo) -> Self:
         unlimited = self.steps is None and self.seconds is None
@@ -109,11 +138,38 @@ class GradientFuzzParams(FuzzParams):
         ),
     ] = 0.5
     norm: FuzzNormKey = "l2"
+    step_rule: Annotated[
+        Literal["raw", "normalised"] | None,
+        About(
+            "Step rule",
+            "raw is the papers' step, which vanishes where the model is sure. normalised steps "
+            "all have one length. Auto is normalised for FOL-Fuzz, and for any fuzzer on a costly "
+            "model, unless a step size is given.",
+            advanced=True,
+        ),
+    ] = None
+    step_size: StepSizeKey = None
+
+    def preferring_normalised(self) -> Self:
+        """A step size without a rule is a raw one."""
+        chosen = self.step_rule or self.step_size is not None
+        return self if chosen else replace(self, step_rule="normalised")
+
+    def for_costly(self, model: Classifier) -> Self:
+        return super().for_costly(model).preferring_normalised()
 
     @property
-    def relative_limit(self) -> float:
+    def normalised(self) -> bool:
+        return self.step_rule == "normalised"
+
+    @property
+    def relative_limit(self) -> float | None:
         return self.relative_distance
 
     @property
     def own_rule(self) -> str:
         return f"relative L2 distance under {self.relative_distance:g}"
+
+
+def normalised_step_size(model: ModelInfo) -> float:
+    return _STEP_SHARE * usual_epsilon(model, "linf")

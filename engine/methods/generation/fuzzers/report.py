@@ -17,11 +17,19 @@ from fissure.engine.methods.generation.fuzzers.counters import (
     HistoryPoint,
 )
 from fissure.engine.methods.generation.fuzzers.params import FuzzParams
+from fissure.engine.methods.generation.seeds import (
+    choice_notes,
+    passed_over,
+    searched_seeds,
+    seeds_in_words,
+)
 from fissure.engine.results.blocks import (
     Block,
     Condition,
     Curves,
+    Gist,
     Headline,
+    NextStep,
     Note,
     Result,
     Series,
@@ -31,6 +39,7 @@ from fissure.engine.results.blocks import (
 from fissure.engine.results.stats import Rate, percent
 
 _X_LABEL = "Changed images tried"
+_GREAT = 0.5  # a relative distance
 
 
 def describe(job: Job, params: FuzzParams) -> Result:
@@ -38,7 +47,7 @@ def describe(job: Job, params: FuzzParams) -> Result:
     if counters is None:
         return Result()
     images, now, guidance = job.stage(STAGE), counters.now, counters.guidance
-    broken = Rate.among(now.broken, counters.seeds, job.seeds.groups[: counters.reached])
+    broken = Rate.among(now.broken, counters.seeds, searched_seeds(job).groups[: counters.reached])
     summary: dict[str, Any] = {
         "images": counters.reached,
         "seeds": counters.seeds,
@@ -49,6 +58,7 @@ def describe(job: Job, params: FuzzParams) -> Result:
         "tried": now.tried,
         "skipped": counters.skipped,
         "not_reached": counters.total - counters.reached,
+        "passed_over": passed_over(job),
         "bad_gradients": counters.bad_gradients,
         "rule": params.rule,
         guidance.key: now.value,
@@ -62,6 +72,8 @@ def describe(job: Job, params: FuzzParams) -> Result:
     points = list(dict.fromkeys([*counters.history, now]))
     found, raised = _findings_headline(now, summary["kept"]), _guidance_curves(counters, points)
     blocks: list[Block] = [
+        _gist(job, params, counters, summary["median_relative_distance"]),
+        _next_step(counters, images),
         broken.headline(
             "Seeds broken",
             "A seed is an image that the search starts from. Of those that the model gets right, "
@@ -72,6 +84,7 @@ def describe(job: Job, params: FuzzParams) -> Result:
         found,
         *([_distance_headline(summary, params)] if images else []),
         Note(f"Rule for a finding: {params.rule}."),
+        *choice_notes(job, params.seed_choice),
         *guidance.notes,
         *budget_notes(params.threat_model),
         *_cautions(job, counters, images),
@@ -82,6 +95,44 @@ def describe(job: Job, params: FuzzParams) -> Result:
     nothing = [Note(_nothing_found(counters))] if counters.over and not now.findings else []
     shown = (job.shown(STAGE, images),) if images else ()
     return Result(summary, tuple(blocks), shown, closeup=(found, *nothing, raised))
+
+
+def _gist(job: Job, params: FuzzParams, counters: FuzzCounters, change: float | None) -> Gist:
+    if not counters.seeds:
+        text = "No image that the model gets right has been searched"
+        return Gist(f"{text}." if counters.over else f"{text} yet.")
+    search = "The search" if counters.over else "So far, the search"
+    seeds = seeds_in_words(job, counters.seeds, params.seed_choice)
+    outcome = "made the models disagree on" if job.inputs.others else "got a wrong answer from"
+    if not counters.now.broken:
+        return Gist(f"{search} {outcome} none of the {seeds}.")
+    size = "" if change is None else f", typically by changing one by {100 * change:.2g}%"
+    size = ", typically by changing one greatly" if change and change > _GREAT else size
+    text = f"{search} {outcome} {counters.now.broken:,} of the {seeds}{size}."
+    return Gist(text, where(first_finding=True))
+
+
+def _next_step(counters: FuzzCounters, images: ImageSet | None) -> NextStep:
+    if not counters.now.broken:
+        return NextStep(
+            "Try the strongest attack.",
+            "That this search has found nothing does not show that the model is safe.",
+            method="worst-case",
+            button="Attack the model",
+        )
+    if images and "transformation" in images.columns:
+        return NextStep(
+            "Measure how often everyday damage, such as blur or poor light, fools the model.",
+            "A search shows that such mistakes exist, and not how common they are.",
+            method="corruptions",
+            button="Test everyday damage",
+        )
+    return NextStep(
+        "Audit the model, to learn what it can be trusted with.",
+        "A search shows that such mistakes exist, and not whether they matter where it is used.",
+        method="audit",
+        button="Audit the model",
+    )
 
 
 def _findings_headline(now: HistoryPoint, stored: int) -> Headline:

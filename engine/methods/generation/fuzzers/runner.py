@@ -27,11 +27,13 @@ from fissure.engine.methods.generation.fuzzers.counters import (
 from fissure.engine.methods.generation.fuzzers.findings import FuzzJudge, UniqueFindings
 from fissure.engine.methods.generation.fuzzers.params import FuzzParams
 from fissure.engine.methods.generation.fuzzers.report import describe
+from fissure.engine.methods.generation.seeds import choose_seeds, searched_seeds
 from fissure.engine.results.columns import Columns, join_columns
 
 # When time is short, some seeds get a fair try, where all of them would get a useless one.
 _LEAST_SHARE_OF_USUAL_STEPS = 0.2
 _LEAST_SECONDS_BETWEEN_CHECKPOINTS = 1.0
+_PASSES_PER_SEED = 8  # to begin a search and judge its findings, whatever the steps
 
 FuzzerFactory = Callable[[Job, Any], Fuzzer]
 
@@ -40,7 +42,7 @@ class FuzzRun:
     """Takes the seeds through a fuzzer, one group after another."""
 
     def __init__(self, job: Job, params: FuzzParams, fuzzer: Fuzzer, title: str) -> None:
-        self.job, self.params, self.fuzzer, self.seeds = job, params, fuzzer, job.seeds
+        self.job, self.params, self.fuzzer, self.seeds = job, params, fuzzer, searched_seeds(job)
         self.name = f"{title}, {params.rule}"
         self.counters = job.kept_as(CHECKPOINT, FuzzCounters) or FuzzCounters(
             guidance=fuzzer.guidance,
@@ -109,6 +111,7 @@ class FuzzRun:
             if self.job.run.seconds >= self.next_checkpoint:
                 self._checkpoint()
             yield from self._pause()
+        fuzzer.finish_group()
         counters.bad_gradients += int(fuzzer.bad_gradient.sum())
 
     def _pause(self) -> Work[None]:
@@ -169,7 +172,8 @@ class FuzzRun:
 
 def _work(make: FuzzerFactory, title: str, job: Job, params: FuzzParams) -> Work[None]:
     fuzzer = make(job, params)
-    phases = Phases({"prepare": 2, "search": 98})
+    phases = Phases({"seeds": 1, "prepare": 1, "search": 98})
+    yield from phases.run("seeds", choose_seeds(job, params.most_seeds, params.seed_choice))
     yield from phases.run("prepare", fuzzer.prepare())
     yield Progress(0.02)  # brings the run's clock up to date
     yield from phases.run("search", FuzzRun(job, params, fuzzer, title).run())
@@ -179,7 +183,9 @@ def _estimate(make: FuzzerFactory, job: Job, params: FuzzParams) -> float:
     if params.steps is None:
         return params.seconds or 0.0
     passes = params.steps * make(job, params).passes_per_step
-    return min(passes * trial_seconds(job, partial(predict, job.model)), params.seconds or math.inf)
+    seeds = job.seeds.head(params.most_seeds or None)
+    seconds = (passes + _PASSES_PER_SEED) * trial_seconds(job, partial(predict, job.model), seeds)
+    return min(seconds, params.seconds or math.inf)
 
 
 def register_fuzzer(make: FuzzerFactory, *, title: str, **declaration: Any) -> None:
@@ -190,6 +196,7 @@ def register_fuzzer(make: FuzzerFactory, *, title: str, **declaration: Any) -> N
             step=Step.GENERATE,
             work=partial(_work, make, title),
             describe=describe,
+            sized=FuzzParams.sized,
             estimate=partial(_estimate, make),
             on_one_image=True,
             usual_limit=100,

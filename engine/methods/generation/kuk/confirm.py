@@ -1,6 +1,7 @@
 """Measures a search's proposals again, to tell a real pattern from lucky dropout masks."""
 
 import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -12,12 +13,14 @@ from fissure.engine.methods.generation.kuk.params import KukParams
 from fissure.engine.methods.generation.kuk.targets import PATTERNS, Targets
 from fissure.engine.methods.uncertainty.mc_dropout import DropoutSampler
 from fissure.engine.models.classifier import Classifier
-from fissure.engine.results.columns import Columns, declare_column
+from fissure.engine.results.columns import Columns, declare_column, join_columns
 
 _SHARES = (8, 4, 2, 1)  # a check looks at its count after an eighth of the passes, a quarter, …
 # Standard errors by which VRO must be past its threshold to end a search: early, and at the end.
 _PLAINLY, _FAIRLY = 3.0, 1.5
 _DEVIATION = math.sqrt(0.4 * 0.6)  # of one pass's vote, at either threshold
+
+Stream = Callable[..., torch.Generator]  # gives the same draws for the same key
 
 declare_column("sought", "Pattern sought", "The pattern that the search was aiming for.")
 declare_column("found", "Found", "Whether the search met its target once, by the paper's rule.")
@@ -28,20 +31,27 @@ class Confirmation:
     """Keeps the best image for each target. `rows` always index those targets."""
 
     def __init__(
-        self, sampler: DropoutSampler, targets: Targets, params: KukParams, random: torch.Generator
+        self,
+        sampler: DropoutSampler,
+        targets: Targets,
+        params: KukParams,
+        random: torch.Generator,
+        streams: Sequence[Stream] = (),
     ) -> None:
+        """With `streams`, one for each target, no target's draws depend on the others'."""
         self.sampler = sampler
         self.targets = targets
         self.random = random
+        self.streams = streams
         self.found = torch.zeros_like(targets.labels, dtype=torch.bool)  # by the paper's rule
+        self.settled = torch.zeros_like(self.found)
         self._params = params
-        self._settled = torch.zeros_like(self.found)
         self._images = targets.clean.clone()
         self._margin = targets.clean.new_full((len(targets),), -torch.inf)
 
     def open(self) -> Tensor:
         """The rows that are still worth searching."""
-        return (~self._settled).nonzero()[:, 0]
+        return (~self.settled).nonzero()[:, 0]
 
     def check(self, rows: Tensor, images: Tensor) -> Steps[None]:
         """Measure one eligible image for each row afresh, for as long as it is in doubt."""
@@ -49,23 +59,47 @@ class Confirmation:
         for share in _SHARES:
             if not len(rows):
                 return
-            more = self._params.confirm_passes // share - passes
+            more = self._params.confirming_passes // share - passes
             dissent += yield from self.sampler.dissent(images, more, self.random)
             passes += more
-            margin = self.targets[rows].vro_margin(dissent[:, None], passes)[:, 0]
-            error = _DEVIATION / math.sqrt(passes)
-            settled = margin > (_FAIRLY if share == 1 else _PLAINLY) * error
-            decided = settled | (margin <= 0) | (share == 1)
-            better = settled | (decided & (margin - error > self._margin[rows]))
-            self._images[rows[better]] = images[better]
-            self._margin[rows[better]] = margin[better] - error
-            self._settled[rows[settled]] = True
-            rows, images, dissent = rows[~decided], images[~decided], dissent[~decided]
+            in_doubt = ~self.rule(rows, images, dissent, passes)
+            rows, images, dissent = rows[in_doubt], images[in_doubt], dissent[in_doubt]
+
+    def rule(
+        self,
+        rows: Tensor,
+        images: Tensor,
+        dissent: Tensor,
+        passes: int,
+        eligible: Tensor | bool = True,
+    ) -> Tensor:
+        """Takes in a check's count so far, and says whether it is decided. It waits for nothing."""
+        last = passes == self._params.confirming_passes
+        margin = self.targets[rows].vro_margin(dissent[:, None], passes)[:, 0]
+        error = _DEVIATION / math.sqrt(passes)
+        settled = (margin > (_FAIRLY if last else _PLAINLY) * error) & eligible
+        decided = settled | (margin <= 0) | last
+        better = settled | (decided & eligible & (margin - error > self._margin[rows]))
+        self._replace(rows, images, better)
+        self._margin[rows] = torch.where(better, margin - error, self._margin[rows])
+        self.settled[rows] |= settled
+        return decided
 
     def fall_back(self, rows: Tensor, images: Tensor) -> None:
         """Where a search ended, which stands for the rows that never had an image checked."""
-        unchecked = self._margin[rows].isinf()
-        self._images[rows[unchecked]] = images[unchecked]
+        self._replace(rows, images, self._margin[rows].isinf())
+
+    def _replace(self, rows: Tensor, images: Tensor, chosen: Tensor) -> None:
+        self._images[rows] = torch.where(chosen.view(-1, 1, 1, 1), images, self._images[rows])
+
+    def _measure(self, images: Tensor) -> Steps[Columns]:
+        passes = self._params.confirming_passes
+        if not self.streams:
+            return (yield from self.sampler.measure(images, passes, self.random))
+        parts = []
+        for image, stream in zip(images, self.streams, strict=True):
+            parts.append((yield from self.sampler.measure(image[None], passes, stream("final"))))
+        return join_columns(parts)
 
     def findings(self, model: Classifier) -> Steps[Columns]:
         """The passes that chose an image do not count: each is measured once more."""
@@ -74,8 +108,7 @@ class Confirmation:
         judge.submit(torch.arange(len(targets), device=model.device), self._images)
         judged = {k: torch.as_tensor(v, device="cpu").numpy() for k, v in judge.findings().items()}
         del judged["bad_gradient"], judged["no_gradient"]
-        measuring = self.sampler.measure(judge.images, params.confirm_passes, self.random)
-        measured = yield from holding_at(None, measuring)
+        measured = yield from holding_at(None, self._measure(judge.images))
         sought = np.array(PATTERNS)[targets.patterns.cpu().numpy()]
         confirmed = (
             (measured["pattern"] == sought)

@@ -4,35 +4,67 @@ Zhang et al. (2020), "Towards Characterizing Adversarial Defects of Deep Learnin
 Lens of Uncertainty", arXiv:2004.11573.
 """
 
-from dataclasses import dataclass
-from typing import Annotated
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Annotated, Self
 
 import torch
 from torch import Tensor
 
-from fissure.engine.core.progress import Steps
+from fissure.engine.core.progress import Steps, holding_at
 from fissure.engine.jobs.params import About
 from fissure.engine.methods.attacks.timing import StepCounter
 from fissure.engine.methods.generation.kuk.confirm import Confirmation
+from fissure.engine.methods.generation.kuk.genomes import Genome, GridGenome, PixelGenome, uniform
 from fissure.engine.methods.generation.kuk.live_charts import SearchState
+from fissure.engine.methods.generation.kuk.margins import smooth_vro
 from fissure.engine.methods.generation.kuk.params import KukParams
 from fissure.engine.methods.generation.kuk.runner import KukSearch, OnRound, register_search
-from fissure.engine.methods.generation.kuk.targets import Targets, answers
+from fissure.engine.methods.generation.kuk.targets import answers
+from fissure.engine.models.classifier import Classifier
+from fissure.engine.models.info import ModelInfo
+from fissure.engine.models.parts import is_costly
 
 _TOURNAMENT = 5
-_CHECKS = 3  # candidates that are measured again, for each target and generation
-_WATCHED = 64  # individuals whose VRO is always measured, so that the live map has points
+_NO_LEAD = 0.1
+_COSTLY_GRID, _COSTLY_PASSES = 8, 20
+_PROMISING = 0.02  # how far a running VRO must be past its threshold to be worth a check
+_WATCHED_ONE_IN = 25  # individuals always has its VRO measured, so that the live map has points
 
 
 @dataclass(frozen=True, kw_only=True)
 class GeneticParams(KukParams):
     generations: Annotated[
-        int, About("Generations", "More find more, and take longer.", low=1, high=10_000)
-    ] = 50
+        int | None,
+        About(
+            "Generations",
+            "More find more, and take longer. Auto is 50, or 16 on a grid.",
+            low=1,
+            high=10_000,
+        ),
+    ] = None
     population: Annotated[
-        int,
-        About("Population", "Images that evolve for each target.", low=2, high=1000, advanced=True),
-    ] = 100
+        int | None,
+        About(
+            "Population",
+            "Images that evolve for each target. Auto is 100, or 8 on a grid.",
+            low=2,
+            high=1000,
+            advanced=True,
+        ),
+    ] = None
+    grid: Annotated[
+        int | None,
+        About(
+            "Grid",
+            "Change the image in blocks, so many along each side. 0 gives each pixel its own "
+            "genes, as the paper does. Auto is 0, or 8 if the model is costly.",
+            low=0,
+            high=4096,
+            advanced=True,
+        ),
+    ] = None
     crossover_rate: Annotated[
         float,
         About(
@@ -44,81 +76,213 @@ class GeneticParams(KukParams):
         ),
     ] = 0.5
     mutation_rate: Annotated[
-        float,
+        float | None,
         About(
             "Mutation rate",
-            "The share of a child's values that get noise.",
+            "The share of a child's values that get noise. Auto is 0.005, or 0.05 on a grid.",
             low=0,
             high=1,
             advanced=True,
         ),
-    ] = 0.005
+    ] = None
+
+    def sized(self, model: Classifier) -> Self:
+        params = super().sized(model)
+        few = params.grid and is_costly(model) and self.passes is None
+        return replace(params, passes=_COSTLY_PASSES) if few else params
+
+    def for_costly(self, model: Classifier) -> Self:
+        return replace(
+            super().for_costly(model), grid=_COSTLY_GRID if self.grid is None else self.grid
+        )
+
+    def settled(self, model: ModelInfo) -> Self:
+        generations, population, rate = (16, 8, 0.05) if self.grid else (50, 100, 0.005)
+        return replace(
+            super().settled(model),
+            grid=self.grid or 0,
+            generations=self.generations or generations,
+            population=self.population or population,
+            mutation_rate=rate if self.mutation_rate is None else self.mutation_rate,
+        )
+
+    @property
+    def short_cuts(self) -> list[str]:
+        grid = (
+            f"A population of {self.population} changes each image in {self.grid}×{self.grid} "
+            "blocks. For the paper's search, pixel by pixel, set “Grid” to 0: it takes hundreds of "
+            "times as long."
+        )
+        return super().short_cuts + [grid] * bool(self.grid)
 
 
 def evolve(confirmation: Confirmation, params: GeneticParams, watch: OnRound) -> Steps[None]:
-    """Populations are shaped (rows, individuals, channels, height, width)."""
-    rows, effort = confirmation.open(), StepCounter()
-    population = _first_generation(confirmation.targets, params, confirmation.random)
+    assert params.generations
+    evolution, effort = _Evolution(confirmation, params, watch), StepCounter()
     for generation in range(1, params.generations + 1):
-        draws = (len(rows), 2 * params.population, _TOURNAMENT)
-        tournaments = torch.randint(
-            params.population, draws, generator=confirmation.random, device=rows.device
-        )
-        state = yield from _assess(confirmation, params, rows, population, tournaments)
-        watch(state)
-        fittest = _members(population, state.fitness.argmax(1, keepdim=True))
-        confirmation.fall_back(rows, fittest[:, 0])
-        going_on = torch.isin(rows, confirmation.open())
-        rows = rows[going_on]
-        if not len(rows) or generation == params.generations:
+        yield from evolution.assess(generation)
+        if not (going_on := len(evolution.places)):
             return
-        parents = winners(tournaments[going_on], state.fitness[going_on])
-        children = breed(population[going_on], parents, params, confirmation.random)
-        population = confirmation.targets[rows].projected(children, params.quantize)
-        population[:, :1] = fittest[going_on]
-        yield effort.after(len(going_on), len(rows) * (params.generations - generation))
+        if generation < params.generations:
+            evolution.breed(generation)
+            yield effort.after(going_on, going_on * (params.generations - generation))
+    evolution.exchange()
 
 
-def _first_generation(targets: Targets, params: GeneticParams, random: torch.Generator) -> Tensor:
-    """Each has its own strength of noise: at full strength, all could start out misclassified."""
-    clean = targets.clean[:, None].expand(-1, params.population, -1, -1, -1)
-    strength = params.threat_model.epsilon * _uniform(clean[:, :, :1, :1, :1], random)
-    return targets.projected(
-        clean + strength * params.threat_model.noise(clean, random), params.quantize
-    )
+class _Evolution:
+    """The populations of the open targets, shaped (rows, individuals, …).
 
+    The host waits for the device once in a generation, in `exchange`. So it learns a generation
+    late that a target is worth a check, or has passed one.
+    """
 
-def _assess(
-    confirmation: Confirmation,
-    params: GeneticParams,
-    rows: Tensor,
-    population: Tensor,
-    tournaments: Tensor,
-) -> Steps[SearchState]:
-    """Score a generation, and pass those that meet the objective on for confirmation."""
-    assert params.passes
-    sampler, targets = confirmation.sampler, confirmation.targets[rows]
-    logits = []
-    for batch in population.flatten(0, 1).split(sampler.model.batch_size):
-        logits.append(sampler.model.logits(batch))
-        yield None
-    predictions, pcs = answers(torch.cat(logits).unflatten(0, population.shape[:2]))
-    base, weight = targets.fitness(predictions, pcs)
-    eligible = targets.eligible(predictions, pcs)
-    measured = eligible | (contenders(tournaments, base) & (weight != 0))
-    measured[:, : max(_WATCHED // len(confirmation.targets), 1)] = True
-    # The others lose whatever their VRO is, so they are given the worst.
-    dissent = torch.where(weight < 0, params.passes, 0).expand_as(base).clone()
-    counting = sampler.dissent(population[measured], params.passes, confirmation.random)
-    dissent[measured] = yield from counting
-    margin = targets.vro_margin(dissent, params.passes).masked_fill(~eligible, -1)
-    confirmation.found[rows] |= (margin > 0).any(1)
-    best = margin.topk(min(_CHECKS, params.population))
-    for claimed, individuals in zip(best.values.T, best.indices.T, strict=True):
-        asking = (claimed > 0) & torch.isin(rows, confirmation.open())
-        yield from confirmation.check(rows[asking], population[asking, individuals[asking]])
-    vro = dissent / params.passes
-    return SearchState(rows, pcs, vro.masked_fill(~measured, torch.nan), base + weight * vro)
+    def __init__(self, confirmation: Confirmation, params: GeneticParams, watch: OnRound) -> None:
+        assert params.population and params.passes
+        self._confirmation, self._params, self._watch = confirmation, params, watch
+        self._size, self._passes = params.population, params.passes
+        self._sampler, self._streams = confirmation.sampler, confirmation.streams
+        threat_model, targets = params.threat_model, confirmation.targets
+        self._genome: Genome = (
+            GridGenome(threat_model, params.grid) if params.grid else PixelGenome(threat_model)
+        )
+        self.places = list(range(len(targets)))  # the open rows, as the host knows them
+        self._rows = torch.arange(len(targets), device=targets.clean.device)
+        first = [
+            self._genome.first(targets.clean[row], self._size, self._streams[row]("first"))
+            for row in self.places
+        ]
+        self._genes = self._genome.repaired(targets, torch.stack(first))
+        self._state: SearchState | None = None  # of the generation before
+        self._claimed = torch.zeros_like(confirmation.found)
+        self._lead = self._genes.new_full((len(targets),), -_NO_LEAD)
+
+    def assess(self, generation: int) -> Steps[None]:
+        """Scores a generation, and checks the best of each target that has been found."""
+        targets = self._confirmation.targets[self._rows]
+        images = self._genome.images(targets, self._genes)
+        prefix, logits = yield from self._begin(images)
+        predictions, pcs = answers(logits)
+        base, weight = targets.fitness(predictions, pcs)
+        eligible, tournaments = targets.eligible(predictions, pcs), self._draw(generation)
+        measured = eligible.clone()
+        if not self._params.grid:
+            measured |= contenders(tournaments, base) & (weight != 0)
+        measured[:, : max(self._size // _WATCHED_ONE_IN, 1)] = True
+        settled, claimed, wanted = self.exchange(measured)
+        # The others lose whatever their VRO is, so they are given the worst.
+        dissent = torch.where(weight < 0, self._passes, 0).expand_as(base).clone()
+        vro = dissent / self._passes
+        going_on = [row for row, done in enumerate(settled) if not done]
+        for row in going_on:
+            if len(chosen := wanted[row].nonzero()[:, 0].to(images.device)):
+                masks = partial(self._streams[self.places[row]], "masks", generation)
+                measuring = self._measure(prefix[row, chosen], predictions[row, chosen], masks)
+                dissent[row, chosen], vro[row, chosen] = yield from measuring
+        found = ((targets.vro_margin(dissent, self._passes) > 0) & eligible).any(1)
+        margin = targets.vro_margin(vro, 1).masked_fill(~eligible, -1)
+        for row in (row for row in going_on if claimed[row]):
+            best = margin[row].argmax(0, keepdim=True)
+            candidate = (part[row, best] for part in (images, prefix, predictions, eligible))
+            yield from self._check(row, generation, *candidate)
+        fitness = base + weight * vro
+        self._confirmation.fall_back(self._rows, _fittest(images, fitness)[:, 0])
+        self._confirmation.found[self._rows] |= found
+        # Shared masks are lucky for all at once, so one generation is too little to go by.
+        lead = margin.amax(1)
+        claims = (lead + self._lead > 2 * _PROMISING) if self._params.grid else found
+        kept = self._rows.new_tensor(going_on)
+        self.places = [self.places[row] for row in going_on]
+        self._rows, self._genes, self._claimed = self._rows[kept], self._genes[kept], claims[kept]
+        self._lead = lead.clamp_min(-_NO_LEAD)[kept]
+        self._tournaments, vro = tournaments[kept], vro.masked_fill(~measured, torch.nan)
+        self._state = SearchState(self._rows, pcs[kept], vro[kept], fitness[kept])
+
+    def exchange(self, *more: Tensor) -> tuple[list[bool], list[bool], Tensor]:
+        """Shows the generation before, and gives the rows settled, those found then, and `more`."""
+        flags = torch.stack([self._confirmation.settled[self._rows], self._claimed], 1)
+        state = self._state
+        shown = [state.pcs, state.vro, state.fitness] if state else []
+        news = torch.cat([part.float() for part in (*shown, flags, *more)], 1).cpu()
+        start = len(shown) * self._size
+        if state:
+            rows = torch.tensor(self.places, device="cpu")
+            self._watch(SearchState(rows, *news[:, :start].chunk(3, 1)))
+        settled, claimed = news[:, start : start + 2].bool().T.tolist()
+        return settled, claimed, news[:, start + 2 :].bool()
+
+    def breed(self, generation: int) -> None:
+        assert self._state
+        fitness, genes = self._state.fitness, self._genes
+        parents = winners(self._tournaments, fitness)
+        children = []
+        for row, place in enumerate(self.places):
+            random = self._streams[place]("breed", generation)
+            brood = crossed(genes[row], parents[row], self._params.crossover_rate, random)
+            children.append(self._genome.mutated(brood, self._params.mutation_rate or 0, random))
+        targets = self._confirmation.targets[self._rows]
+        self._genes = self._genome.repaired(targets, torch.stack(children))
+        self._genes[:, :1] = _fittest(genes, fitness)
+
+    def _begin(self, images: Tensor) -> Steps[list[Tensor]]:
+        """What the dropout passes of each individual share, and its logits."""
+        parts = []
+        for batch in images.flatten(0, 1).split(self._sampler.model.batch_size):
+            parts.append(self._sampler.begin(batch))
+            yield None
+        return [torch.cat(one).unflatten(0, images.shape[:2]) for one in zip(*parts, strict=True)]
+
+    def _draw(self, generation: int) -> Tensor:
+        """The entrants of each tournament, of which there are two for each child."""
+        shape, device = (2 * self._size, _TOURNAMENT), self._rows.device
+        randoms = (self._streams[place]("tournaments", generation) for place in self.places)
+        return torch.stack(
+            [torch.randint(self._size, shape, generator=one, device=device) for one in randoms]
+        )
+
+    def _measure(
+        self, prefix: Tensor, predictions: Tensor, masks: Callable[[], torch.Generator]
+    ) -> Steps[tuple[Tensor, Tensor]]:
+        """The passes that dissent, and the VRO to select by.
+
+        On a grid all get the same masks and a smooth VRO, so that few passes can rank them.
+        """
+        if not self._params.grid:
+            dissent = yield from self._dissent(prefix, predictions, self._passes, masks())
+            return dissent, dissent / self._passes
+        columns = []
+        for one in prefix.split(1):
+            parts: list[Tensor] = []
+            yield from holding_at(
+                None, self._sampler.sample(one, self._passes, masks(), parts.append)
+            )
+            columns.append(torch.cat(parts))
+        sampled = torch.cat(columns, 1)
+        return (sampled.argmax(2) != predictions).sum(0), smooth_vro(sampled, predictions)
+
+    def _dissent(
+        self, prefix: Tensor, predictions: Tensor, passes: int, random: torch.Generator
+    ) -> Steps[Tensor]:
+        counts: list[Tensor] = []
+
+        def count(logits: Tensor) -> None:
+            counts.append((logits.argmax(-1) != predictions).sum(0))
+
+        yield from holding_at(None, self._sampler.sample(prefix, passes, random, count))
+        return torch.stack(counts).sum(0)
+
+    def _check(
+        self,
+        row: int,
+        generation: int,
+        image: Tensor,
+        prefix: Tensor,
+        prediction: Tensor,
+        eligible: Tensor,
+    ) -> Steps[None]:
+        passes = self._params.confirming_passes
+        random = self._streams[self.places[row]]("check", generation)
+        dissent = yield from self._dissent(prefix, prediction, passes, random)
+        self._confirmation.rule(self._rows[row : row + 1], image, dissent, passes, eligible)
 
 
 def contenders(tournaments: Tensor, base: Tensor) -> Tensor:
@@ -133,16 +297,14 @@ def winners(tournaments: Tensor, fitness: Tensor) -> Tensor:
     return tournaments.gather(2, _members(fitness, tournaments).argmax(2, keepdim=True))[..., 0]
 
 
-def breed(
-    population: Tensor, parents: Tensor, params: GeneticParams, random: torch.Generator
-) -> Tensor:
-    """One child for each two `parents`. A pixel is inherited whole, with all its channels."""
-    first, second = (_members(population, side) for side in parents.chunk(2, 1))
-    children = first.lerp_(second, _uniform(first[:, :, :1], random).lt_(params.crossover_rate))
-    values = children.view(-1)
-    mutated = (_uniform(values, random) < params.mutation_rate).nonzero()[:, 0]
-    values[mutated] += params.threat_model.epsilon * params.threat_model.noise(mutated, random)
-    return children
+def crossed(genes: Tensor, parents: Tensor, rate: float, random: torch.Generator) -> Tensor:
+    """One child for each two `parents`, in one population. A pixel is inherited whole."""
+    first, second = (genes[side] for side in parents.chunk(2))
+    return first.lerp_(second, uniform(first[:, :1], random).lt_(rate))
+
+
+def _fittest(values: Tensor, fitness: Tensor) -> Tensor:
+    return _members(values, fitness.argmax(1, keepdim=True))
 
 
 def _members(values: Tensor, chosen: Tensor) -> Tensor:
@@ -151,17 +313,15 @@ def _members(values: Tensor, chosen: Tensor) -> Tensor:
     return values[rows.view(-1, *[1] * (chosen.ndim - 1)), chosen]
 
 
-def _uniform(like: Tensor, random: torch.Generator) -> Tensor:
-    return torch.rand(like.shape, generator=random, device=like.device)
-
-
 register_search(
     KukSearch(
         title="KuK",
         run=evolve,
         batch_share=lambda params: max(params.population // 6, 1),
         usual_passes=lambda params: params.population * params.generations * params.passes // 3,
+        usual_runs=lambda params: params.population * params.generations * 2 // 3,
         round_name="Generation",
+        keyed_by_target=True,
     ),
     name="kuk",
     about="Breeds images whose confidence and stability disagree in ways that ordinary images "

@@ -7,8 +7,8 @@ The targets are those of `genetic`; this search is Fissure's own.
 """
 
 import math
-from dataclasses import dataclass
-from typing import Annotated
+from dataclasses import dataclass, replace
+from typing import Annotated, Self
 
 import torch
 from torch import Tensor
@@ -23,21 +23,31 @@ from fissure.engine.methods.generation.kuk.margins import margin_error, steadine
 from fissure.engine.methods.generation.kuk.params import KukParams
 from fissure.engine.methods.generation.kuk.runner import KukSearch, OnRound, register_search
 from fissure.engine.methods.generation.kuk.targets import Targets, answers
+from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.gradients import input_gradient
+from fissure.engine.models.info import ModelInfo
 
 _FIRST_STEP, _LAST_STEP = 0.2, 0.02  # shares of ε
 _BETA1, _BETA2 = 0.8, 0.95  # Adam's
 _FIRST_MULTIPLIER, _MULTIPLIER_STEP = 0.5, 0.05  # a Lagrange multiplier
 _VRO_DECAY = 0.7  # of the running VRO
 _PROMISING = 0.05  # how far that must be past its threshold to be worth measuring
-_USUAL_STEPS = 30
+_STEPS, _COSTLY_STEPS = 100, 20
+_USUAL_STEPS = 30  # that a target takes
 
 
 @dataclass(frozen=True, kw_only=True)
 class GradientParams(KukParams):
     steps: Annotated[
-        int, About("Steps", "Of each attempt. More find more, and take longer.", low=1, high=10_000)
-    ] = 100
+        int | None,
+        About(
+            "Steps",
+            "Of each attempt. More find more, and take longer. Auto is 100, or 20 if the model is "
+            "costly.",
+            low=1,
+            high=10_000,
+        ),
+    ] = None
     attempts: Annotated[
         int,
         About(
@@ -59,8 +69,15 @@ class GradientParams(KukParams):
         ),
     ] = 8
 
+    def for_costly(self, model: Classifier) -> Self:
+        return replace(super().for_costly(model), steps=self.steps or _COSTLY_STEPS)
+
+    def settled(self, model: ModelInfo) -> Self:
+        return replace(super().settled(model), steps=self.steps or _STEPS)
+
 
 def descend(confirmation: Confirmation, params: GradientParams, watch: OnRound) -> Steps[None]:
+    assert params.steps
     effort = StepCounter()
     for attempt in range(params.attempts):
         current = _Attempt(confirmation, params, attempt)
@@ -151,6 +168,7 @@ class _Attempt:
         self._mean, self._squares = self._mean[kept], self._squares[kept]
 
     def _move(self, targets: Targets, gradient: Tensor, step: int) -> None:
+        assert self._params.steps
         cooling = (1 + math.cos(math.pi * step / self._params.steps)) / 2
         size = self._params.threat_model.epsilon * (
             _LAST_STEP + (_FIRST_STEP - _LAST_STEP) * cooling
@@ -187,6 +205,7 @@ register_search(
         run=descend,
         batch_share=lambda params: params.step_passes // 2,
         usual_passes=lambda params: 3 * (params.step_passes + 2) * min(params.steps, _USUAL_STEPS),
+        usual_runs=lambda params: 3 * min(params.steps, _USUAL_STEPS),
         round_name="Step",
     ),
     name="kuk-gradient",

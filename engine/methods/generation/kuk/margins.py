@@ -1,5 +1,7 @@
 """Smooth stand-ins for PCS and VRO, in logits, where gradients do not vanish."""
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -51,3 +53,11 @@ def steadiness(sampled: Tensor, wanted: Tensor) -> Tensor:
     scores = margins.detach() / unit
     wavering = (F.logsigmoid(scores) + F.logsigmoid(-scores)).softmax(0)
     return (wavering * margins).sum(0) - _SPREAD_WEIGHT * spread
+
+
+def smooth_vro(sampled: Tensor, wanted: Tensor) -> Tensor:
+    """The share of dissenting passes, if the margins were normal. It has no ties."""
+    own, others = _split(sampled, wanted)
+    margins = own - others.amax(-1)
+    score = (margins.mean(0) / (margins.std(0, correction=0) + 1e-6)).nan_to_num(0)
+    return (1 - (score / math.sqrt(2)).erf()) / 2

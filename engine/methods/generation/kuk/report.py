@@ -12,14 +12,22 @@ from fissure.engine.jobs.run_info import SetRef
 from fissure.engine.methods.attacks.report import budget_notes
 from fissure.engine.methods.generation.kuk.params import KukParams
 from fissure.engine.methods.generation.kuk.targets import PATTERNS
+from fissure.engine.methods.generation.seeds import (
+    choice_notes,
+    passed_over,
+    searched_seeds,
+    seeds_in_words,
+)
 from fissure.engine.methods.uncertainty.mc_dropout import DropoutConfig
 from fissure.engine.methods.uncertainty.report import MAP_GUIDES, MAP_LANDMARKS
 from fissure.engine.results.blocks import (
     Block,
     Cell,
     Curves,
+    Gist,
     Group,
     Headline,
+    NextStep,
     Note,
     Result,
     Scatter,
@@ -56,10 +64,12 @@ def describe(round_name: str, job: Job, params: KukParams) -> Result:
     )
     given = job.kept_as(CASES, int) or 0
     summary = {"images": given, "seeds": len(rows["groups"]) // len(params.patterns)}
-    summary["not_reached"] = len(job.seeds) - given
+    summary["not_reached"] = len(searched_seeds(job)) - given
+    summary["passed_over"] = passed_over(job)
     history = job.live[HISTORY].record() if HISTORY in job.live else job.kept(HISTORY)
     search = tuple(_search_plots(history, round_name)) if history and history.arrays else ()
-    blocks: list[Block] = [*_headlines(rows, params)] if stages else []
+    blocks: list[Block] = [*_opening(job, params, rows, summary["seeds"])]
+    blocks += _headlines(rows, params) if stages else ()
     blocks += search if HISTORY in job.live else ()
     blocks += [_map(), _table(rows, params)] if stages else []
     blocks += () if HISTORY in job.live else search[1:]  # the map has taken over from the dots
@@ -102,11 +112,48 @@ def _details(rows: Columns, params: KukParams, dropouts: DropoutConfig) -> dict[
     }
 
 
+def _opening(job: Job, params: KukParams, rows: Columns, seeds: int) -> tuple[Gist, NextStep]:
+    cases, sound = rows["confirmed"], rows["confirmed"] & (rows["sought"] == "HL")
+    search = "The search" if job.run.complete else "So far, the search"
+    tried = seeds_in_words(job, seeds, params.seed_choice)
+    if not seeds:
+        text = "No image that the model gets right has been searched"
+        gist = Gist(f"{text}." if job.run.complete else f"{text} yet.")
+    elif sound.any():
+        gist = Gist(
+            f"{search} turned {sound.sum():,} of the {tried} into wrong answers that look sure and "
+            "steady, so that the model gives no warning of them.",
+            where(sought="HL", confirmed=True),
+        )
+    elif cases.any():
+        count = "1 image" if cases.sum() == 1 else f"{cases.sum():,} images"
+        gist = Gist(
+            f"{search} made {count} whose answer is sure but unsteady, or unsure in an unusual "
+            f"way, from the {tried}.",
+            where(confirmed=True),
+        )
+    else:
+        gist = Gist(f"{search} made no image with an unusual answer from the {tried}.")
+    if cases.any():
+        return gist, NextStep(
+            "See whether the usual defences notice these images. Choose this run under Images.",
+            "They rely on a wrong answer being unsure or unsteady.",
+            method="defence-matrix",
+            button="Test defences",
+        )
+    return gist, NextStep(
+        "Try the strongest attack.",
+        "That this search has found nothing does not show that the model is safe.",
+        method="worst-case",
+        button="Attack the model",
+    )
+
+
 def _headlines(rows: Columns, params: KukParams) -> Iterator[Headline]:
     yield _rate(rows, "confirmed").headline(
         "Confirmed",
         "Targets whose image showed the pattern when it was measured again, with "
-        f"{params.confirm_passes:,} fresh dropout passes. Each seed has one target per pattern.",
+        f"{params.confirming_passes:,} fresh dropout passes. Each seed has one target per pattern.",
         where(confirmed=True),
     )
     yield _rate(rows, "found").headline(
@@ -198,8 +245,9 @@ def _search_plots(history: Record, round_name: str) -> Iterator[Curves]:
 def _endings(job: Job, params: KukParams, summary: dict[str, int], rows: Columns) -> Iterator[Note]:
     """What the reader of a finished search would otherwise have to guess."""
     if summary["not_reached"] or job.run.seconds >= deadline(job, params):
+        total = summary["images"] + summary["not_reached"]
         text = (
-            f"The time ran out after {summary['images']:,} of the {len(job.seeds):,} images. "
+            f"The time ran out after {summary['images']:,} of the {total:,} images. "
             "Targets that were still being searched were judged as they stood."
         )
         yield Note(text, "warning")
@@ -218,6 +266,9 @@ def deadline(job: Job, params: KukParams) -> float:
 
 
 def _notes(job: Job, params: KukParams, dropouts: DropoutConfig, skipped: int) -> Iterator[Note]:
+    yield from choice_notes(job, params.seed_choice)
+    if params.short_cuts:
+        yield Note(" ".join(params.short_cuts))
     yield from budget_notes(params.threat_model)
     if skipped:
         were = "1 image was" if skipped == 1 else f"{skipped:,} images were"

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 
 from fissure.engine.core.oom import BatchLimit
 from fissure.engine.core.progress import Phases, Progress, Steps, Work, finish, within
@@ -29,15 +28,18 @@ from fissure.engine.methods.generation.kuk.report import (
     describe,
 )
 from fissure.engine.methods.generation.kuk.targets import PATTERNS, Targets
+from fissure.engine.methods.generation.seeds import choose_seeds, searched_seeds
 from fissure.engine.methods.uncertainty.mc_dropout import (
     DropoutConfig,
     DropoutSampler,
     choose_dropout,
+    last_block_share,
 )
 from fissure.engine.methods.uncertainty.method import PAPER
 from fissure.engine.results.columns import Columns, join_columns
 
 _SEARCHING = 0.95  # the share of a batch's work that comes before the last measurement
+_LEAST_SHARE = 1e-3
 
 OnRound = Callable[[SearchState], None]
 
@@ -50,7 +52,9 @@ class KukSearch:
     run: Callable[[Confirmation, Any, OnRound], Steps[None]]
     batch_share: Callable[[Any], int]  # one target takes the room of this many images in a batch
     usual_passes: Callable[[Any], int]  # what one target costs, roughly, in dropout passes
+    usual_runs: Callable[[Any], int]  # and in runs of the backbone
     round_name: str
+    keyed_by_target: bool = False  # each target has random draws of its own
 
 
 def register_search(search: KukSearch, **declaration: Any) -> None:
@@ -61,6 +65,7 @@ def register_search(search: KukSearch, **declaration: Any) -> None:
             step=Step.GENERATE,
             work=partial(_work, search),
             describe=partial(describe, search.round_name),
+            sized=KukParams.sized,
             estimate=partial(_estimate, search),
             paper=PAPER,
             on_one_image=True,
@@ -72,13 +77,21 @@ def register_search(search: KukSearch, **declaration: Any) -> None:
 def _estimate(search: KukSearch, job: Job, params: KukParams) -> float:
     """A pass takes as long at any rate, so none is calibrated."""
     sampler = DropoutSampler(job.model, finish(choose_dropout(job, params.placement, rate=0.5)))
-    passes = len(params.patterns) * (search.usual_passes(params) + 2 * params.confirm_passes)
-    seconds = trial_seconds(job, lambda batch: sampler.measure(batch.images, passes, batch.random))
+    passes = len(params.patterns) * (search.usual_passes(params) + 2 * params.confirming_passes)
+    if params.placement == "last-block":
+        runs = len(params.patterns) * search.usual_runs(params)
+        passes += round(runs / max(last_block_share(job.model), _LEAST_SHARE))
+    seconds = trial_seconds(
+        job,
+        lambda batch: sampler.measure(batch.images, passes, batch.random),
+        job.seeds.head(params.most_seeds or None),
+    )
     return seconds if params.seconds is None else min(seconds, params.seconds)
 
 
 def _work(search: KukSearch, job: Job, params: KukParams) -> Work[None]:
-    phases = Phases({"dropout": 3, "search": 97})
+    phases = Phases({"seeds": 1, "dropout": 3, "search": 96})
+    yield from phases.run("seeds", choose_seeds(job, params.most_seeds, params.seed_choice))
     dropouts = job.kept_as(DROPOUTS, DropoutConfig)
     if dropouts is None:
         choosing = choose_dropout(job, params.placement, params.rate, params.target_vro)
@@ -102,7 +115,7 @@ class _SearchRun:
         return self._job.run.seconds >= self._deadline
 
     def run(self) -> Work[None]:
-        job, seeds = self._job, self._job.seeds
+        job, seeds = self._job, searched_seeds(self._job)
         size = max(self._targets.size // len(self._params.patterns), 1)
         size = min(size, job.run.largest_shard or size)
         for start in range(job.kept_as(CASES, int) or 0, len(seeds), size):
@@ -129,17 +142,20 @@ class _SearchRun:
         def search(part: slice) -> Work[Columns]:
             seeds = rows[part]
             targets = Targets.of(images[seeds], labels[seeds], patterns[part], params.threat_model)
-            searching = self._search_targets(targets, job.random("search", start, part.start))
+            random = job.random("search", start, part.start)
+            keys = zip((start + seeds).tolist(), patterns[part].tolist(), strict=True)
+            streams = [partial(job.random, "target", *key) for key in keys]
+            confirmation = Confirmation(
+                self._sampler, targets, params, random, streams * self._search.keyed_by_target
+            )
+            searching = self._search_targets(confirmation)
             found = yield from within(searching, part.start / len(rows), part.stop / len(rows))
             return found | {"row": seeds.cpu().numpy()}
 
         return join_columns((yield from self._targets.each(len(rows), search)))
 
-    def _search_targets(self, targets: Targets, random: torch.Generator) -> Steps[Columns]:
-        confirmation, history = (
-            Confirmation(self._sampler, targets, self._params, random),
-            SearchHistory(targets),
-        )
+    def _search_targets(self, confirmation: Confirmation) -> Steps[Columns]:
+        history = SearchHistory(confirmation.targets)
 
         def watch(state: SearchState) -> None:
             history.add(state)

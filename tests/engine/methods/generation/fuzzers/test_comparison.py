@@ -8,6 +8,7 @@ from fissure.engine.importers.pytorch.tracing.trace import capture
 from fissure.engine.jobs.method import method_named
 from fissure.engine.jobs.params import build
 from fissure.engine.jobs.run_info import SetRef
+from fissure.engine.methods.generation.fuzzers.fol_fuzz import FolFuzzParams
 from fissure.engine.models.network import Network
 from fissure.engine.results.blocks import Bars, Scatter, matching
 from fissure.engine.workflows.compare_generators.method import ComparisonParams, settings_for
@@ -77,6 +78,7 @@ def test_an_attack_is_stopped_when_its_time_is_up(lenet, monkeypatch):
 def test_skipped_seeds_and_time_over_the_limit_are_owned_up_to(lenet, monkeypatch):
     ticks = iter(range(10**6))
     monkeypatch.setattr("fissure.engine.jobs.runner.time.perf_counter", lambda: next(ticks) / 100)
+    monkeypatch.setattr(FolFuzzParams, "preferring_normalised", lambda params: params)
     settings = {"generators": "fol-fuzz,kuk", "seconds": 0.1, "steps": 40, **QUICK}
     outcome = lenet.using(limit=2).run("compare-generators", **settings)
     fol_fuzz, kuk = outcome.summary["generators"]

@@ -184,7 +184,7 @@ def test_a_checkpoint_survives_closing_the_project(digits_file, lenet, tmp_path,
 
 
 def test_a_seed_that_is_too_flat_comes_with_advice(lenet):
-    outcome = lenet.using(limit=1).run("fol-fuzz")
+    outcome = lenet.using(limit=1).run("fol-fuzz", step_rule="raw")
     assert (outcome.summary["skipped"], outcome.summary["tried"]) == (1, 0)
     assert "no sign of robustness" in outcome.result.closeup[1].text and not outcome.result.sets
 

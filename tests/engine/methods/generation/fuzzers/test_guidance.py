@@ -72,7 +72,10 @@ def test_fol_fuzz_falls_back_on_a_finite_difference():
 
 def test_fol_guidance_reaches_steeper_images(lenet):
     rig = lenet.using(limit=80)
-    guided, blind = (rig.run("fol-fuzz", steps=6, fol_weight=weight).summary for weight in (1, 0))
+    guided, blind = (
+        rig.run("fol-fuzz", steps=6, fol_weight=weight, step_rule="raw").summary
+        for weight in (1, 0)
+    )
     assert guided["mean_fol"] > 1.2 * blind["mean_fol"]
     assert 0 < guided["skipped"] == blind["skipped"] < guided["seeds"]
 

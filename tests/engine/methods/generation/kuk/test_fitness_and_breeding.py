@@ -8,7 +8,8 @@ from torch import nn
 from fissure.engine.core.progress import finish
 from fissure.engine.methods.attacks.threat_model import ThreatModel
 from fissure.engine.methods.generation.kuk.confirm import Confirmation
-from fissure.engine.methods.generation.kuk.genetic import GeneticParams, breed, contenders, winners
+from fissure.engine.methods.generation.kuk.genetic import contenders, crossed, winners
+from fissure.engine.methods.generation.kuk.genomes import PixelGenome
 from fissure.engine.methods.generation.kuk.gradient import wanted_answers
 from fissure.engine.methods.generation.kuk.margins import margin_at
 from fissure.engine.methods.generation.kuk.params import KukParams
@@ -66,12 +67,11 @@ def test_the_vro_that_is_left_unmeasured_could_not_have_changed_a_tournament():
 
 
 def test_children_inherit_whole_pixels_and_mutate_value_by_value():
-    population = torch.arange(2.0).view(1, 2, 1, 1, 1).expand(1, 2, 3, 20, 20)
-    parents = torch.tensor([[0] * 50 + [1] * 50])
-    params = GeneticParams(epsilon=0.3, crossover_rate=0.25, mutation_rate=0.02)
-    children = breed(population, parents, params, seeded())
+    population = torch.arange(2.0).view(2, 1, 1, 1).expand(2, 3, 20, 20)
+    children = crossed(population, torch.tensor([0] * 50 + [1] * 50), 0.25, seeded())
+    children = PixelGenome(ThreatModel("linf", 0.3, False)).mutated(children, 0.02, seeded(1))
     inherited = children.round()
-    assert (inherited == inherited[:, :, :1]).all()
+    assert (inherited == inherited[:, :1]).all()
     assert inherited.mean() == pytest.approx(0.25, abs=0.01)
     assert (children != inherited).float().mean() == pytest.approx(0.02, abs=0.002)
     assert 0.29 < (children - inherited).abs().max() <= 0.3

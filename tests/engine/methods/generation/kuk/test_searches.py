@@ -15,9 +15,11 @@ from fissure.engine.core.progress import finish
 from fissure.engine.importers.pytorch.tracing.trace import capture
 from fissure.engine.jobs import runner
 from fissure.engine.jobs.run_info import SetRef
+from fissure.engine.methods.generation.kuk.genetic import _Evolution
 from fissure.engine.methods.uncertainty.insert_dropout import dropout_sites
 from fissure.engine.methods.uncertainty.mc_dropout import DropoutConfig, DropoutSampler
 from fissure.engine.models.architectures import ARCHITECTURES
+from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.network import Network
 from fissure.engine.results.blocks import Curves, Note
 from tests.engine.methods.attacks.harness import Case, classifier, grid_images, seeded
@@ -114,11 +116,13 @@ def test_the_papers_rule_finds_what_is_not_there(digits_file):
 def test_only_the_last_measurement_confirms(name, digits_file, monkeypatch):
     """Every count during the search claims that the target is met."""
 
-    def all_dissent(_, images, passes, random):
+    def all_dissent(_, images, *more):
+        *_, passes, _ = more
         yield
         return torch.full((len(images),), passes)
 
     monkeypatch.setattr(DropoutSampler, "dissent", all_dissent)
+    monkeypatch.setattr(_Evolution, "_dissent", all_dissent)
     monkeypatch.setattr("fissure.engine.methods.generation.kuk.gradient._PROMISING", -1)
     project, inputs = demo_project(digits_file, limit=2)
     settings = brief(name, pattern="HH", epsilon="1/255", rate=0.1)
@@ -158,6 +162,17 @@ def test_resuming_and_placement_change_nothing(name, digits_file):
         resumed = finish(runner.execute(project, broken, CPU))
     assert resumed.summary == expected.summary
     assert stored(project, resumed) == stored(project, expected)
+
+
+@pytest.mark.parametrize("grid", [0, 7])
+def test_the_genetic_search_does_not_depend_on_the_batch_size(grid, digits_file, monkeypatch):
+    project, inputs = demo_project(digits_file, limit=2)
+    found = []
+    for size in (256, 3):
+        monkeypatch.setattr(Classifier, "batch_size", size)
+        result = executed(project, inputs, "kuk", brief("kuk", grid=grid))[1]
+        found.append(stored(project, result))
+    assert found[0] == found[1]
 
 
 @both
