@@ -12,7 +12,7 @@ from fissure import resources
 from fissure.engine.jobs.context import Job
 from fissure.engine.jobs.method import Method, Takes, register
 from fissure.engine.jobs.params import About
-from fissure.engine.results.blocks import Block, Cell, Headline, Note, Result, Table
+from fissure.engine.results.blocks import Block, Cell, Gist, Headline, NextStep, Note, Result, Table
 from fissure.engine.workflows.papers.paper import (
     RULE,
     ClaimCheck,
@@ -93,7 +93,8 @@ def describe(job: Job, params: ReproduceParams) -> Result:
     if detail and not (every_table and job.run.complete):
         detail += " so far" if every_table else " in the chosen tables"
     claim = Headline("The main claim", outcome.capitalize(), detail, paper.claim)
-    blocks: list[Block] = [claim, report.steps_headline(results), *report.skip_notes(results)]
+    blocks: list[Block] = [*_opening(job, params, checks, every_table), claim]
+    blocks += [report.steps_headline(results), *report.skip_notes(results)]
     if params.size == "tiny":
         blocks.append(Note("At the tiny size, the figures say nothing of the paper.", "warning"))
     if checks:
@@ -115,6 +116,32 @@ def describe(job: Job, params: ReproduceParams) -> Result:
     }
     summary |= report.steps_summary(results)
     return Result(summary, tuple(blocks), tuple(results.shown.values()))
+
+
+def _opening(
+    job: Job, params: ReproduceParams, checks: list[ClaimCheck], every_table: bool
+) -> tuple[Gist, NextStep]:
+    held, failed = (sum(check.held is kind for check in checks) for kind in (True, False))
+    if params.size == "tiny":
+        text = "This trial is too small to say whether the paper's claim holds."
+    elif not held + failed:
+        text = "No part of the paper's claim has been decided"
+        text += "." if job.run.complete else " yet."
+    else:
+        scope = "" if every_table else " in the chosen tables"
+        text = (
+            f"Of the {len(checks)} checks of the paper's claim{scope}, {held} held on this model "
+            f"and {failed} did not"
+        )
+        left = len(checks) - held - failed
+        text += f", with {left} {'' if job.run.complete else 'still '}undecided." if left else "."
+    step = NextStep(
+        "Audit the model, to learn what it can be trusted with.",
+        "A paper's tables test its methods, and not whether this model is fit for use.",
+        method="audit",
+        button="Audit the model",
+    )
+    return Gist(text), step
 
 
 def _table(title: str, caption: str, header: tuple[str, ...], rows: Iterable[Any]) -> Table:

@@ -88,13 +88,13 @@ def table_5(results: StepResults) -> Iterator[LayoutItem]:
         ),
         (*rows, line("All targets", (), total if figures else None, None)),
     )
-    yield from _departures(results)
+    yield from search_departures(results)
     enough = "at least three of the four patterns."
     yield genetic.reaches(f"The genetic search finds {enough}", "found")
     yield genetic.reaches(f"Stricter: its cases are confirmed for {enough}", "confirmed")
 
 
-def _departures(results: StepResults) -> Iterator[Departure]:
+def search_departures(results: StepResults) -> Iterator[Departure]:
     yield Departure(
         "The search goes on after a first find, until a case is confirmed. Equations 3 and 4 take "
         "their extreme PCS among the images with the wanted answer, and Equation 4 uses VRO.",
@@ -113,4 +113,15 @@ def _departures(results: StepResults) -> Iterator[Departure]:
             "The genetic search has a smaller population than the paper's 100, or fewer than its "
             "50 generations.",
             "At this size there is no time for more. It finds fewer cases.",
+        )
+    if run and (cells_across := run.params.get("grid")):
+        yield Departure(
+            f"The genetic search changes an image in {cells_across}×{cells_across} blocks, and "
+            "compares individuals under the same dropout masks.",
+            "With a gene for each pixel of a photo, a small population makes no progress.",
+        )
+    if run and run.params.get("placement") == "last-block":
+        yield Departure(
+            "The searches' dropout is in the last block only.",
+            "In the whole network, each of its passes costs a whole run of the model.",
         )

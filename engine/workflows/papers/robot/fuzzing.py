@@ -114,5 +114,19 @@ def table_5(results: StepResults) -> Iterator[LayoutItem]:
         "many changed images as ADAPT tries.",
         "Both are batched here, so the same minutes would be a far larger experiment.",
     )
+    yield from _fol_fuzz_departures(contests[0][0].search if contests else None)
     yield FUZZER_STEPS
     yield from retraining_departures(results)
+
+
+def _fol_fuzz_departures(search: StepRun | None) -> Iterator[Departure]:
+    if search and search.params.get("counted") == "code":
+        yield Departure(
+            "FOL-Fuzz keeps every wrong answer on its way, however far from the seed.",
+            "The authors' code does. The paper keeps only near ones that raise the FOL.",
+        )
+    if search and search.params.get("step_rule") == "normalised":
+        yield Departure(
+            "FOL-Fuzz's steps all have the same length.",
+            "That is its default, and this run did not ask for the paper's raw steps.",
+        )
