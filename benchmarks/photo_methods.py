@@ -25,6 +25,7 @@ import numpy as np
 import torch
 from msgspec.structs import replace
 
+from benchmarks.photo_generators import GENERATORS
 from benchmarks.photo_models import ANTS_BEES, PASS, marked, one_pass
 from benchmarks.publishing import machine, publish
 from benchmarks.subjects import DATA
@@ -151,6 +152,7 @@ ROWS = {
     "combined-detect": Row("combined-detect", detection),
     **{name: Row(name, defence) for name in DEFENCES},
     "defence-matrix": Row("defence-matrix", matrix),
+    **{name: Row(name, quality) for name, quality in GENERATORS.items()},
 }
 
 
