@@ -19,6 +19,7 @@ from fissure.gui.common.widgets import (
     column,
     disable,
     holder,
+    literal,
     named,
     restyle,
     row,
@@ -43,6 +44,7 @@ class MethodPanel(QFrame):
         self._methods: list[MethodView] = []
         self._forms: dict[str, MethodForm] = {}
         self._last_used: dict[str, str] = {}
+        self._kept_open: set[str] = set()  # other methods' forms make way for their results
         self._estimated: object = None
         self._pressed: tuple[object, float] = None, 0
         self._followed: object = None  # the run whose method was last brought up
@@ -74,7 +76,7 @@ class MethodPanel(QFrame):
         )
         bottom = row(self._body, column(self.remark, self.run_button, None, gap=1), grow=self._body)
         self._settings = holder(column(bottom, self.complaint, gap=2))
-        self.setLayout(column(self.tools, top, self._settings, gap=2, margin=GAP))
+        self.setLayout(column(self.tools, top, self._settings, gap=GAP // 2, margin=GAP))
         bench.changed.connect(self._update)
         bench.recalled.connect(self._recall)
 
@@ -134,12 +136,12 @@ class MethodPanel(QFrame):
             form.setVisible(name == method.name)
         self.form.unfold(self.more.isChecked())
         self.form.follow(bench)
-        # A form of questions is tall, so it makes way for the answers.
-        folded = bool(shown and shown.info.method == method.name and self.form.asks_questions)
+        own_run = bool(shown and shown.info.method == method.name)
+        folded = own_run and method.name not in self._kept_open
         self._settings.setVisible(not folded)
         self.more.setVisible(not folded)
         self.again.setVisible(folded)
-        self.again.setText(f"{method.title} again…")
+        self.again.setText(literal(f"{self.run_button.text()} again…"))
         self._check()
 
     def _first_offered(self) -> str | None:
@@ -164,8 +166,11 @@ class MethodPanel(QFrame):
 
     def _recall(self, run: RunInfo) -> None:
         self._bring_up(run.method)
-        if self.form.asks_questions:
+        if self.form.asks_questions:  # such a form is too tall to stand above a result
             self._bench.show_nothing()
+        else:
+            self._kept_open.add(run.method)
+            self._update()
         self.form.recall(run)
         self._unfold_changes()
 

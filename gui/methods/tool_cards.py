@@ -24,10 +24,11 @@ class ToolCard(Card):
         self._title = Text(role="muted", scale=0.85, wrap=True)
         self.badge = Text("Recommended", "accent", scale=0.85, bold=True)
         self.question = Text(scale=1.1, bold=True, wrap=True)
-        self.needs = Text(scale=0.9, wrap=True)
+        self.needs = Text(role="muted", scale=0.9, wrap=True)
         self.time = Text(role="muted", scale=0.9, wrap=True)
+        facts = column(self.needs, self.time, gap=1)
         top = row(self._title, self.badge, grow=self._title)
-        self.setLayout(column(top, self.question, STRETCH, self.needs, self.time, gap=2))
+        self.setLayout(column(top, self.question, STRETCH, facts, gap=GAP // 2))
         self.setContentsMargins(GAP * 3 // 2, GAP, GAP * 3 // 2, GAP)
         self.setMaximumWidth(_WIDEST)
         self.set_clickable(True)
@@ -41,7 +42,6 @@ class ToolCard(Card):
         self.needs.explain(obstacle)
         self.time.setText("Cannot run on this project yet" if obstacle else time)
         self.time.explain(obstacle)
-        restyle(self.needs, "role", "muted")
         restyle(self.time, "role", "warning" if obstacle else "muted")
         self.setAccessibleName(f"{tool.question} {method.title}. {self.time.text()}")
 
@@ -59,7 +59,7 @@ class MoreCard(Card):
     def show_methods(self, methods: Sequence[MethodView]) -> None:
         names = ", ".join(method.title for method in methods[:_MOST_NAMED])
         self._count.setText(f"{counted(len(methods), 'more tool')}…")
-        self._names.setText(f"{names}, …" if len(methods) > _MOST_NAMED else names)
+        self._names.setText(f"{names}…" if len(methods) > _MOST_NAMED else names)
         self.setAccessibleName(self._count.text())
         self.setVisible(bool(methods))
 

@@ -50,7 +50,7 @@ class Tool(NamedTuple):
     on_costly: float | None = None
 
 
-_LABELLED, _ANY = "labelled images", "images, with or without labels"
+_LABELLED, _ANY = "labelled images", "images, labelled or not"
 
 # The first of a step that can run is the one recommended.
 TOOLS = {
@@ -58,6 +58,7 @@ TOOLS = {
         Tool("audit", "What can the model be trusted with?", _LABELLED, 1000, 30),
         Tool("slices", "Which kinds of image does it get wrong?", _LABELLED, 10, 2),
         Tool("data-check", "Are my images and labels sound?", _LABELLED, 10, 2),
+        Tool("compare-versions", "Is a new version better?", "a second model", 2000, 60),
     ),
     Step.ATTACK: (
         Tool("worst-case", "How often can a tiny, deliberate change fool it?", _ANY, 1000, 20),
@@ -86,7 +87,7 @@ TOOLS = {
         Tool("harden", "Can I get a model that copes better?", "training images"),
         Tool(
             "compare",
-            "Is a new version better, and what got worse?",
+            "What got better, and what got worse?",
             "a second model",
             2000,
             60,

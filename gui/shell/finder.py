@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from PySide6.QtCore import Qt
-from PySide6.QtGui import QColor, QKeyEvent, QKeySequence
+from PySide6.QtGui import QAction, QColor, QKeyEvent, QKeySequence, QTextDocumentFragment
 from PySide6.QtWidgets import QDialog, QHeaderView, QLineEdit, QMenu, QTreeWidget, QTreeWidgetItem
 
 from fissure.engine.jobs.method import Step
@@ -27,7 +27,7 @@ class Entry(NamedTuple):
     place: str  # where it is found otherwise
     icon: str
     about: str
-    take: Callable[[], object]
+    take: Callable[[], object] | None  # None while it cannot be used
     other_names: str = ""
 
 
@@ -72,12 +72,15 @@ def _commands(menu: QMenu, place: str) -> Iterator[Entry]:
     for action in menu.actions():
         if isinstance(inner := action.menu(), QMenu):
             yield from _commands(inner, f"{place} > {action.iconText()}")
-        elif action.text() and action.isEnabled() and action.isVisible():
+        elif action.text() and action.isVisible():
             keys = action.shortcut().toString(QKeySequence.SequenceFormat.NativeText)
             step = next((step for step in Step if STEPS[step].title == action.text()), "")
-            yield Entry(
-                action.iconText(), keys or place, "menu", "", action.trigger, f"{place} {step}"
-            )
+            take, why_not = (action.trigger, "") if action.isEnabled() else (None, _reason(action))
+            yield Entry(action.iconText(), keys or place, "menu", why_not, take, f"{place} {step}")
+
+
+def _reason(action: QAction) -> str:
+    return QTextDocumentFragment.fromHtml(action.toolTip()).toPlainText()
 
 
 def _entries(window: MainWindow) -> list[Entry]:
@@ -125,7 +128,8 @@ class Finder(QDialog):
             item = QTreeWidgetItem(self.list, [entry.title, entry.place])
             item.setIcon(0, icon(entry.icon))
             item.setToolTip(0, tip(entry.about, entry.title))
-            item.setForeground(1, QColor(colours().muted))
+            for place in (1,) if entry.take else (0, 1):
+                item.setForeground(place, QColor(colours().muted))
         self.list.setCurrentIndex(self.list.model().index(0, 0))
         self._explain()
 
@@ -134,7 +138,7 @@ class Finder(QDialog):
         self.about.setText(entry.about if entry else "Nothing has those words. Try fewer.")
 
     def _take(self) -> None:
-        if entry := self._current:
+        if (entry := self._current) and entry.take:
             self.accept()
             entry.take()
 

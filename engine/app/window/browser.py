@@ -16,6 +16,7 @@ from fissure.engine.app.setup.other_models import audited_version, counterpart, 
 from fissure.engine.app.setup.request import chosen_inputs
 from fissure.engine.app.window import pictures
 from fissure.engine.app.window.editing import label_of
+from fissure.engine.app.window.openings import opened_result
 from fissure.engine.app.window.session import ProjectSession
 from fissure.engine.app.window.setup import SetupService
 from fissure.engine.app.window.views import (
@@ -205,7 +206,8 @@ class ProjectBrowser:
 
     def run_view(self, run: str) -> ResultView:
         project = self._project
-        entry, result = self._entry(project.run_info(run)), project.result(run)
+        entry = self._entry(project.run_info(run))
+        result = opened_result(project, entry.info, _method_of(entry.info))
         own = (
             [Note(f"Your note: {entry.label.note}", "good", prominent=True)]
             if entry.label.note

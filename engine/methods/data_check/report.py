@@ -80,20 +80,20 @@ def _gist(found: DataCheckSummary) -> Gist:
     images = counted(found.images, "image")
     if not found.to_review:
         return Gist(f"Nothing among the {images} is left to look into.")
-    verb = "needs" if found.to_review == 1 else "need"
     kinds = {
-        "a wrong label": found.doubtful_labels or found.conflicting,
-        "a copy": found.duplicates,
-        "a picture that the model has learnt": found.in_training,
-        "a blank or odd picture": found.blank or found.odd,
+        "wrongly labelled": found.doubtful_labels or found.conflicting,
+        "repeated": found.duplicates,
+        "known from training": found.in_training,
+        "blank": found.blank,
+        "out of place": found.odd,
     }
-    faults = " or ".join(kind for kind, count in kinds.items() if count) or "a fault"
-    return Gist(f"{found.to_review:,} of the {images} {verb} a look, for {faults}.", TO_REVIEW)
+    faults = " or ".join(kind for kind, count in kinds.items() if count) or "at fault"
+    return Gist(f"{found.to_review:,} of the {images} may be {faults}.", TO_REVIEW)
 
 
 def _advice(job: Job, found: DataCheckSummary) -> Block:
     if found.to_review:
-        evidence = f"{found.to_review:,} of {counted(found.images, 'image')} may be at fault."
+        evidence = "Only a person can tell."
         text = "Look at the doubtful images, and correct or exclude those that are wrong."
         return NextStep(text, evidence, TO_REVIEW, review=True, button="Review the images…")
     if job.run.parent:  # an audit quotes this

@@ -1,6 +1,7 @@
 """The cards that answer a model's owner: what was found, and what to do next."""
 
 from collections.abc import Callable
+from itertools import pairwise
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QResizeEvent
@@ -112,6 +113,10 @@ class NextStepCard(Card):
         self._evidence.setVisible(bool(block.evidence))
         self.images.setVisible(block.images is not None and not (block.review and self._take))
         self.action.setText(literal(block.button or "Open…"))
+        view = self._selection.view
+        opening = view.result.blocks[:3] if view else ()
+        leads = any(isinstance(a, Gist) and b == block for a, b in pairwise(opening))
+        restyle(self.action, "role", "primary" if leads else "")
         self.action.setVisible(bool(self._take and block.can_be_taken))
         self.setAccessibleName(f"{block.text} {block.evidence}")
 

@@ -11,7 +11,6 @@ from fissure.engine import catalogue
 from fissure.engine.jobs.method import Step
 from fissure.gui.common import dialogs
 from fissure.gui.methods.tools import STEPS, TOOLS, rough_time
-from fissure.gui.results.charts.answers import NextStepCard
 from fissure.gui.results.signing_dialog import SigningDialog
 from fissure.gui.shell.finder import Finder
 from tests.gui import manners
@@ -83,7 +82,7 @@ def test_ctrl_k_finds_a_method_a_run_and_a_command(user, few_digits):
     assert user.bench.shown_run == "1"
     find("dark")
     assert user.window.preferences.theme == "dark"
-    assert find("zebra").isVisible()
+    assert find("stop").about.text() == "Nothing is running."
 
 
 class Clicks(QObject):
@@ -112,7 +111,7 @@ def test_from_the_drop_to_a_saved_report_in_six_clicks(user, few_digits, qapp, m
     monkeypatch.setattr(dialogs, "file_to_write", save_as_suggested)
     monkeypatch.setattr(QDesktopServices, "openUrl", opened.append)
     user.set_up(resources.DEMO_MODEL, few_digits)
-    click(user.cards(NextStepCard)[0].action)
+    click(user.space.setup.next)
     user.panel.form.fill({"preset": "quick", "epsilon": 0.3, "further_checks": False})  # for speed
     click(user.panel.run_button)
     click(user.space.run_bar.report)
