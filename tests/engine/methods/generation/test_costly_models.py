@@ -53,7 +53,7 @@ def test_seeds_go_by_their_margin_with_copies_and_then_errors_last():
 
 
 def test_the_genetic_search_changes_the_least_sure_seeds_in_blocks(costly):
-    result, sets = executed(*costly, "kuk", rate=RATE, pattern="LL", most_seeds=3, generations=8)
+    result, sets = executed(*costly, "kuk", rate=RATE, pattern="HL", most_seeds=3, generations=8)
     project, inputs = costly
     given = project.data_images(inputs.data, inputs.model, "evaluation").head(40)
     chances = demo_network()(torch.from_numpy(given.images())).double().softmax(1).detach().numpy()
