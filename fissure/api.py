@@ -25,6 +25,7 @@ from fissure.engine.app.setup.plan_inputs import set_up_for
 from fissure.engine.app.setup.request import Request
 from fissure.engine.core.devices import choose_device
 from fissure.engine.core.errors import UserError
+from fissure.engine.core.precision import precision_restored
 from fissure.engine.core.progress import finish
 from fissure.engine.data.dataset import Dataset
 from fissure.engine.data.edits import Decision
@@ -54,6 +55,7 @@ Numbers = float | Sequence[float]
 def _plain_torch() -> Iterator[None]:
     """A caller's inference mode would blind every attack, and autocast would blur the judge."""
     with (
+        precision_restored(),
         torch.inference_mode(False),
         torch.enable_grad(),
         torch.autocast("cpu", enabled=False),

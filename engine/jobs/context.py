@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,17 +17,18 @@ from fissure.engine.data.dataset import Dataset
 from fissure.engine.data.edits import Edits
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.data.info import DataInfo, Role
-from fissure.engine.data.pixels import compact
 from fissure.engine.data.random_rows import random_order, random_part
+from fissure.engine.jobs.device_images import DeviceImages, labels_on
 from fissure.engine.jobs.review_marks import marks_of
 from fissure.engine.jobs.run_info import Inputs, RunInfo, SetRef, StageHeader, run_key
 from fissure.engine.jobs.sharding import (
     Batch,
+    Conveyor,
     Findings,
     PerImage,
     Shard,
     ShardComputer,
-    on_device,
+    compacted,
     stored_form,
 )
 from fissure.engine.jobs.workspace import Workspace
@@ -53,6 +54,7 @@ class Job:
         self._changed = False
         self.live: dict[str, Any] = {}  # what `show` was given; empty once the run has stopped
         self._computer = ShardComputer(device)
+        self._device_images = DeviceImages(device)
         keep_freed_memory()
 
     def on_model(self, model: str) -> "Job":
@@ -242,7 +244,7 @@ class Job:
         return keyed_generator(self.device, self.run.seed, *key)
 
     def tensors(self, images: ImageSet) -> tuple[Tensor, Tensor]:
-        return on_device(images, self.device)
+        return self._device_images.pixels(images), labels_on(images, self.device)
 
     def key(self, *parts: str) -> str:
         return run_key(self.run.id, *parts)
@@ -310,7 +312,8 @@ class Job:
             return self.key("stages", stage, "shards", f"{start:09d}")
 
         def store(shard: Shard, found: Columns) -> float:
-            records.commit({key(shard.start): Record({"inputs": len(shard.images)}, found)})
+            record = Record({"inputs": len(shard.images)}, compacted(found))
+            records.commit({key(shard.start): record})
             self.changed = True
             return min(shard.start + size, total) / total
 
@@ -319,10 +322,12 @@ class Job:
         cluster = self.workspace.cluster if starts else None
         if not (cluster and (yield from cluster.spread(work, self.device, shards, store))):
             note = "On this computer, as this part cannot be sent to the cluster" if cluster else ""
-            for shard in shards:
-                first, last = shard.start / total, min(shard.start + size, total) / total
-                found = yield from within(self._computer.compute(work, shard), first, last, note)
-                yield Progress(store(shard, found), note)
+            with Conveyor(self.device) as conveyor:
+                for shard in conveyor.read_ahead(shards):
+                    first, last = shard.start / total, min(shard.start + size, total) / total
+                    found = yield from within(self._computer.find(work, shard), first, last, note)
+                    conveyor.store(partial(store, shard, found))
+                    yield Progress(last, note)
         return self.image_set(self.stage_ref(stage))
 
     def append(
@@ -338,7 +343,7 @@ class Job:
         records = {self.key("kept", kept): record for kept, record in (keep or {}).items()}
         found = stored_form(given, findings)
         if len(found["source"]):
-            found |= {"images": compact(found["images"])} if "images" in found else {}
+            found = compacted(found)
             number = len(self.workspace.records.under(self.key("stages", stage, "shards")))
             records[self.key("stages", stage, "shards", f"{number:09d}")] = Record({}, found)
             if not number:

@@ -70,6 +70,7 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     seconds: float = 0.0
     created: str = ""
     device: str = ""
+    gpu_fault: str = ""  # why it went on with the CPU, though it was given a GPU
     versions: dict[str, str] = {}
 
     @property

@@ -13,9 +13,10 @@ import numpy as np
 import torch
 from msgspec.structs import replace
 
-from fissure.engine.core.devices import device_name
+from fissure.engine.core.devices import CPU, device_fault, device_name, taking_turns, turn_on
 from fissure.engine.core.errors import UserError, first_line
 from fissure.engine.core.oom import shrinking
+from fissure.engine.core.precision import use_full_precision
 from fissure.engine.core.progress import Progress, Work, within
 from fissure.engine.core.records import Record
 from fissure.engine.core.version import VERSION
@@ -25,6 +26,7 @@ from fissure.engine.jobs.method import Method, method_named
 from fissure.engine.jobs.params import Params, build
 from fissure.engine.jobs.run_info import Inputs, RunInfo, run_key
 from fissure.engine.jobs.workspace import Workspace
+from fissure.engine.models.probe import model_fault
 from fissure.engine.results.blocks import Note, Result, with_one_opening
 
 _LEAST_REFRESH_GAP = 0.4  # seconds between live results; longer if describing is slow
@@ -73,7 +75,7 @@ def start(
             "numpy": np.__version__,
         },
     )
-    unrecorded = Job(workspace, run, torch.device("cpu"))
+    unrecorded = Job(workspace, run, CPU)
     if edits and inputs.model and not all(len(unrecorded.image_set(s)) for s in inputs.sets):
         raise UserError(
             "One of the chosen sets was made only from images that have since been edited.",
@@ -147,7 +149,18 @@ def estimate(
         inputs=inputs,
         edits=workspace.all_edits(),
     )
-    return chosen.estimate(Job(workspace, run, device), params)
+    with turn_on(device):
+        device = CPU if _gpu_fault(workspace, inputs, device) else device
+        return chosen.estimate(Job(workspace, run, device), params)
+
+
+def _gpu_fault(workspace: Workspace, inputs: Inputs, device: torch.device) -> str:
+    """Why a run on these inputs cannot use `device`; empty if it can."""
+    if device.type == "cpu":
+        return ""
+    models = (workspace.load_model(model) for model in (inputs.model, *inputs.others) if model)
+    faults = (model_fault(model, device) for model in models)
+    return device_fault(device) or next(filter(None, faults), "")
 
 
 def execute(
@@ -155,7 +168,9 @@ def execute(
 ) -> Work[Result]:
     """Do what is left of a run. Closing the generator stops it, and keeps what is done."""
     attempt = partial(_attempt, workspace, run_id, device, refresh_gap)
-    return (yield from attempt() if workspace.run_info(run_id).parent else shrinking(attempt))
+    if workspace.run_info(run_id).parent:
+        return (yield from attempt())
+    return (yield from taking_turns(shrinking(attempt), device))
 
 
 def _attempt(
@@ -168,9 +183,11 @@ def _attempt(
         workspace.cluster.devices.clear()
     method = method_named(run.method)
     params = build(method.params, run.params)
-    job = Job(
-        workspace, replace(run, state="unfinished", error="", device=device_name(device)), device
-    )
+    use_full_precision()
+    fault = _gpu_fault(workspace, run.inputs, device)
+    device = CPU if fault else device
+    run = replace(run, state="unfinished", error="", device=device_name(device), gpu_fault=fault)
+    job = Job(workspace, run, device)
     next_refresh = 0.0
     try:
         with closing(_work(job, method, params)) as work:
@@ -231,7 +248,11 @@ def describe(job: Job) -> Result:
 
 def _described(job: Job, method: Method, params: Params) -> Result:
     result = _with_edits(job, method.describe(job, params))
-    return replace(result, blocks=with_one_opening(result.blocks))
+    blocks = with_one_opening(result.blocks)
+    if job.run.gpu_fault and not job.run.parent:
+        text = f"The CPU was used in place of the GPU, because {job.run.gpu_fault}."
+        blocks = (*blocks, Note(f"{text} That is slower, but the results are as sound."))
+    return replace(result, blocks=blocks)
 
 
 def _with_edits(job: Job, result: Result) -> Result:
@@ -245,7 +266,7 @@ def _with_edits(job: Job, result: Result) -> Result:
 
 def as_it_stands(workspace: Workspace, run_id: str) -> Result:
     """Describe a run afresh, storing nothing."""
-    return describe(Job(workspace, workspace.run_info(run_id), torch.device("cpu")))
+    return describe(Job(workspace, workspace.run_info(run_id), CPU))
 
 
 def refresh(workspace: Workspace, run_id: str) -> Result:

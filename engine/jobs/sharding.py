@@ -1,18 +1,21 @@
 """One shard of a per-image job: the unit that is stored, resumed, and sent to other machines."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Protocol
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Protocol, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fissure.engine.core.devices import keyed_generator
+from fissure.engine.core.devices import is_gpu, keyed_generator, keyed_seed
 from fissure.engine.core.oom import BatchLimit
 from fissure.engine.core.progress import Steps, Work
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.data.pixels import compact
+from fissure.engine.jobs.device_images import labels_on, pixels_on, read_pixels
+from fissure.engine.jobs.draws import ImageDraws
 from fissure.engine.results.columns import Columns
 
 
@@ -22,6 +25,7 @@ class Batch:
     labels: Tensor
     random: torch.Generator  # keyed by seed, stage and position: the same after a resume
     columns: Columns
+    draws: ImageDraws | None = None  # keyed by image: the same at any size of batch
 
 
 # Columns, one row for each image. "images" holds new pixels. A method that makes fewer or more
@@ -36,6 +40,7 @@ class Shard:
     seed: int
     stage: str
     start: int  # its first row in the stage
+    pixels: np.ndarray | None = None  # if they have been read already
 
 
 class Cluster(Protocol):
@@ -56,11 +61,6 @@ class Cluster(Protocol):
         """
 
 
-def on_device(images: ImageSet, device: torch.device) -> tuple[Tensor, Tensor]:
-    pixels, labels = torch.from_numpy(images.images()), torch.from_numpy(images.labels.copy())
-    return pixels.to(device), labels.to(device)
-
-
 class ShardComputer:
     """Computes shards on one device, in smaller batches once memory has run out."""
 
@@ -69,17 +69,78 @@ class ShardComputer:
         self._limit = BatchLimit(2**30)
 
     def compute(self, work: PerImage, shard: Shard) -> Steps[Columns]:
-        def compute_rows(rows: slice) -> Steps[Columns]:
-            part = shard.images.take(rows)
-            random = keyed_generator(
-                self._device, shard.seed, shard.stage, shard.start + rows.start
+        return compacted((yield from self.find(work, shard)))
+
+    def find(self, work: PerImage, shard: Shard) -> Steps[Columns]:
+        """As `compute`, but new images are left as floats."""
+        device, key = self._device, (shard.seed, shard.stage)
+
+        def find_rows(rows: slice) -> Steps[Columns]:
+            part, start = shard.images.take(rows), shard.start + rows.start
+            pixels = read_pixels(part) if shard.pixels is None else shard.pixels[rows]
+            batch = Batch(
+                pixels_on(pixels, device),
+                labels_on(part, device),
+                keyed_generator(device, *key, start),
+                part.columns,
+                ImageDraws(keyed_seed(*key), range(start, start + len(part)), device),
             )
-            batch = Batch(*on_device(part, self._device), random, part.columns)
             return stored_form(part, (yield from work(batch)))
 
-        parts = yield from self._limit.each(len(shard.images), compute_rows)
-        found = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        return found | ({"images": compact(found["images"])} if "images" in found else {})
+        parts = yield from self._limit.each(len(shard.images), find_rows)
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+class Conveyor:
+    """Reads the next shard and stores the last one while a GPU computes. A CPU has no core to
+    spare, so there each is done in its turn. Leaving waits until all that was found is stored."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._threads = ThreadPoolExecutor(2, "conveyor") if is_gpu(device) else None
+        self._storing: Future[object] | None = None
+
+    def read_ahead(self, shards: Iterator[Shard]) -> Iterator[Shard]:
+        if self._threads is None:
+            yield from shards
+            return
+        reading = None
+        for shard in shards:
+            ready = reading and reading.result()
+            reading = self._threads.submit(_with_pixels, shard)
+            if ready:
+                yield ready
+        if reading:
+            yield reading.result()
+
+    def store(self, commit: Callable[[], object]) -> None:
+        if self._threads is None:
+            commit()
+            return
+        self._wait()  # so shards are stored in order, and none after one that failed
+        self._storing = self._threads.submit(commit)
+
+    def _wait(self) -> None:
+        storing, self._storing = self._storing, None
+        if storing:
+            storing.result()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._threads:
+            self._threads.shutdown()
+            self._wait()
+
+
+def _with_pixels(shard: Shard) -> Shard:
+    return replace(shard, pixels=read_pixels(shard.images))
+
+
+def compacted(found: Columns) -> Columns:
+    if "images" not in found or found["images"].dtype == np.uint8:
+        return found
+    return found | {"images": compact(found["images"])}
 
 
 def stored_form(given: ImageSet, findings: Findings) -> Columns:

@@ -7,8 +7,10 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
+from fissure.engine.core.devices import free_memory, is_gpu
 from fissure.engine.core.errors import UserError
 from fissure.engine.core.oom import affordable
+from fissure.engine.core.precision import use_full_precision
 from fissure.engine.models.graph import Node, pruned
 from fissure.engine.models.info import ModelInfo, Output
 from fissure.engine.models.input_transforms.apply import defended_logits, transformed
@@ -19,6 +21,10 @@ from fissure.engine.models.opaque import Opaque
 _BATCH_VALUES = {"cpu": 2**25, "mps": 2**27, "cuda": 2**29}
 _BATCH_LIMIT = {"cpu": 256, "mps": 1024, "cuda": 4096}
 _SMALLEST_BATCH = 4
+# Of a GPU's free memory, for each value of a pass. A value takes 4, and the rest is for gradients,
+# cuDNN's workspace and the attacks' own images.
+_BYTES_PER_VALUE = 10
+_MOST_PASS_VALUES = 2**33  # a larger pass is no quicker, and is slow to stop
 
 
 class Classifier(nn.Module):
@@ -31,6 +37,7 @@ class Classifier(nn.Module):
         super().__init__()
         self.network = network
         self.info = info
+        self._free_memory: dict[str, int] = {}  # on each GPU, when this model first asked
         for name in ("mean", "std"):
             values = getattr(info.preprocessing, name)
             self.register_buffer(name, torch.tensor(values, device="cpu").float().view(-1, 1, 1))
@@ -85,11 +92,12 @@ class Classifier(nn.Module):
     def logits(self, images: Tensor) -> Tensor:
         """Scores any number of images, without gradients."""
         with torch.no_grad():
-            return torch.cat([self(batch) for batch in images.split(self.batch_size)])
+            return torch.cat([self(batch) for batch in images.split(self.pass_size)])
 
     def placed(self, device: torch.device) -> "Classifier":
         """Makes a private copy on `device`."""
         twin = copy.deepcopy(self).to(device)
+        use_full_precision()  # only now, since copying a program loads its code
         for layer in twin.modules():
             # Convolutions and pooling are faster with channels last; the weights decide the layout.
             if isinstance(layer, nn.Conv2d) and self._layers:
@@ -104,15 +112,30 @@ class Classifier(nn.Module):
         """The same preprocessing and repair round `network`, which is not copied or changed."""
         twin = Classifier(nn.Identity(), self.info).to(self.device)
         twin.network, twin.values_per_image = network, self.values_per_image
+        twin._free_memory = self._free_memory
         return twin
 
     @property
     def batch_size(self) -> int:
-        kind = self.device.type
+        """The same for a model on any device of one kind, so results may depend on it."""
+        least = _SMALLEST_BATCH * self.values_per_image
+        return self._batch_of(max(_BATCH_VALUES[self.device.type], least))
+
+    @property
+    def pass_size(self) -> int:
+        """The images in one pass, which a GPU's free memory decides. No result may depend on it."""
+        device = self.device
+        if not is_gpu(device):
+            return self.batch_size
+        if str(device) not in self._free_memory:
+            self._free_memory[str(device)] = free_memory(device)
+        values = self._free_memory[str(device)] // _BYTES_PER_VALUE
+        return self._batch_of(min(values, _MOST_PASS_VALUES))
+
+    def _batch_of(self, values: int) -> int:
         passes = self.info.repair.passes if self.info.repair else 1
-        fitting = max(_BATCH_VALUES[kind] // self.values_per_image, _SMALLEST_BATCH)
-        fitting = max(fitting // passes, 1)
-        return affordable(min(1 << (fitting.bit_length() - 1), _BATCH_LIMIT[kind]))
+        fitting = max(values // self.values_per_image // passes, 1)
+        return affordable(min(1 << (fitting.bit_length() - 1), _BATCH_LIMIT[self.device.type]))
 
     @cached_property
     def values_per_image(self) -> int:

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from fissure.engine.core.devices import is_gpu
+from fissure.engine.models import gpu_layers
 from fissure.engine.models.input_transforms.ops import straight_through
 
 UNARY: dict[str, Callable[[Tensor], Tensor]] = {
@@ -243,13 +245,16 @@ class Slice(nn.Module):
 
 
 class Gather(nn.Module):
+    positions: Tensor
+
     def __init__(self, dim: int, positions: Sequence[int]) -> None:
         super().__init__()
         self.dim = dim
-        self.positions = list(positions)
+        places = torch.tensor(positions, dtype=torch.long, device="cpu")
+        self.register_buffer("positions", places, persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        return x.index_select(self.dim, torch.tensor(self.positions, device=x.device))
+        return x.index_select(self.dim, self.positions.to(x.device))
 
 
 class Pad(nn.Module):
@@ -262,6 +267,8 @@ class Pad(nn.Module):
         self.value = value if mode == "constant" else None
 
     def forward(self, x: Tensor) -> Tensor:
+        if is_gpu(x.device) and self.mode in ("reflect", "replicate") and min(self.pad) >= 0:
+            return gpu_layers.padded_by_slices(x, self.pad, self.mode)
         return F.pad(x, self.pad, self.mode, self.value)
 
 
@@ -271,7 +278,10 @@ def _from_torch(names: str) -> dict[str, type[nn.Module]]:
 
 WEIGHTED = _from_torch("Conv2d Linear")
 NORMALISATIONS = _from_torch("BatchNorm1d BatchNorm2d LayerNorm GroupNorm LocalResponseNorm")
-POOLS = _from_torch("MaxPool2d AvgPool2d AdaptiveAvgPool2d AdaptiveMaxPool2d")
+POOLS = _from_torch("MaxPool2d AvgPool2d") | {
+    "AdaptiveAvgPool2d": gpu_layers.AdaptiveAvgPool2d,
+    "AdaptiveMaxPool2d": gpu_layers.AdaptiveMaxPool2d,
+}
 ACTIVATIONS = _from_torch(
     "ReLU ReLU6 LeakyReLU PReLU ELU SELU CELU GELU SiLU Mish Sigmoid Tanh "
     "Hardswish Hardsigmoid Softplus Softsign"
@@ -282,6 +292,7 @@ LAYERS: dict[str, type[nn.Module]] = {
     **NORMALISATIONS,
     **POOLS,
     **ACTIVATIONS,
-    **_from_torch("Softmax LogSoftmax Upsample"),
+    **_from_torch("Softmax LogSoftmax"),
+    "Upsample": gpu_layers.Upsample,
     **{layer.__name__: layer for layer in (*_OWN, Compare, Where, TopK, Mode, Random)},
 }

@@ -5,13 +5,11 @@ from functools import partial
 from PySide6.QtWidgets import QProgressBar, QStatusBar
 
 from fissure.engine.core.errors import DamagedProject
-from fissure.gui.common import dialogs
 from fissure.gui.common.theme import GAP
 from fissure.gui.common.widgets import (
     Elided,
     Text,
     button,
-    disable,
     holder,
     literal,
     menu_button,
@@ -19,10 +17,10 @@ from fissure.gui.common.widgets import (
     restyle,
     row,
 )
+from fissure.gui.shell.device_button import DeviceButton
 from fissure.gui.state.activities import duration_text
 from fissure.gui.state.workbench import Workbench
 
-_CLUSTER_HELP = "Click to compute on a cluster"
 _EARLY_COPY = "Early copy"
 _DAMAGE_HELP = "Use another copy, or Check for damage in the File menu to save what is sound."
 _BEHIND_HELP = (
@@ -39,7 +37,8 @@ class StatusBar(QStatusBar):
         self._bar = named(QProgressBar(maximum=1000, textVisible=False), "Progress")
         self._bar.setFixedWidth(200)
         self._left = Text("", "muted")
-        self.device = button("", self.ask_for_cluster, "quiet")
+        devices = DeviceButton(bench, self)
+        self.device, self.ask_for_cluster = devices.button, devices.ask_for_cluster
         self._left.setMinimumWidth(self.fontMetrics().horizontalAdvance("about 00 min left"))
         self.stop = button(
             "Stop", bench.activities.stop_current, help="Stop, and keep what is done"
@@ -59,16 +58,12 @@ class StatusBar(QStatusBar):
         self._update()
 
     def _update(self) -> None:
-        catalogue, activities = self._bench.catalogue, self._bench.activities.all
-        cluster = self._bench.cluster
-        place = catalogue and (f"cluster {cluster}" if cluster else catalogue.device)
-        self.device.setText(literal(f"Computing on: {place}") if place else "Starting the engine…")
+        activities = self._bench.activities.all
         for widget in (self._bar, self._left, self.stop):
             widget.setVisible(bool(activities))
         waiting = self._bench.activities.waiting
         self.queue.setVisible(bool(waiting))
         self.queue.setText(f"{len(waiting)} waiting")
-        disable(self.device, "" if catalogue else "Wait a few seconds.", _CLUSTER_HELP)
         self._show_file_state()
         if not activities:
             path, keeper = self._bench.overview.path, self._bench.keeper
@@ -116,15 +111,6 @@ class StatusBar(QStatusBar):
             hindered = damage or keeper.failure or keeper.read_only or text == _EARLY_COPY
             restyle(self.file_state, "role", "warning" if hindered else "muted")
         self.file_state.explain(help)
-
-    def ask_for_cluster(self) -> None:
-        question = (
-            "The address of a Dask scheduler, such as tcp://node1:8786; or local, for a worker on "
-            "each GPU. Leave it empty to compute here.\n\nUse only a cluster that you trust: it "
-            "gets your model and images, and can run code on this computer."
-        )
-        given = self._bench.cluster
-        dialogs.ask_text(self, "Compute on a cluster", question, given, self._bench.compute_on)
 
     def _list_waiting(self) -> None:
         self._waiting.clear()

@@ -6,9 +6,11 @@ import torch
 from fissure.engine.core.progress import Progress, Work
 from fissure.engine.data.dataset import Dataset, DatasetSubset
 from fissure.engine.models.classifier import Classifier
+from fissure.engine.models.probe import usable_device
 
 
 def predicted_labels(model: Classifier, dataset: Dataset, device: torch.device) -> Work[np.ndarray]:
+    device = usable_device(model, device)
     placed, count = model.placed(device), dataset.info.count
     labels = np.empty(count, np.int64)
     for start in range(0, count, placed.batch_size):

@@ -29,7 +29,6 @@ from fissure.engine.app.window.views import (
     image_ids,
     set_number,
 )
-from fissure.engine.core.devices import device_name
 from fissure.engine.core.errors import UserError
 from fissure.engine.data.pixels import fitted
 from fissure.engine.data.readers.downloads import STANDARD_SETS
@@ -100,8 +99,7 @@ class ProjectBrowser:
             for method in catalogue.registered()
             if method.step
         )
-        device = device_name(self._session.device)
-        return CatalogueView(methods, device, tuple(ARCHITECTURES), dict(STANDARD_SETS))
+        return CatalogueView(methods, tuple(ARCHITECTURES), dict(STANDARD_SETS))
 
     def overview(self) -> Overview:
         project = self._project

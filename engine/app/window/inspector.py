@@ -33,6 +33,7 @@ from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.gradcam import grad_cam
 from fissure.engine.models.guesses import ScoredReading
 from fissure.engine.models.info import Topic
+from fissure.engine.models.probe import usable_device
 from fissure.engine.project.project import Project
 from fissure.engine.results.blocks import Result
 
@@ -63,7 +64,8 @@ class InspectorService:
     def _model(self, id: str) -> Classifier:
         project = self._project
         if self._placed is None or self._placed[0] != id:
-            self._placed = id, project.load_model(id).placed(self._session.device)
+            model = project.load_model(id)
+            self._placed = id, model.placed(usable_device(model, self._session.device))
         return self._placed[1]
 
     def stored(self, image: SetRef) -> Inspection:

@@ -58,7 +58,7 @@ class Services:
 
     def __init__(self) -> None:
         devices.leave_a_core_free()
-        self.session = ProjectSession(devices.choose_device())
+        self.session = ProjectSession()
         self.setup = SetupService(self.session)
         self.browser = ProjectBrowser(self.session, self.setup)
         self.plans = PlanService(self.session)

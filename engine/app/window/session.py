@@ -10,8 +10,10 @@ from msgspec.structs import replace
 
 from fissure.engine import catalogue
 from fissure.engine.app.setup.request import chosen_inputs
+from fissure.engine.app.window.device_choice import DeviceChoice
 from fissure.engine.app.window.editing import purge
 from fissure.engine.app.window.views import FileState
+from fissure.engine.core.devices import CPU
 from fissure.engine.core.errors import DamagedProject, ProjectConflict, UserError
 from fissure.engine.core.files import require_content, safe_name, unused_path
 from fissure.engine.core.paths import projects_folder
@@ -29,10 +31,16 @@ if TYPE_CHECKING:
 class ProjectSession:
     """The project may be swapped only while nothing is being computed."""
 
-    def __init__(self, device: torch.device) -> None:
-        self.device = device
+    def __init__(self, device: torch.device | None = None) -> None:
+        self.devices = DeviceChoice(device)
         self.project = Project()  # empty and in memory, until there is something to keep
         self._cluster: DaskCluster | None = None
+
+    @property
+    def device(self) -> torch.device:
+        """For work outside a run, on any thread. Apple's GPU takes only one, so runs keep it."""
+        chosen = self.devices.device
+        return CPU if chosen.type == "mps" else chosen
 
     def open(self, path: Path) -> Work[UserError | None]:
         """Returns the reason, if the project could be opened only for reading."""
@@ -138,12 +146,12 @@ class ProjectSession:
         )
 
     def estimate(self, method: str, settings: Mapping[str, object], given: Inputs) -> float | None:
-        inputs = self._inputs(given)
-        return runner.estimate(self.project.scratch(), method, settings, inputs, self.device)
+        inputs, device = self._inputs(given), self.devices.device
+        return runner.estimate(self.project.scratch(), method, settings, inputs, device)
 
     def execute(self, run: str) -> Work[Result]:
         self.project.cluster = self._cluster
-        return runner.execute(self.project, run, self.device)
+        return runner.execute(self.project, run, self.devices.device)
 
     def compute_on(self, address: str) -> None:
         """Sends runs to a cluster, or with no address keeps them here. Failing changes nothing."""

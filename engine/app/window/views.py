@@ -35,9 +35,21 @@ class MethodView:
 
 
 @dataclass(frozen=True)
+class DeviceOption:
+    key: str  # as torch names it
+    name: str
+    fault: str  # why it cannot be chosen; empty if it can
+
+
+@dataclass(frozen=True)
+class DevicesView:
+    options: tuple[DeviceOption, ...]
+    chosen: DeviceOption
+
+
+@dataclass(frozen=True)
 class CatalogueView:
     methods: tuple[MethodView, ...]
-    device: str
     architectures: tuple[str, ...]
     standard_sets: dict[str, str]  # name -> title
 

@@ -18,6 +18,7 @@ from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.guesses import ScoredReading
 from fissure.engine.models.info import Topic
 from fissure.engine.models.label_map import as_outputs
+from fissure.engine.models.probe import usable_device
 
 _ROUNDS = (25, 100, 200)  # images; a reading that is clearly beaten sits out the later rounds
 _ROUNDS_OF_SMALL_IMAGES = (100, 1000)
@@ -87,6 +88,7 @@ def score_readings(
 ) -> Work[list[ScoredReading]]:
     """Each `Progress.preview` is the list as it stands. The order stays the same throughout."""
     yield Progress(0, _NOTE)
+    device = usable_device(model, device)
     model = model.placed(device)
     rounds = _ROUNDS if is_large(max(model.info.input_shape[1:])) else _ROUNDS_OF_SMALL_IMAGES
     images = _DecodedSample(dataset, model, rounds[-1])

@@ -22,6 +22,7 @@ from fissure.engine.models.gradients import input_gradient
 from fissure.engine.models.info import Preprocessing
 from fissure.engine.models.label_map import ClassOrder, ClassOrders, as_outputs
 from fissure.engine.models.network import Network
+from fissure.engine.models.probe import usable_device
 
 _TRIAL_VALUES = 2**29  # computed by one whole trial: a costly model sees fewer images
 _FEWEST_IMAGES = 64
@@ -49,7 +50,7 @@ class Calibration:
         self.model = model
         self.hinted = hinted  # by its architecture or its exporter
         self.orders = orders
-        self.placed = model.placed(device)
+        self.placed = model.placed(usable_device(model, device))
         affordable = _TRIAL_VALUES // self.placed.values_per_image
         self.is_costly = affordable < _FEWEST_IMAGES
         self.sample = sample.head(max(affordable, _FEWEST_IMAGES))

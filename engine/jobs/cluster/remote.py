@@ -9,7 +9,14 @@ import torch
 from distributed import Status, Worker, WorkerPlugin, get_worker
 from torch import Tensor
 
-from fissure.engine.core.devices import choose_device, device_name, keep_freed_memory, set_threads
+from fissure.engine.core.devices import (
+    CPU,
+    choose_device,
+    device_fault,
+    device_name,
+    keep_freed_memory,
+    set_threads,
+)
 from fissure.engine.core.errors import ClusterError
 from fissure.engine.core.version import VERSION
 from fissure.engine.jobs.cluster.packing import unpack
@@ -83,6 +90,7 @@ def _prepare(worker: Worker, spec: StageSpec) -> tuple[str, PerImage, ShardCompu
     gpus = torch.cuda.device_count()
     numbered = gpus and isinstance(worker.name, int)
     device = choose_device(spec.device or (f"cuda:{worker.name % gpus}" if numbered else None))
+    device = CPU if device_fault(device) else device
     tensors: dict[str, Tensor] = {}
     for name in spec.tensors:
         tensors |= torch.load(io.BytesIO(opened(name)), weights_only=True)

@@ -10,12 +10,13 @@ from typing import Annotated, Literal
 import torch
 from torch import Tensor
 
+from fissure.engine.core.masks import copy_where
 from fissure.engine.core.progress import Steps
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.jobs.context import Job
 from fissure.engine.jobs.params import About
 from fissure.engine.methods.attacks import losses
-from fissure.engine.methods.attacks.base import attack
+from fissure.engine.methods.attacks.base import attack, several_passes
 from fissure.engine.methods.attacks.ensemble.params import (
     PAPER,
     PASSES,
@@ -66,6 +67,7 @@ def report(job: Job, params: ApgdParams, images: ImageSet) -> Result:
     paper=PAPER,
     rank=15,
     report=report,
+    shard_size=several_passes,
 )
 def apgd(judge: Judge, params: ApgdParams, random: torch.Generator) -> Steps[None]:
     state = AttackState(judge, random)
@@ -91,7 +93,7 @@ def start_on_sphere(state: AttackState, rows: Tensor) -> Tensor:
     clean, threat_model = state.judge.clean[rows], state.judge.threat_model
     if not len(rows):
         return clean
-    noise = threat_model.noise(clean, state.random)
+    noise = state.judge.noise(rows)
     radius = threat_model.epsilon / threat_model.length(noise).clamp_min(1e-12)
     return (clean + noise * per_image(radius)).clamp_(0, 1)
 
@@ -133,17 +135,15 @@ class _Iterates:
         self.rises += value > self.value
         self.previous = self.images
         self.images, self.direction, self.value = images, direction, value
-        better = (value > self.best_value).nonzero()[:, 0]
-        self.best_images[better], self.best_direction[better] = images[better], direction[better]
-        self.best_value[better] = value[better]
+        best = (self.best_images, self.best_direction, self.best_value)
+        copy_where(value > self.best_value, *zip(best, (images, direction, value), strict=True))
 
     def review(self, steps: int) -> None:
         """Halves the step size of each image that has stalled, and goes back to its best point."""
         stuck = ~self.just_halved & (self.best_value <= self.reviewed_value)
         halve = (self.rises <= _RISING_SHARE * steps) | stuck
-        self.step_size[halve] /= 2
-        self.images[halve] = self.best_images[halve]
-        self.direction[halve] = self.best_direction[halve]
+        self.step_size = torch.where(halve, self.step_size / 2, self.step_size)
+        copy_where(halve, (self.images, self.best_images), (self.direction, self.best_direction))
         self.just_halved, self.reviewed_value = halve, self.best_value.clone()
         self.rises.zero_()
 
@@ -172,10 +172,10 @@ def run_apgd(
         reviewed_value=value.clone(),
         just_halved=torch.ones_like(rows, dtype=torch.bool),
     )
-    done = yield from state.propose(rows, start, logits)
+    left = yield from state.sift(rows, start, logits)
     for step in range(1, steps + 1):
-        if done.any():
-            now.keep(~done)
+        if left is not None:
+            now.keep(left)
         if not len(now.rows):
             return
         moved = now.images + per_image(now.step_size) * now.direction
@@ -185,10 +185,10 @@ def run_apgd(
             images = threat_model.project(images, now.clean)
         if step == steps:
             logits = yield from state.logits(images)
-            yield from state.propose(now.rows, images, logits)
+            yield from state.sift(now.rows, images, logits)
             return
         logits, gradient = yield from state.gradient(now.rows, images, loss)
-        done = yield from state.propose(now.rows, images, logits)
+        left = yield from state.sift(now.rows, images, logits)
         now.move_to(images, threat_model.steepest(gradient), loss(now.rows, logits))
         if step in reviews:
             now.review(reviews[step])

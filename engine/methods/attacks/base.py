@@ -1,5 +1,6 @@
 """What all attacks share: their settings, and the job that runs a search through the judge."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -8,6 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 import torch
 
+from fissure.engine.core.devices import is_gpu
 from fissure.engine.core.errors import UserError
 from fissure.engine.core.progress import Steps, Work
 from fissure.engine.data.imageset import ImageSet
@@ -36,6 +38,7 @@ from fissure.engine.models.info import Capability, ModelInfo
 from fissure.engine.results.blocks import Headline, Note, Result
 
 STAGE = "attack"
+_POOLED_PASSES, _MOST_POOLED_VALUES = 4, 2**25
 
 Mode = Literal["fixed", "smallest"]
 EpsilonKey = Annotated[
@@ -149,6 +152,18 @@ S = TypeVar("S", bound=Search)
 Report = Callable[[Job, Any, ImageSet], Result]
 
 
+def one_pass(model: Classifier) -> int:
+    """A size of shard for a search that draws nothing, or draws only through `judge.draws`."""
+    return model.pass_size
+
+
+def several_passes(model: Classifier) -> int:
+    """For such a search that also splits its passes. Survivors refill them as images retire."""
+    size = model.pass_size
+    room = _MOST_POOLED_VALUES // (size * math.prod(model.info.input_shape))
+    return size * min(max(room, 1), _POOLED_PASSES) if is_gpu(model.device) else size
+
+
 def attack(
     name: str,
     title: str,
@@ -161,6 +176,7 @@ def attack(
     columns: Mapping[str, torch.dtype] | None = None,
     report: Report | None = None,
     every_image: bool = False,
+    shard_size: Callable[[Classifier], int] | None = None,
 ) -> Callable[[S], S]:
     """Registers a search as a method.
 
@@ -182,7 +198,8 @@ def attack(
         def work(job: Job, settings: AttackParams) -> Work[None]:
             if "gradients" in needs:
                 yield from check_masking(job, STAGE, briefly=True)
-            yield from run_stage(job, title, settings, per_batch(job, settings))
+            size = shard_size(job.model) if shard_size else None
+            yield from run_stage(job, title, settings, per_batch(job, settings), size)
 
         black_box = "" if "gradients" in needs else title
         register(
@@ -207,9 +224,11 @@ def attack(
     return decorate
 
 
-def run_stage(job: Job, title: str, params: AttackParams, work: PerImage) -> Work[None]:
+def run_stage(
+    job: Job, title: str, params: AttackParams, work: PerImage, shard_size: int | None = None
+) -> Work[None]:
     name = f"{title}, {params.allowance if params.mode == 'fixed' else 'smallest change'}"
-    yield from job.per_image(STAGE, job.seeds, work, name=name)
+    yield from job.per_image(STAGE, job.seeds, work, name=name, shard_size=shard_size)
 
 
 @torch.enable_grad()  # whatever the caller has set; it holds only between two yields
@@ -222,7 +241,9 @@ def attack_batch(
     columns: Mapping[str, torch.dtype] | None = None,
     every_image: bool = False,
 ) -> Steps[Findings]:
-    judge = Judge(model, batch.images, batch.labels, params.threat_model, params.target)
+    judge = Judge(
+        model, batch.images, batch.labels, params.threat_model, params.target, batch.draws
+    )
     for name, kind in (columns or {}).items():
         judge.flags[name] = torch.zeros_like(batch.labels, dtype=kind)
     if (every_image or len(judge.seeds)) and params.threat_model.epsilon > 0:

@@ -80,7 +80,7 @@ def fmn(judge: Judge, params: FmnParams, random: torch.Generator) -> Steps[None]
 
         flat = gradient.flatten(1).eq(0).all(1)
         if flat.any():
-            direction[flat] = threat_model.steepest(threat_model.noise(direction[flat], random))
+            direction[flat] = threat_model.steepest(judge.noise(rows[flat]))
         momentum = _MOMENTUM * momentum + (1 - _MOMENTUM) * direction
         reach = _usable(radius, threat_model)
         moved = images + per_image(step_size * reach) * momentum

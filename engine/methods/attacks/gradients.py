@@ -26,7 +26,7 @@ def attack_gradient(
     """The input gradient of `values`. The judge notes where it is zero or not finite."""
     gradient = raw_gradient(values, leaf, retain_graph=retain_graph)
     steepest = gradient.abs().amax((1, 2, 3))
-    judge.took_gradient[rows] = True
+    judge.took_gradient.index_fill_(0, rows, True)
     judge.had_slope[rows] |= steepest != 0
     judge.flags["bad_gradient"][rows] |= ~steepest.isfinite()
     return finite(gradient)
@@ -40,5 +40,9 @@ def log_odds(judge: Judge, rows: Tensor, logits: Tensor) -> Tensor:
 
 def loss_gradient(judge: Judge, rows: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:
     """The logits, and the direction in which cross-entropy moves towards the goal."""
+    if len(rows) > (size := judge.model.pass_size):
+        parts = zip(rows.split(size), images.split(size), strict=True)
+        answers, gradients = zip(*(loss_gradient(judge, *part) for part in parts), strict=True)
+        return torch.cat(answers), torch.cat(gradients)
     leaf, logits = forward_with_grad(judge, images)
     return logits.detach(), attack_gradient(judge, rows, log_odds(judge, rows, logits), leaf)

@@ -6,10 +6,12 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from fissure.engine.core.masks import copy_where
 from fissure.engine.jobs.context import Findings
+from fissure.engine.jobs.draws import ImageDraws
 from fissure.engine.methods.attacks.eot import consensus, is_random
 from fissure.engine.methods.attacks.gradient_masking.bpda import with_bpda
-from fissure.engine.methods.attacks.threat_model import LEVELS, ThreatModel
+from fissure.engine.methods.attacks.threat_model import LEVELS, ThreatModel, per_image
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.runtime_backed import RuntimeBacked
 from fissure.engine.results.columns import declare_column
@@ -43,12 +45,14 @@ class Judge:
         labels: Tensor,
         threat_model: ThreatModel,
         target: int | None = None,
+        draws: ImageDraws | None = None,
     ) -> None:
         self.model = model
         self.clean = clean
         self.labels = labels
         self.threat_model = threat_model
         self.target = target
+        self.draws = draws or ImageDraws(0, range(len(clean)), clean.device)
         self.is_random = is_random(model, clean)
         self.clean_logits, self._clean_votes = self.answers(clean)
         self.images = clean.clone()
@@ -80,6 +84,15 @@ class Judge:
             return consensus(self.model, images)
         logits = self.model.logits(images)
         return logits, logits.argmax(1, keepdim=True)
+
+    def noise(self, rows: Tensor) -> Tensor:
+        """As `ThreatModel.noise`, but each image gets the same whichever others are drawn for."""
+        cube = self.draws.uniform(rows, self.clean.shape[1:])
+        if self.threat_model.norm == "linf":
+            return cube
+        volume = self.draws.uniform(rows, ()).abs()
+        radius = volume ** (1 / self.clean[0].numel())
+        return self.threat_model.steepest(cube.erfinv_()) * per_image(radius)
 
     def standing(self, rows: Tensor | None = None) -> Tensor:
         """Those of `rows` (by default, of all the seeds) that are not yet firmly broken."""
@@ -142,9 +155,8 @@ class Judge:
         latest = grade <= (_NARROW if self.is_random else _FAILED)
         better = (grade > held) | ((grade == held) & (latest | nearer | overwrite))
         better &= ~logits.isnan().any(1)
-        kept = rows[better]
-        self.images[kept], self.logits[kept] = images[better], logits[better]
-        self._grade[kept], self._distance[kept] = grade[better], distance[better]
+        kept = (self.images, self.logits, self._grade, self._distance)
+        copy_where(better, *zip(kept, (images, logits, grade, distance), strict=True), rows=rows)
         return firm
 
     def _beyond_doubt(self, rows: Tensor, logits: Tensor, votes: Tensor) -> Tensor:
@@ -159,23 +171,18 @@ class Judge:
         scale = torch.cat([logits, self.clean_logits[rows]], 1).nan_to_num(0, 0, 0).abs().amax(1)
         return self.margin(logits, rows) > _FIRM_MARGIN * scale
 
-    def submit_promising(
-        self,
-        rows: Tensor,
-        images: Tensor,
-        logits: Tensor,
-        epsilon: Tensor | None = None,
-        among: Tensor | bool = True,
-    ) -> Tensor:
-        """Submits only what looks like a success, for inner loops that have `logits` already."""
+    def promising(self, rows: Tensor, logits: Tensor) -> Tensor:
+        """Which of these logits look like a success."""
         promising = self.goal_met(logits, rows)
         if isinstance(self.model.network, RuntimeBacked):
             promising |= self.margin(logits, rows) > -_NEAR_MISS
-        promising &= among
-        firm = torch.zeros_like(promising)
-        if promising.any():
-            radius = None if epsilon is None else epsilon[promising]
-            firm[promising] = self.submit(rows[promising], images[promising], radius)
+        return promising
+
+    def submit_promising(self, rows: Tensor, images: Tensor, logits: Tensor) -> Tensor:
+        """Submits only what looks like a success, for inner loops that have `logits` already."""
+        firm = torch.zeros_like(rows, dtype=torch.bool)
+        if len(chosen := self.promising(rows, logits).nonzero()[:, 0]):
+            firm[chosen] = self.submit(rows[chosen], images[chosen])
         return firm
 
     def findings(self) -> Findings:

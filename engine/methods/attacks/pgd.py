@@ -14,10 +14,11 @@ from torch import Tensor
 from fissure.engine.core.errors import UserError
 from fissure.engine.core.progress import Steps, holding_at
 from fissure.engine.jobs.params import About
-from fissure.engine.methods.attacks.base import AttackParams, attack
+from fissure.engine.methods.attacks.base import AttackParams, attack, several_passes
 from fissure.engine.methods.attacks.gradients import loss_gradient
 from fissure.engine.methods.attacks.judge import Judge
-from fissure.engine.methods.attacks.threat_model import LEVELS, ThreatModel
+from fissure.engine.methods.attacks.sieve import Sieve
+from fissure.engine.methods.attacks.threat_model import LEVELS, ThreatModel, per_image
 from fissure.engine.methods.attacks.timing import StepCounter
 from fissure.engine.models.info import ModelInfo
 
@@ -125,17 +126,10 @@ def _check_step_size(step_size: float, steps: int, threat_model: ThreatModel) ->
     paper='Madry, Makelov, Schmidt, Tsipras and Vladu, "Towards Deep Learning Models Resistant '
     'to Adversarial Attacks"',
     rank=10,
+    shard_size=several_passes,
 )
-def pgd(judge: Judge, params: PgdParams, random: torch.Generator | None) -> Steps[None]:
-    assert params.steps
-    if params.mode == "smallest":
-        yield from _smallest(judge, params.steps, random)
-    else:
-        epsilon = judge.clean.new_full((len(judge.seeds),), judge.threat_model.epsilon)
-        step_size = torch.full_like(epsilon, params.step_size or 0)
-        yield from run_pgd(
-            judge, judge.seeds, epsilon, step_size, params.steps, random, retire=params.retire
-        )
+def pgd(judge: Judge, params: PgdParams, random: torch.Generator) -> Steps[None]:
+    return _search(judge, params, random_start=True)
 
 
 @attack(
@@ -145,9 +139,22 @@ def pgd(judge: Judge, params: PgdParams, random: torch.Generator | None) -> Step
     PgdParams,
     paper='Kurakin, Goodfellow and Bengio, "Adversarial Examples in the Physical World"',
     rank=20,
+    shard_size=several_passes,
 )
 def bim(judge: Judge, params: PgdParams, random: torch.Generator) -> Steps[None]:
-    return pgd(judge, params, random=None)
+    return _search(judge, params, random_start=False)
+
+
+def _search(judge: Judge, params: PgdParams, *, random_start: bool) -> Steps[None]:
+    assert params.steps
+    if params.mode == "smallest":
+        yield from _smallest(judge, params.steps, random_start)
+    else:
+        epsilon = judge.clean.new_full((len(judge.seeds),), judge.threat_model.epsilon)
+        step_size = torch.full_like(epsilon, params.step_size or 0)
+        yield from run_pgd(
+            judge, judge.seeds, epsilon, step_size, params.steps, random_start, retire=params.retire
+        )
 
 
 def run_pgd(
@@ -156,38 +163,35 @@ def run_pgd(
     epsilon: Tensor,
     step_size: Tensor,
     steps: int,
-    random: torch.Generator | None,
+    random_start: bool,
     *,
     retire: bool = True,
 ) -> Steps[Tensor]:
     """Says which of `rows` it broke. An image may retire once the judge accepts an iterate."""
-    threat_model = judge.threat_model
-    broken = torch.ones_like(rows, dtype=torch.bool)
-    left = torch.arange(len(rows), device=rows.device)
+    threat_model, sieve, attacked = judge.threat_model, Sieve(judge), rows
     images = clean = judge.clean[rows]
-    if random is not None:
-        images = threat_model.random_start(clean, random, epsilon)
+    if random_start:
+        images = (clean + per_image(epsilon) * judge.noise(rows)).clamp_(0, 1)
     counter = StepCounter()
     for step in range(steps):
         logits, gradient = loss_gradient(judge, rows, images)
-        firm = torch.zeros_like(rows, dtype=torch.bool)
-        if retire:
-            firm = judge.submit_promising(rows, images, logits, epsilon)
-        else:  # a first success is kept in case the last iterate fails
-            unbroken = judge.nearest(rows).isinf()
-            judge.submit_promising(rows, images, logits, epsilon, among=unbroken)
+        # Without retiring, a first success is kept in case the last iterate fails.
+        left = yield from sieve.sift(rows, images, logits, epsilon)
         images = threat_model.step(images, gradient, step_size, clean, epsilon)
-        if firm.any():
-            state = (left, rows, images, clean, epsilon, step_size)
-            left, rows, images, clean, epsilon, step_size = (part[~firm] for part in state)
-        yield counter.after(len(firm), len(left) * (steps - step - 1))
-        if not len(left):
+        if retire and left is not None:
+            state = (rows, images, clean, epsilon, step_size)
+            rows, images, clean, epsilon, step_size = (part[left] for part in state)
+        yield counter.after(len(logits), len(rows) * (steps - step - 1))
+        if not len(rows):
             break
-    broken[left] = judge.submit(rows, images, epsilon, overwrite=not retire)
-    return broken if retire else judge.nearest(rows).isfinite()
+    if retire:  # on a GPU, those that the last step broke are still here
+        left = (~sieve.broken[rows]).nonzero()[:, 0]
+        rows, images, epsilon = rows[left], images[left], epsilon[left]
+    sieve.broken[rows] |= judge.submit(rows, images, epsilon, overwrite=not retire)
+    return sieve.broken[attacked]
 
 
-def _smallest(judge: Judge, steps: int, random: torch.Generator | None) -> Steps[None]:
+def _smallest(judge: Judge, steps: int, random_start: bool) -> Steps[None]:
     """Grows ε until the attack succeeds, then bisects it, separately for each image."""
     rows, threat_model = judge.seeds, judge.threat_model
     widest, whole_levels = threat_model.widest(judge.clean), threat_model.whole_levels
@@ -195,11 +199,11 @@ def _smallest(judge: Judge, steps: int, random: torch.Generator | None) -> Steps
     failed, bisections = torch.zeros_like(epsilon), torch.zeros_like(epsilon)
     worked = torch.full_like(epsilon, torch.inf)
     # The steps of one try add up to so many ε. From a random start they must cross the whole ball.
-    relative_step = (10 / 6 if random is None else 2.5) / min(steps, 10)
+    relative_step = (2.5 if random_start else 10 / 6) / min(steps, 10)
     for attempt in range(_MOST_GROWTHS + _BISECTIONS + 1):
         if whole_levels:
             epsilon = (epsilon * LEVELS + 0.01).floor().clamp_min(1) / LEVELS
-        one_try = run_pgd(judge, rows, epsilon, epsilon * relative_step, steps, random)
+        one_try = run_pgd(judge, rows, epsilon, epsilon * relative_step, steps, random_start)
         broken = yield from holding_at(attempt / (8 if whole_levels else _BISECTIONS), one_try)
         bisections += worked.isfinite()
         failed, worked = torch.where(broken, failed, epsilon), torch.where(broken, epsilon, worked)
@@ -211,7 +215,7 @@ def _smallest(judge: Judge, steps: int, random: torch.Generator | None) -> Steps
             failed < widest * 0.9999,
             (worked - failed > resolution) & (bisections < _BISECTIONS),
         )
-        state = (rows, epsilon, failed, worked, bisections)
-        rows, epsilon, failed, worked, bisections = (part[unsettled] for part in state)
+        state, left = (rows, epsilon, failed, worked, bisections), unsettled.nonzero()[:, 0]
+        rows, epsilon, failed, worked, bisections = (part[left] for part in state)
         if not len(rows):
             break

@@ -7,6 +7,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from fissure.engine.core.devices import is_gpu
+
 Norm = Literal["linf", "l2"]
 
 LEVELS = 255
@@ -120,7 +122,7 @@ class ThreatModel:
         else:
             levels = _l2_grid(inside * LEVELS, origin, radius * LEVELS, offset)
         # A divisor on the device gets a true division; a plain number may become a reciprocal.
-        on_grid = levels / levels.new_tensor(LEVELS)
+        on_grid = levels / levels.new_full((), LEVELS)
         return torch.where(self._reaches(offset).view(-1, 1, 1, 1), on_grid, inside)
 
     def reaches_grid(self, clean: Tensor) -> Tensor:
@@ -168,12 +170,12 @@ def _linf_grid(wanted: Tensor, clean: Tensor, radius: Tensor) -> Tensor:
 def _l2_grid(wanted: Tensor, clean: Tensor, radius: Tensor, offset: Tensor) -> Tensor:
     """Rounds inside the L2 ball. The original's `offset` from the grid uses up some radius."""
     levels, fits = _l2_rounding(wanted, clean, radius)
-    if not fits.all():
-        room = (radius.square() - offset.square()).clamp_min(0).sqrt()
-        length = (wanted - clean).flatten(1).norm(dim=1).clamp_min(1e-12)
-        shortened = clean + (wanted - clean) * per_image((room / length).clamp_max(1))
-        levels[~fits] = _l2_rounding(shortened[~fits], clean[~fits], radius[~fits])[0]
-    return levels
+    if not is_gpu(fits.device) and fits.all():  # asking a GPU would make the CPU wait
+        return levels
+    room = (radius.square() - offset.square()).clamp_min(0).sqrt()
+    length = (wanted - clean).flatten(1).norm(dim=1).clamp_min(1e-12)
+    shortened = clean + (wanted - clean) * per_image((room / length).clamp_max(1))
+    return levels.where(fits.view(-1, 1, 1, 1), _l2_rounding(shortened, clean, radius)[0])
 
 
 def _l2_rounding(wanted: Tensor, clean: Tensor, radius: Tensor) -> tuple[Tensor, Tensor]:

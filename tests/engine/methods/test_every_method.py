@@ -4,13 +4,13 @@ import inspect
 import json
 
 import pytest
-import torch
 
 import fissure
 from fissure.engine.catalogue import method_named
 from fissure.engine.core.records import to_json
 from tests.every_method import METHODS, Everything
 from tests.formats.public_names import released, summary_keys
+from tests.pretend_gpu import PretendGpu
 
 
 @pytest.fixture(scope="module")
@@ -19,10 +19,10 @@ def everything():
 
 
 @pytest.mark.parametrize("name", METHODS)
-def test_it_names_each_device_and_keeps_its_summary_keys(name, everything):
-    """Most tensors without a device land on "meta" and raise, as they would beside a GPU's."""
-    with torch.device("meta"):
-        run = everything.run(name)
+def test_it_runs_on_a_gpu_and_keeps_its_summary_keys(name, everything):
+    with PretendGpu("mps") as gpu:  # Apple's has all of CUDA's rules, and more
+        run = everything.run(name, gpu.device)
+    assert not gpu.faults
     result = everything.project.result(run)
     assert everything.project.run_info(run).complete and result.blocks
     assert json.loads(to_json(result.summary))

@@ -9,7 +9,9 @@ pytest.importorskip("distributed")
 
 
 def compute_on(user, address):
-    user.click(user.window.status.device)
+    menu = user.window.status.device.menu()
+    menu.popup(user.window.pos())
+    user.click(menu, menu.actionGeometry(menu.actions()[-1]).center())
     dialog = next(d for d in user.window.findChildren(QInputDialog) if d.isVisible())
     dialog.setTextValue(address)
     dialog.accept()

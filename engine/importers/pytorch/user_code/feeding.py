@@ -19,6 +19,7 @@ from fissure.engine.importers.feed import Feed
 from fissure.engine.importers.heads import fitting_heads, named_head
 from fissure.engine.importers.output_kind import output_kind
 from fissure.engine.importers.pytorch.user_code.execution import error_summary
+from fissure.engine.importers.pytorch.user_code.placement import kept_on
 from fissure.engine.models.info import Layout, ModelOptions
 from fissure.engine.models.randomness import noise_images
 
@@ -50,7 +51,7 @@ class FedModule(nn.Module):
         self.feed = feed
 
     def heads(self, images: Tensor) -> dict[str, Tensor]:
-        with redirect_stdout(sys.stderr):  # stdout may be carrying JSON
+        with redirect_stdout(sys.stderr), kept_on(images.device):  # stdout may be carrying JSON
             output = self.module(self.feed.arranged(images))
         return {name: t for name, t in _named(output, "") if _holds_scores(t, len(images))}
 

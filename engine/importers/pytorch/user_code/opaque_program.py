@@ -11,6 +11,7 @@ import torch
 from msgspec.structs import replace
 from torch import Tensor, nn
 
+from fissure.engine.core.devices import is_out_of_memory
 from fissure.engine.core.errors import UserError
 from fissure.engine.importers import consent
 from fissure.engine.importers.output_kind import probabilities_as_logits
@@ -95,7 +96,7 @@ class OpaqueProgram(Opaque):
         try:
             scores = fed.in_batches(images).to(images.device, torch.float32)
         except Exception as error:
-            if "out of memory" in str(error):  # the caller halves the batch
+            if is_out_of_memory(error):  # the caller halves the batch
                 raise
             raise UserError(
                 f"{settings.recipe.name} stopped with an error ({error_summary(error)}).",

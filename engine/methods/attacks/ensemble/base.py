@@ -1,5 +1,6 @@
 """What the ensembles of attacks share: their job, their progress and the credit for each image."""
 
+import math
 from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
@@ -9,6 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from fissure.engine.core.devices import is_gpu
+from fissure.engine.core.oom import affordable
 from fissure.engine.core.progress import Steps, Work
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.jobs.context import Batch, Findings, Job
@@ -30,6 +33,7 @@ Attacks = Callable[[AttackState, Any, GradientMasking], Steps[None]]
 
 # A shard pools several batches, so that its survivors still fill one and can be ranked.
 _POOLED_BATCHES, _LARGEST_POOL = 4, 512
+_GPU_POOL_VALUES, _LARGEST_GPU_POOL = 2**25, 4096
 
 declare_column("broken_by", "Broken by", "The attack that fooled the model on this image.")
 
@@ -50,12 +54,14 @@ class AttackSequence:
         if planned:
             self._to_come = max(self._to_come - cost, 0)
         had_crossed, done = judge.goal_met(judge.logits[rows], rows), 0.0
+        retired = state.sieve.retired
         with closing(work):
             for fraction in work:
                 if fraction is None:
                     yield None
                     continue
-                left, to_come = len(state.standing()), self._to_come + cost * (1 - fraction)
+                left = max(len(rows) - (state.sieve.retired - retired), 1)
+                to_come = self._to_come + cost * (1 - fraction)
                 yield self._counter.after(left * cost * (fraction - done), left * to_come)
                 done = fraction
         crossed = judge.goal_met(judge.logits[rows], rows) & ~had_crossed
@@ -76,13 +82,12 @@ def register_ensemble(
 ) -> None:
     def work(job: Job, settings: Any) -> Work[None]:
         masking = yield from check_masking(job, STAGE)
-        batch = job.model.batch_size
         yield from job.per_image(
             STAGE,
             job.seeds,
             partial(attack_shard, attacks, job.quick_model, settings, masking),
             name=f"{settings.title}, {settings.threat_model}",
-            shard_size=max(min(_POOLED_BATCHES * batch, _LARGEST_POOL), batch),
+            shard_size=_pool_size(job.model),
         )
 
     def estimate(job: Job, settings: AttackParams) -> float:
@@ -109,6 +114,15 @@ def register_ensemble(
     )
 
 
+def _pool_size(model: Classifier) -> int:
+    """Images are ranked within a pool, so its size must not follow a GPU's free memory."""
+    pool = max(min(_POOLED_BATCHES * model.batch_size, _LARGEST_POOL), model.batch_size)
+    if not is_gpu(model.device):
+        return pool
+    fitting = _GPU_POOL_VALUES // math.prod(model.info.input_shape)
+    return max(pool, affordable(min(fitting, _LARGEST_GPU_POOL)))
+
+
 @torch.enable_grad()
 def attack_shard(
     attacks: Attacks,
@@ -118,7 +132,9 @@ def attack_shard(
     batch: Batch,
 ) -> Steps[Findings]:
     """Calls `attacks` even where there is nothing to attack, so that it can add its columns."""
-    judge = Judge(model, batch.images, batch.labels, params.threat_model, params.target)
+    judge = Judge(
+        model, batch.images, batch.labels, params.threat_model, params.target, batch.draws
+    )
     state = AttackState(judge, batch.random)
     yield from attacks(state, params, masking)
     yield from state.submit_closest()

@@ -22,13 +22,14 @@ def cosine_pgd(
         if not len(rows):
             return
         logits, gradient = yield from state.gradient(rows, images, loss)
-        done = yield from state.propose(rows, images, logits)
+        left = yield from state.sift(rows, images, logits)
         if threat_model.norm == "linf":
             size = gradient.abs().mean((1, 2, 3), keepdim=True).clamp_min(1e-37)
             gradient = momentum = gradient.div_(size).add_(momentum, alpha=_MOMENTUM)
         relative_step = _FIRST_STEP[threat_model.norm] * (1 + math.cos(math.pi * step / steps)) / 2
         images = threat_model.step(images, gradient, relative_step * threat_model.epsilon, clean)
-        if done.any():
-            rows, clean, images, momentum = (x[~done] for x in (rows, clean, images, momentum))
+        if left is not None:
+            rows, clean, images, momentum = (x[left] for x in (rows, clean, images, momentum))
         yield (step + 1) / steps
-    yield from state.propose(rows, images, (yield from state.logits(images)))
+    if len(rows):
+        yield from state.sift(rows, images, (yield from state.logits(images)))

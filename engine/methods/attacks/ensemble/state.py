@@ -7,11 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fissure.engine.core.masks import copy_where
 from fissure.engine.core.progress import Steps
 from fissure.engine.methods.attacks.gradient_masking.straight_through import see_through_rounding
 from fissure.engine.methods.attacks.gradients import attack_gradient, forward_with_grad
 from fissure.engine.methods.attacks.judge import Judge
 from fissure.engine.methods.attacks.losses import Loss
+from fissure.engine.methods.attacks.sieve import Sieve
 from fissure.engine.models.classifier import Classifier
 
 T = TypeVar("T")
@@ -26,6 +28,7 @@ class AttackState:
     def __init__(self, judge: Judge, random: torch.Generator) -> None:
         self.judge = judge
         self.random = random
+        self.sieve = Sieve(judge)
         self.eot_passes = 1  # averaged in each query
         self.straight_through = False
         self.gradient_model: Classifier | None = None  # in place of the judge's BPDA model
@@ -75,23 +78,35 @@ class AttackState:
         return total / self.eot_passes, gradient
 
     def _batches(self, count: int) -> list[slice]:
-        size = self.judge.model.batch_size
+        size = self.judge.model.pass_size
         return [slice(start, start + size) for start in range(0, count, size)]
 
     def propose(self, rows: Tensor, images: Tensor, logits: Tensor) -> Steps[Tensor]:
         """Records attempts that lie inside the budget, and says which need no more work."""
-        self._note(rows, images, logits)
+        logits = yield from self._noted(rows, images, logits)
         done = torch.zeros_like(rows, dtype=torch.bool)
         for part in self._batches(len(rows)):
             done[part] = self.judge.submit_promising(rows[part], images[part], logits[part])
             yield None
         return done
 
+    def sift(
+        self, rows: Tensor, images: Tensor, logits: Tensor, among: Tensor | bool = True
+    ) -> Steps[Tensor | None]:
+        """As `propose`, for each step of a search. It answers as `Sieve.sift` does."""
+        logits = yield from self._noted(rows, images, logits)
+        return (yield from self.sieve.sift(rows, images, logits, among=among))
+
+    def _noted(self, rows: Tensor, images: Tensor, logits: Tensor) -> Steps[Tensor]:
+        """Records the attempts, and gives the logits of the judge's own model for them."""
+        self._note(rows, images, logits)
+        yield None
+        return logits
+
     def _note(self, rows: Tensor, images: Tensor, logits: Tensor) -> None:
         margin = self.judge.margin(logits, rows)
         closer = margin > self.best_margins[rows]
-        self.best_images[rows[closer]] = images[closer]
-        self.best_margins[rows[closer]] = margin[closer]
+        copy_where(closer, (self.best_images, images), (self.best_margins, margin), rows=rows)
         self.best_leads[rows] = self.best_leads[rows].fmax(_leads(logits, self.judge.labels[rows]))
 
     def submit_closest(self) -> Steps[None]:
@@ -110,7 +125,7 @@ class SurrogateState(AttackState):
         super().__init__(real.judge, real.random)
         self._real, self._surrogate = real, surrogate
         self.gradient_model, self.eot_passes, self.inset = surrogate, real.eot_passes, real.inset
-        self.straight_through = real.straight_through
+        self.straight_through, self.sieve = real.straight_through, real.sieve
         self.clean_logits = surrogate.logits(real.judge.clean)
         self.best_leads = _leads(self.clean_logits, real.judge.labels)
 
@@ -118,9 +133,9 @@ class SurrogateState(AttackState):
     def _scoring_model(self) -> Classifier:
         return self._surrogate
 
-    def propose(self, rows: Tensor, images: Tensor, logits: Tensor) -> Steps[Tensor]:
+    def _noted(self, rows: Tensor, images: Tensor, logits: Tensor) -> Steps[Tensor]:
         self._note(rows, images, logits)
-        return (yield from self._real.propose(rows, images, (yield from self._real.logits(images))))
+        return (yield from self._real._noted(rows, images, (yield from self._real.logits(images))))
 
 
 def _leads(logits: Tensor, labels: Tensor) -> Tensor:

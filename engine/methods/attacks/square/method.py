@@ -12,9 +12,11 @@ from typing import Annotated, ClassVar
 import torch
 from torch import Tensor
 
+from fissure.engine.core.devices import is_gpu
+from fissure.engine.core.masks import copy_where
 from fissure.engine.core.progress import Steps
 from fissure.engine.jobs.params import About
-from fissure.engine.methods.attacks.base import attack
+from fissure.engine.methods.attacks.base import attack, several_passes
 from fissure.engine.methods.attacks.ensemble.params import (
     QUERIES,
     FixedBudgetParams,
@@ -26,6 +28,7 @@ from fissure.engine.methods.attacks.sizing import SizedParams
 from fissure.engine.methods.attacks.square.moves import L2Moves, LinfMoves
 
 _FIRST_AREA = 0.8
+_PASSES_PER_SIFT = 10  # each sift waits for a GPU
 _HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
 
 
@@ -57,6 +60,7 @@ class SquareParams(SizedParams, FixedBudgetParams):
     'Adversarial Attack via Random Search"',
     needs=(),
     rank=60,
+    shard_size=several_passes,
 )
 def square(judge: Judge, params: SquareParams, random: torch.Generator) -> Steps[None]:
     assert params.queries
@@ -83,14 +87,17 @@ def search_squares(
     The best of `per_pass` queries is kept. Late in a search few help, so little is lost, and a
     pass of a few images takes hardly less time than one of many.
     """
+    judge, places = state.judge, state.judge.draws.shared()
     if not len(rows):
         return
-    judge, clean = state.judge, state.judge.clean[rows]
-    kind = LinfMoves if judge.threat_model.norm == "linf" else L2Moves
-    moves = kind(judge.threat_model.epsilon, state.random)
+    clean, kind = judge.clean[rows], LinfMoves if judge.threat_model.norm == "linf" else L2Moves
+    keys = judge.draws.integers(rows, (clean.shape[1], 1, 1))
+    moves = kind(judge.threat_model.epsilon, places, keys)
     proposed = moves.first(clean) if start is None else start
-    images, best = proposed, torch.full_like(state.best_margins[rows], -torch.inf)
-    for number in range(0, len(iterations), per_pass):
+    images, answers = proposed.clone(), state.clean_logits[rows]
+    best = sifted = torch.full_like(state.best_margins[rows], -torch.inf)
+    numbers = range(0, len(iterations), per_pass)
+    for count, number in enumerate(numbers, 1):
         if number:
             side = square_side(iterations[number], *clean.shape[2:])
             proposed = torch.cat([moves.next(images, clean, side) for _ in range(per_pass)])
@@ -100,13 +107,22 @@ def search_squares(
             margin, which = margin.nan_to_num(-torch.inf).view(per_pass, -1).max(0)
             chosen = which * len(rows) + torch.arange(len(rows), device=rows.device)
             proposed, logits = proposed[chosen], logits[chosen]
-        better = (margin > best).nonzero()[:, 0]
-        if len(better):
-            images[better], best[better] = proposed[better], margin[better]
-            done = yield from state.propose(rows[better], proposed[better], logits[better])
-            if done.any():
-                left = torch.ones_like(rows, dtype=torch.bool).index_fill_(0, better[done], False)
-                rows, clean, images, best = (part[left] for part in (rows, clean, images, best))
+        better, best = margin > best, best.fmax(margin)
+        copy_where(better, (images, proposed), (answers, logits))
+        due = count % _PASSES_PER_SIFT == 0 or count == len(numbers)
+        if due or _worth_a_look(judge, rows, logits, better):
+            left = yield from state.sift(rows, images, answers, among=best > sifted)
+            if left is not None:
+                kept = (rows, clean, images, answers, best, moves.keys)
+                rows, clean, images, answers, best, moves.keys = (part[left] for part in kept)
                 if not len(rows):
                     return
+            sifted = best
         yield min((number + per_pass) / len(iterations), 1)
+
+
+def _worth_a_look(judge: Judge, rows: Tensor, logits: Tensor, better: Tensor) -> bool:
+    """On a CPU it costs nothing to ask, and an image that retires at once saves its queries."""
+    if is_gpu(rows.device) or not better.any():
+        return False
+    return bool((better & judge.promising(rows, logits)).any())

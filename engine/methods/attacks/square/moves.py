@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from types import EllipsisType
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,20 +14,20 @@ _SMALLEST_L2_SIDE = 3
 _TINY = 1e-12
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Moves:
+    """Places are drawn on the CPU, which would otherwise wait for a GPU in every query."""
+
     epsilon: float
-    random: torch.Generator
+    random: np.random.Generator
+    keys: Tensor  # 32 random bits for each channel of each image, shaped N × C × 1 × 1
 
-    def _uniform(self, *shape: int) -> Tensor:
-        return torch.rand(shape, generator=self.random, device=self.random.device)
-
-    def _signs(self, like: Tensor, columns: int = 1) -> Tensor:
-        return (self._uniform(*like.shape[:2], 1, columns) < 0.5) * 2.0 - 1
+    def _signs(self) -> Tensor:
+        """The top bit of a product with a random odd number is a fair coin for each key."""
+        return ((self.keys | 1) * (int(self.random.integers(-(2**31), 2**31)) | 1)).sign()
 
     def _window(self, like: Tensor, side: int) -> Window:
-        places = zip(self._uniform(2).tolist(), like.shape[2:], strict=True)
-        top, left = (int(share * (length - side + 1)) for share, length in places)
+        top, left = (int(self.random.integers(length - side + 1)) for length in like.shape[2:])
         return ..., slice(top, top + side), slice(left, left + side)
 
 
@@ -34,10 +35,11 @@ class LinfMoves(_Moves):
     """Every value sits at one end of its allowed range."""
 
     def first(self, clean: Tensor) -> Tensor:
-        return (clean + self.epsilon * self._signs(clean, clean.shape[3])).clamp_(0, 1)
+        stripes = torch.cat([self._signs() for _ in range(clean.shape[3])], 3)
+        return (clean + self.epsilon * stripes).clamp_(0, 1)
 
     def next(self, images: Tensor, clean: Tensor, side: int) -> Tensor:
-        window, change = self._window(clean, side), self.epsilon * self._signs(clean)
+        window, change = self._window(clean, side), self.epsilon * self._signs()
         patch, opposite = ((clean[window] + way).clamp_(0, 1) for way in (change, -change))
         # A square that is there already would waste the query.
         same = (patch - images[window]).abs().amax((1, 2, 3), keepdim=True) < 1e-7
@@ -73,8 +75,8 @@ class L2Moves(_Moves):
     def _bumps(self, like: Tensor, side: int) -> Tensor:
         upper = side // 2
         pair = _unit(torch.cat([_bump(upper, side, like), -_bump(side - upper, side, like)]))
-        turned = self._uniform(len(like), 1, 1, 1) < 0.5
-        return torch.where(turned, pair.T, pair) * self._signs(like)
+        turned = self._signs()[:, :1] < 0
+        return torch.where(turned, pair.T, pair) * self._signs()
 
     def _spent(self, clean: Tensor, change: Tensor) -> Tensor:
         length = _squares(change).sum(1, keepdim=True).sqrt().clamp_min(_TINY)

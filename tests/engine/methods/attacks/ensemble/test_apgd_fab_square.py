@@ -144,7 +144,8 @@ def test_breaks_what_a_linear_model_allows_and_no_more(name, settings, slack, no
 @pytest.mark.parametrize("shape", [(3, 12, 7), (1, 1, 9), (1, 2, 2)])
 @pytest.mark.parametrize(("kind", "norm"), [(LinfMoves, "linf"), (L2Moves, "l2")])
 def test_every_square_spends_exactly_the_budget(kind, norm, shape):
-    clean, moves = torch.full((5, *shape), 0.5), kind(0.25, seeded())
+    keys = torch.randint(2**31, (5, shape[0], 1, 1), generator=seeded(), dtype=torch.int32)
+    clean, moves = torch.full((5, *shape), 0.5), kind(0.25, np.random.default_rng(0), keys)
     images = moves.first(clean)
     for step in range(0, 5000, 100):
         assert lengths(images - clean, norm).tolist() == pytest.approx([0.25] * 5, abs=1e-5)
