@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fissure.engine.models.gradients import raw_gradient
+from fissure.engine.models.gradients import log_odds_loss, raw_gradient
 
 
 def logits_loss_and_gradient(
@@ -14,8 +14,14 @@ def logits_loss_and_gradient(
     leaf = images.detach().requires_grad_()
     with torch.enable_grad():
         logits = model(leaf)
-        loss = F.cross_entropy(widened(logits), labels, reduction="none")
+        loss = precise_cross_entropy(logits, labels)
         return logits.detach(), loss.detach(), raw_gradient(loss, leaf)
+
+
+def precise_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    if logits.device.type == "mps":  # the same value, with no 1 − p for float32 to round away
+        return F.softplus(log_odds_loss(logits, labels))
+    return F.cross_entropy(widened(logits), labels, reduction="none")
 
 
 def widened(logits: Tensor) -> Tensor:
