@@ -15,9 +15,15 @@ _GESTURES = {
     "Arrows, Home, End": "Move through the images, the runs or the cells of a chart",
     "Click, or Enter": "On a figure, bar or cell: show its images",
     "Drag a loop": "On a map: show the images inside it",
-    "Ctrl and the wheel": "Zoom a plot",
+    "Double-click, or Space": "On an image: enlarge it",
+    "Double-click": "On a plot: see all of it again",
+    "Ctrl and the wheel": "Zoom a plot, or resize the gallery's images",
     "Middle button": "Move a plot",
-    "Double-click": "See all of a plot or a picture again",
+    "In the viewer: arrows": "Another image; with Shift, move the picture",
+    "In the viewer: wheel, +, −, 0": "Zoom, or see the whole",
+    "In the viewer: 1, 2, 3, 4": "Side by side, wipe, blink, whole photo",
+    "In the viewer: comma, full stop": "Move the wipe",
+    "In the viewer: H, A": "Heat map; ask about this image",
 }
 
 

@@ -137,7 +137,9 @@ def _view_menu(window: MainWindow, menu: QMenu) -> None:
     def enable() -> None:
         for action in steps:
             disable(action, "" if window.has_work else "Add a model or images first.")
-        disable(browse, "" if len(bench.selection.rows) else "Select a run that has images first.")
+        imageless = "" if len(bench.selection.rows) else "Select a run that has images first."
+        for action in (browse, enlarge):
+            disable(action, imageless)
         disable(widen, "" if bench.selection.narrowed else "All the images are shown.")
 
     menu.addAction(
@@ -152,6 +154,7 @@ def _view_menu(window: MainWindow, menu: QMenu) -> None:
     ]
     menu.addSeparator()
     browse = menu.addAction("&Browse the images", QKeySequence("Ctrl+G"), space.gallery.browse)
+    enlarge = menu.addAction("&Enlarge the image", lambda: bench.selection.enlarge())
     widen = menu.addAction("Show &all the images", QKeySequence("Esc"), bench.selection.widen)
     for signal in (bench.changed, bench.selection.rows_changed):
         signal.connect(enable)

@@ -8,6 +8,7 @@ from fissure.engine.app.setup.request import chosen_inputs
 from fissure.engine.app.window.session import ProjectSession
 from fissure.engine.core.progress import Progress, Work
 from fissure.engine.models.parts import is_costly
+from fissure.engine.models.probe import usable_device
 
 _ENOUGH_SECONDS = 0.1
 
@@ -16,11 +17,12 @@ def measure_pace(session: ProjectSession) -> Work[tuple[float, bool]]:
     """The seconds in which the chosen model scores one image, and whether it is a costly one."""
     chosen = chosen_inputs(session.project).model
     assert chosen
-    model = session.project.load_model(chosen).placed(session.device)
+    stored = session.project.load_model(chosen)
+    model = stored.placed(usable_device(stored, session.devices.device))
     count, quickest = 1, float("inf")
     while True:
         yield Progress(0)
-        images = torch.full((count, *model.info.input_shape), 0.5, device=session.device)
+        images = torch.full((count, *model.info.input_shape), 0.5, device=model.device)
         began = time.perf_counter()
         model.logits(images).cpu()
         spent = time.perf_counter() - began

@@ -27,7 +27,7 @@ from fissure.engine.results.blocks import (
     where,
 )
 from fissure.engine.results.plots import histogram_series
-from fissure.engine.results.stats import percent
+from fissure.engine.results.stats import aligned_percent
 
 CRITERIA = {
     "nc": "Neurons switched on",
@@ -115,8 +115,8 @@ def compare(
     for name, help in _HEADLINES.items():
         detail = f"{summary['covered'][name]:,} of {setting.total(name):,}"
         if lead:
-            detail += f" · unchanged: {percent(summaries[0][name])}"
-        label, value = f"{CRITERIA[name]} ({name.upper()})", percent(summary[name])
+            detail += f" · unchanged: {aligned_percent(summaries[0][name])}"
+        label, value = f"{CRITERIA[name]} ({name.upper()})", aligned_percent(summary[name])
         help += f" It is measured on “{sets[lead].images.name}”."
         blocks.append(Headline(label, value, detail, help, sets[lead].adding(name)))
     growth = [_growth(measured, setting) for measured in (*sets[1:], sets[0])]
@@ -160,7 +160,9 @@ def _table(
             counts = f"{summary['covered'][name]:,} of {setting.total(name):,}"
             if measured is not sets[0]:
                 counts += f"; {summary['beyond_unchanged'][name]:,} new"
-            cells.append(Cell(f"{percent(summary[name])} ({counts})", measured.adding(name)))
+            cells.append(
+                Cell(f"{aligned_percent(summary[name])} ({counts})", measured.adding(name))
+            )
         rows.append(tuple(cells))
     for name in _SURPRISES.values():
         medians = (Cell(f"{summary[name]:.3g}", measured.where()) for measured, summary in pairs)

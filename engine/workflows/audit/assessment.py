@@ -9,7 +9,7 @@ from fissure.engine.jobs.context import Job
 from fissure.engine.methods.corruptions.kinds import Corruption
 from fissure.engine.methods.corruptions.outcomes import wrong_in
 from fissure.engine.results.blocks import Cell, Table, Where, where
-from fissure.engine.results.stats import percent
+from fissure.engine.results.stats import aligned_percent, percent
 from fissure.engine.workflows.audit.outcomes import Outcomes
 from fissure.engine.workflows.audit.params import SCENARIOS, AuditParams, class_minima
 from fissure.engine.workflows.audit.sequential import TAIL
@@ -166,7 +166,7 @@ def criteria_table(criteria: list[Criterion]) -> Table:
         texts = (
             criterion.name,
             percent(criterion.required),
-            f"{percent(rate.value)}\n{rate.counts()}" if rate.total else "No images",
+            f"{aligned_percent(rate.value)}\n{rate.counts()}" if rate.total else "No images",
             "Not known" if criterion.upper_bound_only else f"{100 * low:.1f}%",
             f"{100 * high:.1f}%",
             _STATES[criterion.state],

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from fissure.engine.core.wording import counted, quoted
 from fissure.engine.jobs.context import Job
 from fissure.engine.results.blocks import Cell, Note, Outcome, Scenario, Table, Verdict
-from fissure.engine.results.stats import Rate, percent
+from fissure.engine.results.stats import Rate, aligned_percent, percent
 from fissure.engine.workflows.audit.answers import SUBJECTS, answered, joined, unsettled
 from fissure.engine.workflows.audit.doubts import caveats, more_images, small_epsilon_warning
 from fissure.engine.workflows.audit.evidence import AuditEvidence
@@ -227,7 +227,7 @@ def _scope(job: Job, params: AuditParams, plan: AuditPlan, settled: Settled) -> 
 
 def rivals_table(rivals: Sequence[tuple[ScenarioKey | None, Rival]]) -> Table:
     def figure(rate: Rate | None) -> str:
-        return f"{percent(rate.value)}\n{rate.counts()}" if rate else "–"
+        return f"{aligned_percent(rate.value)}\n{rate.counts()}" if rate else "–"
 
     rows = (
         (

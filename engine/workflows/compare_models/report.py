@@ -24,7 +24,7 @@ from fissure.engine.results.blocks import (
     where,
 )
 from fissure.engine.results.paired_difference import PairedChange
-from fissure.engine.results.stats import percent
+from fissure.engine.results.stats import aligned_percent
 from fissure.engine.workflows.gradient_masking import masking_warnings
 
 _MOST_CLASSES = 20
@@ -134,7 +134,7 @@ def _headline(
     change = paired.change()
     low, high = change.bounds()
     reading = "Better" if low > 0 else "Worse" if high < 0 else "No clear change"
-    value = " → ".join(percent(getattr(scores, part).value) for scores in (old, new))
+    value = " → ".join(aligned_percent(getattr(scores, part).value) for scores in (old, new))
     return Headline(label, value, f"{reading} · {change}", _PAIRED, paired.all)
 
 

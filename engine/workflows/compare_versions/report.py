@@ -26,7 +26,7 @@ from fissure.engine.results.blocks import (
     where,
 )
 from fissure.engine.results.paired_difference import PairedChange
-from fissure.engine.results.stats import Rate, percent
+from fissure.engine.results.stats import Rate, aligned_percent, percent
 from fissure.engine.workflows.audit.answers import SUBJECTS
 from fissure.engine.workflows.compare_versions import state
 from fissure.engine.workflows.compare_versions.state import Figure, Version, Versions
@@ -162,7 +162,9 @@ def _scenario_headlines(versions: Versions) -> Iterator[Headline]:
         worst = [
             min((f.measured for f in one.whole), default=None) if one else None for one in both
         ]
-        figures = " → ".join("not known" if value is None else percent(value) for value in worst)
+        figures = " → ".join(
+            "not known" if value is None else aligned_percent(value) for value in worst
+        )
         detail = f"{figures} right{' at worst' * (answer.key == 'conditions')}"
         images = {"ordinary": _UNCHANGED, "conditions": _DAMAGED}.get(answer.key)
         yield Headline(

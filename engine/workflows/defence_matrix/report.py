@@ -31,7 +31,7 @@ from fissure.engine.results.blocks import (
     Where,
     where,
 )
-from fissure.engine.results.stats import Rate, percent
+from fissure.engine.results.stats import Rate, aligned_percent, percent
 from fissure.engine.workflows.defence_matrix.columns import CONFIDENT, MatrixColumn, SetFamily
 from fissure.engine.workflows.defence_matrix.rows import UNDEFENDED, MatrixRow
 from fissure.engine.workflows.gradient_masking import masking_warnings
@@ -100,7 +100,8 @@ class _ImageGroup:
         if rate is None:
             return Cell("–")
         return Cell(
-            f"{percent(rate.value)}{gap}{rate.counts()}\n{rate.interval()}", self.missed(row)
+            f"{aligned_percent(rate.value)}{gap}{rate.counts()}\n{rate.interval()}",
+            self.missed(row),
         )
 
 
@@ -290,7 +291,7 @@ def _common_and_uncommon(matrix: _StoredMatrix) -> Iterator[Table]:
         mean = matrix.common(row)
         if mean is None:
             return Cell("–")
-        return Cell(f"{percent(mean.value)}\nmean of two\n{mean.interval()}")
+        return Cell(f"{aligned_percent(mean.value)}\nmean of two\n{mean.interval()}")
 
     benign, adversarial = (matrix.pooled("", "uncommon", case) for case in (True, False))
     parts = (matrix.uncommon, matrix.benign, matrix.attacks, benign, adversarial)

@@ -45,7 +45,9 @@ def auroc(
     low, high = stats.auroc_interval(positives, negatives, positive_groups, negative_groups)
     area, counts = stats.auroc(positives, negatives), f"{len(positives):,} and {len(negatives):,}"
     if percent:
-        return Cell(f"{stats.percent(area)}\n{counts}; {100 * low:.1f}–{100 * high:.1f}%", images)
+        return Cell(
+            f"{stats.aligned_percent(area)}\n{counts}; {100 * low:.1f}–{100 * high:.1f}%", images
+        )
     return Cell(f"{area:.3f}\n{counts}; {low:.3f}–{high:.3f}", images)
 
 

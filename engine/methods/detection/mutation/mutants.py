@@ -45,7 +45,7 @@ from fissure.engine.results.blocks import (
     Result,
 )
 from fissure.engine.results.plots import histogram_series
-from fissure.engine.results.stats import Rate, percent
+from fissure.engine.results.stats import Rate, aligned_percent
 
 PAPER = (
     'Wang, Dong, Sun, Wang and Zhang, "Adversarial Sample Detection for Deep Neural Network '
@@ -158,7 +158,7 @@ def describe(job: Job, params: MutantsParams) -> Result:
         passing.headline("Candidates that pass", "Those that keep 90% of the model's accuracy."),
         Headline(
             "Accuracy needed",
-            percent(summary["least_accuracy"]),
+            aligned_percent(summary["least_accuracy"]),
             f"the model gets {right:,} right · of {images:,} calibration images",
             "Nine tenths of the model's own accuracy.",
         ),

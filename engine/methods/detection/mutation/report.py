@@ -20,7 +20,7 @@ from fissure.engine.methods.detection.mutation.sprt import ADVERSARIAL, NORMAL, 
 from fissure.engine.methods.detection.report import rate_summary
 from fissure.engine.results.blocks import Cell, ColourRole, Condition, Curves, Series, Table, where
 from fissure.engine.results.columns import Columns, declare_column
-from fissure.engine.results.stats import Rate, auroc, percent
+from fissure.engine.results.stats import Rate, aligned_percent, auroc
 
 _RHOS = (1, 1.5, 2, 3, 4, 6, 8)
 _VERDICTS = (ADVERSARIAL, NORMAL, UNDECIDED)
@@ -59,7 +59,7 @@ def verdict_table(parts: Sequence[CaseSubset]) -> Table:
     for part in parts:
         found = verdict_summary(part)
         counts = (Cell(f"{found[v]:,}", (*part.where, *where(verdict=v))) for v in _VERDICTS)
-        means = (percent(found["mean_lcr"]), f"{found['mean_mutants_used']:,.0f}")
+        means = (aligned_percent(found["mean_lcr"]), f"{found['mean_mutants_used']:,.0f}")
         rows.append((Cell(part.name, part.where), *counts, *(Cell(m, part.where) for m in means)))
     return Table(
         "Verdicts",

@@ -22,7 +22,7 @@ from fissure.engine.results.blocks import (
     Where,
     where,
 )
-from fissure.engine.results.stats import Rate, percent
+from fissure.engine.results.stats import Rate, aligned_percent, percent
 
 _VULNERABLE = (Condition("eff", ">", 0),)
 _KINDS: dict[str, tuple[str, Where]] = {
@@ -99,7 +99,7 @@ def _headlines(assessment: Assessment, by: str, title: str) -> list[Block]:
         ),
         Headline(
             f"Patches that {title} saves (Inc)",
-            percent(saved),
+            aligned_percent(saved),
             f"{_number(own.f_measure['patches'])} to the first success · "
             f"{_number(random.f_measure['patches'])} in random order",
             "The share of patches that need not be tried before the first one changes an answer."

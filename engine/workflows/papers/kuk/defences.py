@@ -7,7 +7,7 @@ from msgspec import Struct
 from fissure.engine.jobs.method import method_named
 from fissure.engine.results.blocks import Cell, Note, Table, Where, matching, where
 from fissure.engine.results.columns import join_columns
-from fissure.engine.results.stats import Rate, percent
+from fissure.engine.results.stats import Rate, aligned_percent, percent
 from fissure.engine.workflows.defence_matrix.report import (
     PLAN,
     MatrixLayout,
@@ -52,7 +52,7 @@ class _FinishedMatrix:
         if (mean := self.mean([row], _BENIGN, _ATTACKS)) is None:
             return cells.NONE
         benign, attacks = (self.rate(row, part).total for part in (_BENIGN, _ATTACKS))
-        return Cell(f"{percent(mean.value)}\n{benign:,} + {attacks:,}; {mean.interval()}")
+        return Cell(f"{aligned_percent(mean.value)}\n{benign:,} + {attacks:,}; {mean.interval()}")
 
     def adaptive(self, row: MatrixRow) -> Cell:
         if not self.run.has_set(row.adaptive_stage):

@@ -7,7 +7,7 @@ import numpy as np
 from fissure.engine.methods.generation.kuk.targets import PATTERNS
 from fissure.engine.results.blocks import Cell, Table, Where, matching, where
 from fissure.engine.results.columns import join_columns
-from fissure.engine.results.stats import Rate, percent
+from fissure.engine.results.stats import Rate, aligned_percent
 from fissure.engine.workflows.papers import cells
 from fissure.engine.workflows.papers.kuk import published
 from fissure.engine.workflows.papers.paper import ClaimCheck, Departure, LayoutItem
@@ -59,7 +59,9 @@ def table_5(results: StepResults) -> Iterator[LayoutItem]:
         return (
             Cell(title),
             genetic.count(found),
-            cells.published(f"{percent(theirs.value)}\n{theirs.counts()}" if theirs else None),
+            cells.published(
+                f"{aligned_percent(theirs.value)}\n{theirs.counts()}" if theirs else None
+            ),
             cells.beside(genetic.means(found), means) if kind else Cell("–"),
             genetic.count(confirmed),
             gradient.count(confirmed),
