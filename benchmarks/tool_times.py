@@ -56,7 +56,8 @@ def main() -> None:
         session.project = project.scratch()
         with suppress(UserError):  # it needs more than the project holds
             seconds, ended = seconds_for(session, tool.method, options.seconds)
-            count = min(images, catalogue.method_named(tool.method).usual_limit or images)
+            usual = catalogue.method_named(tool.method).usual_limit
+            count = min(images, tool.most_images or usual or images)
             figures = f"{'' if ended else '~'}{seconds:.1f} | {seconds / count / pace:,.1f}"
             print(f"| `{tool.method}` | {figures} | {told:,} |", flush=True)
 

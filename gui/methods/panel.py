@@ -263,7 +263,7 @@ class MethodPanel(QFrame):
     def _question(self) -> object:
         """Everything that an estimate depends on."""
         overview = self._bench.overview
-        return self.method, self.form.request(), overview.chosen, overview.path
+        return self.method, self.form.request(), overview.chosen, overview.path, self._bench.device
 
     def _estimate(self) -> None:
         """Estimates the time, but only while nothing else runs, which would slow the trial."""

@@ -72,8 +72,9 @@ class ToolCards(QWidget):
         self._bench = bench
         self._methods: dict[str, MethodView] = {}
         self._current = ""
-        self._paces: dict[object, Pace | None] = {}  # None until measured, or if that failed
-        self._estimates: dict[object, float] = {}
+        self._pace: Pace | None = None
+        self._timed: object = None  # the model and images that the pace and the estimates are for
+        self._estimates: dict[str, float] = {}
         self._cards = [ToolCard() for _ in range(max(map(len, TOOLS.values())))]
         self.more = MoreCard()
         layout = row()
@@ -101,25 +102,25 @@ class ToolCards(QWidget):
 
     def note_estimate(self, method: str, seconds: float) -> None:
         """A method's own trial is better than a rough count."""
-        self._estimates[self._bench.overview.path, self._bench.overview.chosen, method] = seconds
+        self._estimates[method] = seconds
         self._draw()
 
     def measure(self) -> None:
-        """Times the model, once. The caller sees to it that nothing else is running."""
-        subject = self._subject()
-        if subject in self._paces or not self._bench.overview.model:
+        """Times the model, unless that has been done. Nothing else may be running."""
+        if self._timed == self._subject() or not self._bench.overview.model:
             return
 
         def done(pace: tuple[float, bool]) -> None:
-            self._paces[subject] = Pace(*pace)
+            self._pace = Pace(*pace)
             self._draw()
 
-        self._paces[subject] = None
-        # A failure is left for a run to report.
-        self._bench.engine.jobs.submit(Task(lambda s: s.measure_pace(), done, lambda _: None))
+        self._timed, self._pace, self._estimates = self._subject(), None, {}
+        task = Task(lambda s: s.measure_pace(), done, lambda _: None)  # a run would report it
+        self._bench.engine.jobs.submit(task, supersedes="pace")
 
     def _subject(self) -> object:
-        return self._bench.overview.path, self._bench.overview.chosen.model
+        bench = self._bench
+        return bench.overview.path, bench.overview.chosen, bench.device
 
     def _draw(self) -> None:
         tools = [tool for tool in TOOLS.get(self._bench.step, ()) if tool.method in self._methods]
@@ -135,10 +136,12 @@ class ToolCards(QWidget):
         restyle(self.more, "tone", "plain" if self._current in on_cards else "chosen")
 
     def _time(self, tool: Tool) -> str:
-        overview, pace = self._bench.overview, self._paces.get(self._subject())
-        seconds = self._estimates.get((overview.path, overview.chosen, tool.method))
-        if seconds is None and pace:
-            seconds = rough_seconds(tool, self._methods[tool.method], overview, pace)
+        seconds = self._estimates.get(tool.method)
+        if self._timed != self._subject():
+            seconds = None
+        elif seconds is None and self._pace:
+            method, overview = self._methods[tool.method], self._bench.overview
+            seconds = rough_seconds(tool, method, overview, self._pace)
         if seconds is not None:
             return f"Takes {rough_time(seconds)}"
         return "Choose it to see how long it takes" if tool.on_costly is None else " "

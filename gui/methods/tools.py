@@ -48,6 +48,7 @@ class Tool(NamedTuple):
     needs: str
     on_small: float | None = None
     on_costly: float | None = None
+    most_images: int | None = None  # if a setting of its own limits them
 
 
 _LABELLED, _ANY = "labelled images", "images, labelled or not"
@@ -55,33 +56,35 @@ _LABELLED, _ANY = "labelled images", "images, labelled or not"
 # The first of a step that can run is the one recommended.
 TOOLS = {
     Step.AUDIT: (
-        Tool("audit", "What can the model be trusted with?", _LABELLED, 1000, 30),
-        Tool("slices", "Which kinds of image does it get wrong?", _LABELLED, 10, 2),
-        Tool("data-check", "Are my images and labels sound?", _LABELLED, 10, 2),
-        Tool("compare-versions", "Is a new version better?", "a second model", 2000, 60),
+        Tool("audit", "What can the model be trusted with?", _LABELLED, 1300, 30),
+        Tool("slices", "Which kinds of image does it get wrong?", _LABELLED, 3, 2),
+        Tool("data-check", "Are my images and labels sound?", _LABELLED, 5, 2),
+        Tool("compare-versions", "Is a new version better?", "a second model", 1300, 60),
     ),
     Step.ATTACK: (
-        Tool("worst-case", "How often can a tiny, deliberate change fool it?", _ANY, 1000, 20),
-        Tool("corruptions", "Does it cope with blur, noise and poor light?", _ANY, 200, 40),
-        Tool("fmn", "How small a change is enough to fool it?", _ANY, 300, 80),
+        Tool("worst-case", "How often can a tiny, deliberate change fool it?", _ANY, 150, 20),
+        Tool("corruptions", "Does it cope with blur, noise and poor light?", _ANY, 70, 40),
+        Tool("fmn", "How small a change is enough to fool it?", _ANY, 220, 80),
     ),
-    Step.UNCERTAINTY: (Tool("uncertainty", "Which of its answers is it unsure of?", _ANY, 100, 5),),
+    Step.UNCERTAINTY: (Tool("uncertainty", "Which of its answers is it unsure of?", _ANY, 40, 5),),
     Step.GENERATE: (
-        Tool("kuk-gradient", "Can it be wrong and still look sure?", _ANY, 3000, 150),
-        Tool("deephunter", "Do small turns, shifts and blurs trip it up?", _ANY, 1000, 150),
-        Tool("coverage", "Which images are unlike the usual ones?", _ANY, 30, 2),
+        Tool("kuk-gradient", "Can it be wrong and still look sure?", _ANY, 3400, 150),
+        Tool("deephunter", "Do small turns, shifts and blurs trip it up?", _ANY, 500, 150),
+        Tool("coverage", "Which images are unlike the usual ones?", _ANY, 7, 2),
     ),
     Step.PRIORITISE: (
-        Tool("prioritise", "Which images should a person check first?", _ANY, 5, 1),
+        Tool("prioritise", "Which images should a person check first?", _ANY, 1, 1),
         Tool(
-            "prioritise-evaluation", "Which order finds the mistakes soonest?", _LABELLED, 1000, 80
+            "prioritise-evaluation", "Which order finds the mistakes soonest?", _LABELLED, 140, 80
         ),
-        Tool("select", "Which failures are worth learning from?", "an earlier attack", 10, 6),
+        Tool("select", "Which failures are worth learning from?", "an earlier attack", 2, 6),
     ),
     Step.DETECT: (
-        Tool("combined-detect", "Can an attacked image be noticed?", _LABELLED, 3000, 80),
-        Tool("feature-squeezing", "Is a quick, simple check enough?", _LABELLED, 1000, 60),
-        Tool("defence-matrix", "Which defence holds up best?", _LABELLED, 10000, 100),
+        Tool("combined-detect", "Can an attacked image be noticed?", _LABELLED, 1100, 80),
+        Tool("feature-squeezing", "Is a quick, simple check enough?", _LABELLED, 120, 60),
+        Tool(
+            "defence-matrix", "Which defence holds up best?", _LABELLED, 1700, 100, most_images=500
+        ),
     ),
     Step.HARDEN: (
         Tool("harden", "Can I get a model that copes better?", "training images"),
@@ -108,7 +111,9 @@ def rough_seconds(tool: Tool, method: MethodView, overview: Overview, pace: Pace
     data = overview.data.get(overview.chosen.data or "")
     if cost is None or data is None:
         return None
-    return cost * pace.seconds * min(data.count, method.usual_limit or data.count)
+    return (
+        cost * pace.seconds * min(data.count, tool.most_images or method.usual_limit or data.count)
+    )
 
 
 _ROUGH_TIMES = {

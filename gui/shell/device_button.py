@@ -34,8 +34,8 @@ class DeviceButton(QObject):
         self._bench.engine.files.submit(Task(call, self._learn))
 
     def _learn(self, devices: DevicesView) -> None:
-        self._devices = devices
-        self._update()
+        self._devices, self._bench.device = devices, devices.chosen.key
+        self._bench.changed.emit()
 
     def _update(self) -> None:
         devices, cluster = self._devices, self._bench.cluster

@@ -58,6 +58,7 @@ class Workbench(QObject):
         self.step = Step.SET_UP
         self.shown_run: str | None = None
         self.cluster = ""  # the address that runs are sent to
+        self.device = ""  # the one that they compute on otherwise
         self._swapping = False  # the overview is still that of the project that is going
         self._brought = DroppedFiles()
         self.activities.changed.connect(self.changed)
