@@ -59,7 +59,7 @@ class Scorer:
 
     @cached_property
     def part_size(self) -> int:
-        return max(self._job.model.batch_size, _LEAST_IN_A_RECORD)
+        return max(self._job.model.pass_size, _LEAST_IN_A_RECORD)
 
     def is_kept(self) -> np.ndarray:
         """For each image, whether it would only be looked up."""
@@ -91,9 +91,9 @@ class Scorer:
 
     def _score(self, images: ImageSet) -> Steps[_Arrays]:
         model, parts = self._job.model, []
-        for start in range(0, len(images), model.batch_size):
+        for start in range(0, len(images), model.pass_size):
             yield None
-            pixels, _ = self._job.tensors(images.take(slice(start, start + model.batch_size)))
+            pixels, _ = self._job.tensors(images.take(slice(start, start + model.pass_size)))
             parts.append(_packed(*logits_and_features(model, pixels, self._head)))
         arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         if self._imported and not self._is_random:

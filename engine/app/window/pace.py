@@ -6,6 +6,7 @@ import torch
 
 from fissure.engine.app.setup.request import chosen_inputs
 from fissure.engine.app.window.session import ProjectSession
+from fissure.engine.core.devices import taking_turns
 from fissure.engine.core.progress import Progress, Work
 from fissure.engine.models.parts import is_costly
 from fissure.engine.models.probe import usable_device
@@ -15,6 +16,10 @@ _ENOUGH_SECONDS = 0.1
 
 def measure_pace(session: ProjectSession) -> Work[tuple[float, bool]]:
     """The seconds in which the chosen model scores one image, and whether it is a costly one."""
+    return taking_turns(_measure(session), session.devices.device)
+
+
+def _measure(session: ProjectSession) -> Work[tuple[float, bool]]:
     chosen = chosen_inputs(session.project).model
     assert chosen
     stored = session.project.load_model(chosen)

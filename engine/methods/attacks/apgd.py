@@ -70,7 +70,7 @@ def report(job: Job, params: ApgdParams, images: ImageSet) -> Result:
     shard_size=several_passes,
 )
 def apgd(judge: Judge, params: ApgdParams, random: torch.Generator) -> Steps[None]:
-    state = AttackState(judge, random)
+    state = AttackState(judge)
     state.use_eot(params.passes)
     yield from apgd_runs(state, params.loss, params.steps, params.targets)
     yield from state.submit_closest()

@@ -135,7 +135,7 @@ def attack_shard(
     judge = Judge(
         model, batch.images, batch.labels, params.threat_model, params.target, batch.draws
     )
-    state = AttackState(judge, batch.random)
+    state = AttackState(judge)
     yield from attacks(state, params, masking)
     yield from state.submit_closest()
     findings = judge.findings()

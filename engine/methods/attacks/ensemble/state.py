@@ -25,9 +25,8 @@ _INSET = 1e-4
 class AttackState:
     """Queries the model for attacks. Any number of rows reach it a batch at a time."""
 
-    def __init__(self, judge: Judge, random: torch.Generator) -> None:
+    def __init__(self, judge: Judge) -> None:
         self.judge = judge
-        self.random = random
         self.sieve = Sieve(judge)
         self.eot_passes = 1  # averaged in each query
         self.straight_through = False
@@ -122,7 +121,7 @@ class SurrogateState(AttackState):
     """Attacks a surrogate, whose scores steer and rank. The real model judges every attempt."""
 
     def __init__(self, real: AttackState, surrogate: Classifier) -> None:
-        super().__init__(real.judge, real.random)
+        super().__init__(real.judge)
         self._real, self._surrogate = real, surrogate
         self.gradient_model, self.eot_passes, self.inset = surrogate, real.eot_passes, real.inset
         self.straight_through, self.sieve = real.straight_through, real.sieve

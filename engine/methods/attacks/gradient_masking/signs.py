@@ -242,7 +242,7 @@ class MaskingMonitor:
         whole = ThreatModel(judge.threat_model.norm, None).widest(judge.clean)
         threat_model = ThreatModel(judge.threat_model.norm, whole, quantize=False)
         unlimited = AttackState(
-            Judge(judge.model, judge.clean[rows], judge.labels[rows], threat_model), state.random
+            Judge(judge.model, judge.clean[rows], judge.labels[rows], threat_model)
         )
         unlimited.eot_passes, unlimited.gradient_model = state.eot_passes, view
         unlimited.straight_through, unlimited.inset = state.straight_through, state.inset

@@ -64,7 +64,7 @@ class SquareParams(SizedParams, FixedBudgetParams):
 )
 def square(judge: Judge, params: SquareParams, random: torch.Generator) -> Steps[None]:
     assert params.queries
-    state = AttackState(judge, random)
+    state = AttackState(judge)
     state.use_eot(params.passes)
     yield from search_squares(state, state.standing(), range(params.queries))
     yield from state.submit_closest()
