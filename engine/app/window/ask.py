@@ -47,6 +47,7 @@ from fissure.engine.methods.ask.state import (
 from fissure.engine.methods.ask.wording import answer_reply, reply_to
 from fissure.engine.methods.corruptions.kinds import NAMED, SEVERITIES, TITLES, applicable
 from fissure.engine.models.info import ModelInfo
+from fissure.engine.models.probe import usable_device
 from fissure.engine.project.project import Project
 
 _NAMING = ("photo", "image")
@@ -75,7 +76,8 @@ class AskService:
         )
         # Looking must not migrate an old project.
         writable = not project.file or (project.file.checksummed and not project.file.read_only)
-        return Job(project if writable else project.scratch(), run, self._session.device)
+        device = usable_device(project.load_model(str(inputs.model)), self._session.device)
+        return Job(project if writable else project.scratch(), run, device)
 
     def _asker(self, inputs: Inputs) -> Asker:
         """The last one, with its copy of the model, if it still fits."""
