@@ -1,6 +1,7 @@
 """What a network costs, and where it parts into a backbone, a last block and a head."""
 
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -25,6 +26,12 @@ class Parts:
 
     @classmethod
     def of(cls, model: Classifier) -> "Parts":
+        if model not in _measured:
+            _measured[model] = cls._measure(model)
+        return _measured[model]
+
+    @classmethod
+    def _measure(cls, model: Classifier) -> "Parts":
         image = torch.zeros(1, *model.info.input_shape, device=model.device)
         shapes = [image.shape]
         with torch.no_grad():
@@ -55,6 +62,9 @@ class Parts:
     def last_block(self) -> int:
         """The value that the last block before the head takes."""
         return self._last_cut_before_work(self.head)
+
+
+_measured: WeakKeyDictionary[Classifier, Parts] = WeakKeyDictionary()
 
 
 def _is_product(node: Node) -> bool:

@@ -1,6 +1,7 @@
 """A form made from the declarations of a method's parameters."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 from PySide6.QtCore import Qt, Signal
@@ -143,6 +144,13 @@ class SettingsForm(QWidget):
         """The keys of the settings that are not the usual ones."""
         keys = [k for k, f in self._fields.items() if self._is_folded(f) or not advanced_only]
         return [key for key in keys if _entered(self.editors[key]) != self._usual[key]]
+
+    def set_default(self, key: str, value: object) -> None:
+        """Makes another value the usual one, and shows it unless the user has entered their own."""
+        if self._fields[key].default != value:
+            untouched, field = key not in self.changed(), replace(self._fields[key], default=value)
+            self._fields[key], self._usual[key] = field, "" if value is None else field.show(value)
+            self.fill({key: value} if untouched else {})
 
     def reset(self) -> None:
         self.fill({key: field.default for key, field in self._fields.items()})

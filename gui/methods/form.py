@@ -53,6 +53,9 @@ class MethodForm(SettingsForm):
     def follow(self, bench: Workbench) -> None:
         """Offer what the project now holds."""
         overview = bench.overview
+        if "most_seeds" in (automatic := overview.automatic.get(self._method.name, {})):
+            # Where the method will choose a few seeds, it needs all the images to choose from.
+            self.set_default(_LIMIT, None if automatic["most_seeds"] else self._method.usual_limit)
         if self.images:
             self.images.offer({**self._imported(bench), **_made_sets(bench)})
         if self.models:

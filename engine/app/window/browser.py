@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Sequence
-from contextlib import suppress
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -15,6 +14,7 @@ from fissure.engine.app.setup.input_warnings import set_warnings
 from fissure.engine.app.setup.other_models import audited_version, counterpart, with_counterpart
 from fissure.engine.app.setup.request import chosen_inputs
 from fissure.engine.app.window import pictures
+from fissure.engine.app.window.automatic import automatic_settings
 from fissure.engine.app.window.editing import label_of
 from fissure.engine.app.window.openings import opened_result
 from fissure.engine.app.window.session import ProjectSession
@@ -29,7 +29,6 @@ from fissure.engine.app.window.views import (
     image_ids,
     set_number,
 )
-from fissure.engine.core.errors import UserError
 from fissure.engine.data.pixels import fitted
 from fissure.engine.data.readers.downloads import STANDARD_SETS
 from fissure.engine.data.shapes import Fit, is_large
@@ -107,13 +106,7 @@ class ProjectBrowser:
         model = project.model_on(chosen.model, chosen.data) if chosen.model else None
         models = {id: project.model_info(id) for id in project.ids("models")}
         outdated = {info.replaces for info in models.values()}
-        methods, automatic = catalogue.registered(), {}
-        for method in methods:
-            with suppress(UserError):
-                params = method.params()
-                automatic[method.name] = dataclasses.asdict(
-                    params.settled(model) if model else params
-                )
+        methods, automatic = catalogue.registered(), automatic_settings(project, chosen)
         equivalent_models = _equivalent_models(models, chosen.model)
         obstacles = {
             method.name: str(why)
