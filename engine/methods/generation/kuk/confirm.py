@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fissure.engine.core.masks import copy_where
 from fissure.engine.core.progress import Steps, holding_at
 from fissure.engine.methods.attacks.judge import Judge
 from fissure.engine.methods.generation.kuk.params import KukParams
@@ -80,17 +81,13 @@ class Confirmation:
         settled = (margin > (_FAIRLY if last else _PLAINLY) * error) & eligible
         decided = settled | (margin <= 0) | last
         better = settled | (decided & eligible & (margin - error > self._margin[rows]))
-        self._replace(rows, images, better)
-        self._margin[rows] = torch.where(better, margin - error, self._margin[rows])
+        copy_where(better, (self._images, images), (self._margin, margin - error), rows=rows)
         self.settled[rows] |= settled
         return decided
 
     def fall_back(self, rows: Tensor, images: Tensor) -> None:
         """Where a search ended, which stands for the rows that never had an image checked."""
-        self._replace(rows, images, self._margin[rows].isinf())
-
-    def _replace(self, rows: Tensor, images: Tensor, chosen: Tensor) -> None:
-        self._images[rows] = torch.where(chosen.view(-1, 1, 1, 1), images, self._images[rows])
+        copy_where(self._margin[rows].isinf(), (self._images, images), rows=rows)
 
     def _measure(self, images: Tensor) -> Steps[Columns]:
         passes = self._params.confirming_passes

@@ -5,115 +5,25 @@ Lens of Uncertainty", arXiv:2004.11573.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, Self
 
 import torch
 from torch import Tensor
 
 from fissure.engine.core.progress import Steps, holding_at
-from fissure.engine.jobs.params import About
 from fissure.engine.methods.attacks.timing import StepCounter
 from fissure.engine.methods.generation.kuk.confirm import Confirmation
+from fissure.engine.methods.generation.kuk.genetic_params import GeneticParams
 from fissure.engine.methods.generation.kuk.genomes import Genome, GridGenome, PixelGenome, uniform
 from fissure.engine.methods.generation.kuk.live_charts import SearchState
 from fissure.engine.methods.generation.kuk.margins import smooth_vro
-from fissure.engine.methods.generation.kuk.params import KukParams
 from fissure.engine.methods.generation.kuk.runner import KukSearch, OnRound, register_search
 from fissure.engine.methods.generation.kuk.targets import answers
-from fissure.engine.models.classifier import Classifier
-from fissure.engine.models.info import ModelInfo
-from fissure.engine.models.parts import is_costly
 
 _TOURNAMENT = 5
-_NO_LEAD = 0.1
-_COSTLY_GRID, _COSTLY_PASSES = 8, 20
-_PROMISING = 0.02  # how far a running VRO must be past its threshold to be worth a check
-_WATCHED_ONE_IN = 25  # individuals always has its VRO measured, so that the live map has points
-
-
-@dataclass(frozen=True, kw_only=True)
-class GeneticParams(KukParams):
-    generations: Annotated[
-        int | None,
-        About(
-            "Generations",
-            "More find more, and take longer. Auto is 50, or 16 on a grid.",
-            low=1,
-            high=10_000,
-        ),
-    ] = None
-    population: Annotated[
-        int | None,
-        About(
-            "Population",
-            "Images that evolve for each target. Auto is 100, or 8 on a grid.",
-            low=2,
-            high=1000,
-            advanced=True,
-        ),
-    ] = None
-    grid: Annotated[
-        int | None,
-        About(
-            "Grid",
-            "Change the image in blocks, so many along each side. 0 gives each pixel its own "
-            "genes, as the paper does. Auto is 0, or 8 if the model is costly.",
-            low=0,
-            high=4096,
-            advanced=True,
-        ),
-    ] = None
-    crossover_rate: Annotated[
-        float,
-        About(
-            "Crossover rate",
-            "The share of a child's pixels that come from its second parent.",
-            low=0,
-            high=1,
-            advanced=True,
-        ),
-    ] = 0.5
-    mutation_rate: Annotated[
-        float | None,
-        About(
-            "Mutation rate",
-            "The share of a child's values that get noise. Auto is 0.005, or 0.05 on a grid.",
-            low=0,
-            high=1,
-            advanced=True,
-        ),
-    ] = None
-
-    def sized(self, model: Classifier) -> Self:
-        params = super().sized(model)
-        few = params.grid and is_costly(model) and self.passes is None
-        return replace(params, passes=_COSTLY_PASSES) if few else params
-
-    def for_costly(self, model: Classifier) -> Self:
-        return replace(
-            super().for_costly(model), grid=_COSTLY_GRID if self.grid is None else self.grid
-        )
-
-    def settled(self, model: ModelInfo) -> Self:
-        generations, population, rate = (16, 8, 0.05) if self.grid else (50, 100, 0.005)
-        return replace(
-            super().settled(model),
-            grid=self.grid or 0,
-            generations=self.generations or generations,
-            population=self.population or population,
-            mutation_rate=rate if self.mutation_rate is None else self.mutation_rate,
-        )
-
-    @property
-    def short_cuts(self) -> list[str]:
-        grid = (
-            f"A population of {self.population} changes each image in {self.grid}×{self.grid} "
-            "blocks. For the paper's search, pixel by pixel, set “Grid” to 0: it takes hundreds of "
-            "times as long."
-        )
-        return super().short_cuts + [grid] * bool(self.grid)
+# On a grid, a check is worth its cost if VRO is so far past its threshold, over two generations.
+_PROMISING, _WORST_LEAD = 0.02, -0.1
+_WATCHED_SHARE = 0.04  # of a population, whose VRO is always measured, for the live map
 
 
 def evolve(confirmation: Confirmation, params: GeneticParams, watch: OnRound) -> Steps[None]:
@@ -154,7 +64,7 @@ class _Evolution:
         self._genes = self._genome.repaired(targets, torch.stack(first))
         self._state: SearchState | None = None  # of the generation before
         self._claimed = torch.zeros_like(confirmation.found)
-        self._lead = self._genes.new_full((len(targets),), -_NO_LEAD)
+        self._lead = self._genes.new_full((len(targets),), _WORST_LEAD)
 
     def assess(self, generation: int) -> Steps[None]:
         """Scores a generation, and checks the best of each target that has been found."""
@@ -167,7 +77,7 @@ class _Evolution:
         measured = eligible.clone()
         if not self._params.grid:
             measured |= contenders(tournaments, base) & (weight != 0)
-        measured[:, : max(self._size // _WATCHED_ONE_IN, 1)] = True
+        measured[:, : max(round(_WATCHED_SHARE * self._size), 1)] = True
         settled, claimed, wanted = self.exchange(measured)
         # The others lose whatever their VRO is, so they are given the worst.
         dissent = torch.where(weight < 0, self._passes, 0).expand_as(base).clone()
@@ -189,13 +99,17 @@ class _Evolution:
         self._confirmation.found[self._rows] |= found
         # Shared masks are lucky for all at once, so one generation is too little to go by.
         lead = margin.amax(1)
-        claims = (lead + self._lead > 2 * _PROMISING) if self._params.grid else found
-        kept = self._rows.new_tensor(going_on)
-        self.places = [self.places[row] for row in going_on]
-        self._rows, self._genes, self._claimed = self._rows[kept], self._genes[kept], claims[kept]
-        self._lead = lead.clamp_min(-_NO_LEAD)[kept]
-        self._tournaments, vro = tournaments[kept], vro.masked_fill(~measured, torch.nan)
-        self._state = SearchState(self._rows, pcs[kept], vro[kept], fitness[kept])
+        self._claimed = (lead + self._lead) / 2 > _PROMISING if self._params.grid else found
+        self._lead, self._tournaments = lead.clamp_min(_WORST_LEAD), tournaments
+        self._keep(going_on, pcs, vro.masked_fill(~measured, torch.nan), fitness)
+
+    def _keep(self, rows: list[int], *pcs_vro_and_fitness: Tensor) -> None:
+        kept = self._rows.new_tensor(rows)
+        self.places = [self.places[row] for row in rows]
+        self._rows, self._genes = self._rows[kept], self._genes[kept]
+        self._claimed, self._lead = self._claimed[kept], self._lead[kept]
+        self._tournaments = self._tournaments[kept]
+        self._state = SearchState(self._rows, *(part[kept] for part in pcs_vro_and_fitness))
 
     def exchange(self, *more: Tensor) -> tuple[list[bool], list[bool], Tensor]:
         """Shows the generation before, and gives the rows settled, those found then, and `more`."""

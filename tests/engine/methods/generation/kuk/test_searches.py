@@ -23,6 +23,7 @@ from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.network import Network
 from fissure.engine.results.blocks import Curves, Note
 from tests.engine.methods.attacks.harness import Case, classifier, grid_images, seeded
+from tests.pretend_gpu import PretendGpu
 from tests.support import CPU, demo_network, demo_project
 
 RATE = 0.387  # gives the demo's model the paper's benign VRO
@@ -173,6 +174,20 @@ def test_the_genetic_search_does_not_depend_on_the_batch_size(grid, digits_file,
         result = executed(project, inputs, "kuk", brief("kuk", grid=grid))[1]
         found.append(stored(project, result))
     assert found[0] == found[1]
+
+
+@pytest.mark.parametrize("grid", [0, 7])
+def test_a_generation_waits_for_a_gpu_once(grid, digits_file):
+    project, inputs = demo_project(digits_file, limit=1)
+    waits = []
+    for generations in (2, 7):
+        settings = brief("kuk", grid=grid, generations=generations, passes=2, epsilon="2/255")
+        run = runner.start(project, "kuk", settings, inputs)
+        with PretendGpu() as gpu:
+            finish(runner.execute(project, run, gpu.device))
+        assert not gpu.faults
+        waits.append(gpu.waits)
+    assert (waits[1] - waits[0]).total() == 5, waits[1] - waits[0]
 
 
 @both
