@@ -1,12 +1,13 @@
 """How the window and the engine stand up to size: 100,000 digits, 10,000 photos, and 2 GB.
 
-It wants an idle Linux machine, a display (`xvfb-run` will do) and 5 GB of free disk.
+It wants an idle machine, a display (`xvfb-run` will do) and 5 GB of free disk.
 """
 
 import argparse
 import gc
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 
 from benchmarks.publishing import machine, publish
 from fissure import resources
@@ -232,13 +234,19 @@ def _project_of_photos(folder: Path, count: int, size: tuple[int, int]) -> Path:
 
 
 def _resident_megabytes() -> float:
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
+    return float(psutil.Process().memory_info().rss / 1e6)
 
 
-def photos(folder: Path, count: int, size: tuple[int, int]) -> Iterator[Line]:
+def photos(folder: Path, count: int, size: tuple[int, int], kept: Path | None) -> Iterator[Line]:
     from PySide6.QtCore import QPoint, Qt
 
-    path, watch = _project_of_photos(folder, count, size), _Stopwatch()
+    if kept and kept.exists():
+        path = Path(shutil.copy(kept, folder))
+    else:
+        path = _project_of_photos(folder, count, size)
+        if kept:
+            shutil.copy(path, kept)
+    watch = _Stopwatch()
     user, viewer = watch.user, watch.user.space.viewer
     user.set_up(path)
     user.bench.score()
@@ -278,9 +286,12 @@ def main() -> int:
     parser.add_argument("--parts", nargs="+", choices=names, default=names)
     parser.add_argument("--photos", type=int, default=PHOTOS, help="how many")
     parser.add_argument("--photo-size", type=int, nargs=2, default=(500, 375), metavar="PIXELS")
+    parser.add_argument("--keep", type=Path, help="a file for the imported photos, to use again")
     parser.add_argument("--write", action="store_true", help="put the tables in the manual")
     chosen = parser.parse_args()
-    of_photos = partial(photos, count=chosen.photos, size=tuple(chosen.photo_size))
+    of_photos = partial(
+        photos, count=chosen.photos, size=tuple(chosen.photo_size), kept=chosen.keep
+    )
     parts = dict(zip(names, (start_up, growth, window, of_photos), strict=True))
     tables: dict[str, list[str]] = {}
     with tempfile.TemporaryDirectory() as folder:

@@ -119,9 +119,9 @@ def decode(content: bytes, bits: int | None = None) -> np.ndarray:
 
 
 def decode_reduced(content: bytes, side: int) -> np.ndarray:
-    """Decode for a preview. A JPEG comes several times faster, with no side below `side`."""
+    """Decode for a preview. A JPEG comes faster and smaller, but at least `side` long."""
     image = _within_limit(content, "An image")
-    image.draft(None, (side, side))
+    image.draft(None, (side, 1) if image.width >= image.height else (1, side))
     return _converted(image, "An image", [])
 
 

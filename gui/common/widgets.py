@@ -14,6 +14,8 @@ from PySide6.QtGui import (
     QMouseEvent,
     QPainter,
     QPaintEvent,
+    QPixmap,
+    QPixmapCache,
     QResizeEvent,
 )
 from PySide6.QtWidgets import (
@@ -266,8 +268,19 @@ def draw_image(painter: QPainter, box: QRect, image: QImage) -> None:
     target.moveCenter(box.center())
     size = target.size() * painter.device().devicePixelRatioF()
     if size.width() < image.width() or is_large(max(image.width(), image.height())):
-        image = image.scaled(size, mode=Qt.TransformationMode.SmoothTransformation)
+        return painter.drawPixmap(target, _smoothed(image, size))
     painter.drawImage(target, image)
+
+
+def _smoothed(image: QImage, size: QSize) -> QPixmap:
+    """Kept, since a gallery is painted again at every step of a scroll."""
+    key, smooth = f"{image.cacheKey()} {size.width()} {size.height()}", QPixmap()
+    if not QPixmapCache.find(key, smooth):
+        smooth = QPixmap.fromImage(
+            image.scaled(size, mode=Qt.TransformationMode.SmoothTransformation)
+        )
+        QPixmapCache.insert(key, smooth)
+    return smooth
 
 
 class ImageStrip(QWidget):

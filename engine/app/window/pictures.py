@@ -99,7 +99,8 @@ def _size_of(image: Imported) -> tuple[int, ...]:
 
 def _of_imported(image: Imported, model: ModelInfo, request: ThumbnailRequest) -> np.ndarray:
     side = request.side
-    pixels = decode_reduced(image, side) if isinstance(image, bytes) else decoded(image)
+    needed = side if request.whole else 2 * side  # a crop is enlarged
+    pixels = decode_reduced(image, needed) if isinstance(image, bytes) else decoded(image)
     if request.whole:
         return shrunk(pixels, side)
     height, width, _ = pixels.shape

@@ -46,7 +46,7 @@ def test_a_preview_and_the_header_agree_with_the_decoded_photo(kind, orientation
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = orientation
     content = encoded(Image.linear_gradient("L").resize((400, 240)), kind, exif=exif)
-    whole, preview = decode(content), decode_reduced(content, 50)
+    whole, preview = decode(content), decode_reduced(content, 90)
     assert upright_size(content) == whole.shape[:2]
     step = 4 if kind == "JPEG" else 1
     assert np.abs(preview.astype(int) - whole[step // 2 :: step, step // 2 :: step]).max() < 5
