@@ -79,12 +79,15 @@ class Values(QWidget):
         super().__init__()
         self._grid = label_grid(down=1)
         self._grid.setContentsMargins(0, 0, 0, 0)
+        self._grid.setColumnMinimumWidth(1, self.fontMetrics().horizontalAdvance("-0.000e-000"))
+        self._grid.setColumnStretch(0, 1)
         self.setLayout(self._grid)
 
     def show_values(self, shown: Inspection) -> None:
         empty(self._grid)
         for line, (about, value) in enumerate(shown.values):
-            for place, text in enumerate((Text(about.label, "muted"), Text(value, wrap=True))):
+            texts = Text(about.label, "muted", wrap=True), Text(value, wrap=True)
+            for place, text in enumerate(texts):
                 text.setToolTip(tip(about.help, f"{about.label} {value}" if place else about.label))
                 self._grid.addWidget(text, line, place)
 

@@ -10,7 +10,7 @@ from fissure.gui.gallery.panel import GalleryPanel
 
 _SHRINK = 32  # points by which the gallery's one row may fall short, to let a card fit
 _WORTH_MOVING = 6 * GAP
-_LEAST_SHARE, _MOST_SHARE = 0.25, 0.7  # of the height, for the gallery
+_LEAST_SHARE, _MOST_SHARE = 0.25, 0.7  # of the height
 
 
 def _spans(within: QWidget) -> list[tuple[int, int]]:
@@ -33,6 +33,7 @@ class Divider(QSplitter):
         super().__init__(Qt.Orientation.Vertical, handleWidth=1, childrenCollapsible=False)
         self._cards, self._scroll_bar, self._gallery = cards, scroll_bar, gallery
         self.dragged_to = 0  # the gallery's height, if the user has set it
+        self._reading = False  # the user has scrolled since the last choice of a run or an image
         self.more = button("More results  ↓", self._scroll_down, "quiet")
         self.more.setStyleSheet("padding: 1px")
         self.more.hide()
@@ -47,15 +48,20 @@ class Divider(QSplitter):
         gallery.expand.toggled.connect(self._upper.setHidden)
         gallery.expand.toggled.connect(self.start_afresh)
         scroll_bar.rangeChanged.connect(self.check)
-        scroll_bar.valueChanged.connect(self._scrolled)
+        scroll_bar.valueChanged.connect(self.check)
+        scroll_bar.actionTriggered.connect(self._give_way)
 
     def check(self) -> None:
         self._timer.start()
 
+    def place_again(self) -> None:
+        self._reading = False
+        self.check()
+
     def start_afresh(self) -> None:
         self.more.hide()
         self._give_gallery(self._usual)
-        self.check()
+        self.place_again()
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         super().resizeEvent(event)
@@ -76,20 +82,21 @@ class Divider(QSplitter):
         self.more.hide()
 
     def _scroll_down(self) -> None:
-        shown = self._scroll_bar.pageStep()
-        self._give_gallery(self._usual)
-        self._scroll_bar.setValue(shown - GAP)
+        unseen = self._scroll_bar.value() + self._scroll_bar.pageStep()
+        self._give_way()
+        self._scroll_bar.setValue(unseen)
 
-    def _scrolled(self, value: int) -> None:
+    def _give_way(self) -> None:
         """Whoever scrolls wants the cards, so they get back the room that the gallery took."""
+        self._reading = True
         self.more.hide()
-        if value and self._gallery.height() > self._usual:
+        if self._gallery.height() > self._usual:
             self._give_gallery(self._usual)
 
     def _place(self) -> None:
         both = self._gallery.isVisible() and self._cards.isVisible()
         spans = _spans(self._cards)
-        if self.dragged_to or self._scroll_bar.value() or not (both and spans):
+        if self.dragged_to or self._reading or not (both and spans):
             return self.more.hide()
         if self._scroll_bar.maximum():
             return self._end_between(spans)
@@ -106,11 +113,12 @@ class Divider(QSplitter):
             self.more.hide()
             return self._give_gallery(min(left, self._usual))
         room = self.height() - self.handleWidth() - self.more.sizeHint().height()
+        lowest = max(self._cards.minimumSizeHint().height(), _LEAST_SHARE * self.height())
         gaps = [
             y
             for y in (bottom + GAP // 2 for _, bottom in spans)
-            if self._cards.minimumSizeHint().height() <= y <= room - least
+            if lowest <= y <= room - least
             if not any(top < y < bottom for top, bottom in spans)
         ]
-        self.more.setVisible(bool(gaps))
+        self.more.setVisible(bool(gaps) and any(top >= max(gaps) for top, _ in spans))
         self._give_gallery(room - max(gaps) if gaps else self._usual)

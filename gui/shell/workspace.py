@@ -154,6 +154,7 @@ class WorkspacePage(QSplitter):
     def _open_gallery(self) -> None:
         if self._bench.selection.current is not None:
             self.run_bar.images.setChecked(True)
+        self.divider.place_again()
 
     def _update(self) -> None:
         bench, view = self._bench, self._bench.selection.view
