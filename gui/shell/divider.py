@@ -120,5 +120,6 @@ class Divider(QSplitter):
             if lowest <= y <= room - least
             if not any(top < y < bottom for top, bottom in spans)
         ]
+        gaps = [y for y in gaps if y <= room - least - _SHRINK] or gaps
         self.more.setVisible(bool(gaps) and any(top >= max(gaps) for top, _ in spans))
         self._give_gallery(room - max(gaps) if gaps else self._usual)

@@ -1,6 +1,6 @@
 """The viewer: the current image, large, with what the model makes of it."""
 
-import textwrap
+import re
 from collections.abc import Callable
 from enum import StrEnum
 from functools import partial
@@ -36,7 +36,8 @@ Key = Qt.Key
 ASK, ASK_HELP = "Ask about this image", "Try blur, light, noise and attacks on it"
 _BLINK_MILLISECONDS = 500
 _ZOOM_STEP, _PAN_STEP, _WIPE_STEP = 2**0.5, 60, 0.05
-_DETAILS_WIDTH, _LONGEST_WORD = 272, 20
+_DETAILS_WIDTH = 272
+_NAME_PART = re.compile(r"[^_]{0,21}_|.{1,22}")
 _HINT = "Scroll to zoom, drag to move, and press ← or → for another image."
 _HEAT_HINT = "Yellow speaks most for the model's answer, and purple least."
 
@@ -165,7 +166,7 @@ class Viewer(Page):
         self.ask.setVisible(shown is not None)
         name, origin = headings(shown)
         # Zero-width spaces let a long name wrap.
-        self.title.setText("\u200b".join(textwrap.wrap(name, _LONGEST_WORD, drop_whitespace=False)))
+        self.title.setText("\u200b".join(_NAME_PART.findall(name)))
         self._origin.setText(origin)
         if shown:
             self.details.show_details(shown)

@@ -52,15 +52,20 @@ def test_the_gallery_cuts_no_card(photographer):
     user = photographer
     user.run("Uncertainty", passes=5, rate=0.3)
     area, more, hid_some = user.space.board.area, user.space.divider.more, False
+    cards = [card for card in area.findChildren(Card) if card.isVisible()]
+
+    def is_cut(card):
+        return 0 < area.height() - card.mapTo(area, QPoint()).y() < card.height()
+
     for height in range(900, 600, -60):
         user.window.resize(1366, height)
         user.settle()
-        cards = [card for card in area.findChildren(Card) if card.isVisible()]
-        for card in cards:
-            top = card.mapTo(area, QPoint()).y()
-            assert not top < area.height() < top + card.height(), height
+        assert not any(map(is_cut, cards)), height
         assert more.isVisible() == any(card.visibleRegion().isEmpty() for card in cards)
         hid_some |= more.isVisible()
     assert hid_some
     user.click(more)
     assert area.verticalScrollBar().value() > 0
+    user.click_thumbnail(0)
+    user.settle()
+    assert not any(map(is_cut, cards))
