@@ -15,7 +15,6 @@ import psutil
 from fissure import cli
 from fissure.engine.importers.registry import FORMATS
 
-_FORK = multiprocessing.get_context("fork")
 _PATIENCE = 600  # seconds
 _ALWAYS = ("fissure.cli.commands", "fissure.engine.app.window.services", "torch._dynamo")
 _FOR_SOME_METHODS = ("scipy.stats", "sklearn.linear_model", "sklearn.metrics", "sklearn.neighbors")
@@ -36,7 +35,7 @@ def import_for_children(*, everything: bool) -> None:
 
 class Child:
     def __init__(self, call: Callable[..., Any], *arguments: object) -> None:
-        self._answers, answer = _FORK.Pipe(duplex=False)
+        self._answers, answer = multiprocessing.get_context("fork").Pipe(duplex=False)
 
         def work() -> None:
             signal.signal(signal.SIGINT, signal.default_int_handler)  # even in a background job
@@ -45,7 +44,7 @@ class Child:
             except BaseException:
                 answer.send((False, traceback.format_exc()))
 
-        self._process = _FORK.Process(target=work)
+        self._process = multiprocessing.get_context("fork").Process(target=work)
         self._process.start()
         answer.close()
         self.facts = psutil.Process(self._process.pid)

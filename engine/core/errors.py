@@ -5,15 +5,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fissure.engine.core.local_paths import note_in_use
+from fissure.engine.core.windows import without_prefixes
 
 
 class UserError(Exception):
     """Bad input: says what is wrong (`cause`) and what to do about it (`fix`)."""
 
     def __init__(self, cause: str, fix: str) -> None:
-        super().__init__(cause, fix)
-        self.cause = cause
-        self.fix = fix
+        self.cause, self.fix = without_prefixes(cause), without_prefixes(fix)
+        super().__init__(self.cause, self.fix)
 
     def __str__(self) -> str:
         return f"{self.cause} {self.fix}"
@@ -96,7 +96,8 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         raise
     except PermissionError as error:
         raise UserError(
-            f"Fissure is not allowed to read {path.name}.", "Check the file's permissions."
+            f"Fissure is not allowed to read {path.name}.",
+            "Check the file's permissions, and close any program that has it open.",
         ) from error
     except Exception as error:
         raise UserError(

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 import sys
 import unicodedata
 from collections.abc import Iterator
@@ -10,15 +9,19 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from fissure.engine.core import windows
 from fissure.engine.core.errors import UserError, reading, writing
 from fissure.engine.core.local_paths import note_in_use
-
-_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
 
 
 def require_content(path: Path) -> None:
     note_in_use(path)
     if not path.exists():
+        if windows.reachable(path).exists():
+            raise UserError(
+                f"The path of {path.name} is too long for Windows.",
+                "Move it to a folder with a shorter path.",
+            )
         raise UserError(f"{path} does not exist.", "Check the path.")
     if not (path.is_file() or path.is_dir()):
         raise UserError(f"{path} is not an ordinary file.", "Save its content to a file first.")
@@ -38,9 +41,17 @@ def sha256(path: Path) -> str:
 
 def safe_name(text: str) -> str:
     """Turn a user's text into one path component that is valid on every platform."""
-    name = re.sub(r'[<>:"/\\|?*\x00-\x1f]', "_", unicodedata.normalize("NFC", text))
-    name = name.encode(errors="replace")[:120].decode(errors="ignore").strip(" .") or "_"
-    return f"_{name}" if _WINDOWS_DEVICE.match(name) else name
+    name = unicodedata.normalize("NFC", text).encode(errors="replace")[:120]
+    return windows.valid_name(name.decode(errors="ignore").lstrip(" ."))
+
+
+def require_valid_name(path: Path) -> None:
+    """Windows would take `nul.html` for a device, and `12:30.html` for a hidden part of `12`."""
+    if windows.IS_WINDOWS and path.name and (valid := windows.valid_name(path.name)) != path.name:
+        raise UserError(
+            f"Windows does not allow a file to be called {path.name}.",
+            f"Choose another name, such as {valid}.",
+        )
 
 
 def unused_path(path: Path) -> Path:
@@ -51,28 +62,62 @@ def unused_path(path: Path) -> Path:
     return candidate
 
 
+def _sync(descriptor: int) -> None:
+    if sys.platform == "darwin":  # whose fsync stops at the drive's cache
+        import fcntl
+
+        with suppress(OSError):  # not every file system can do more
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(descriptor)
+
+
+def sync_file(file: BinaryIO) -> None:
+    file.flush()
+    _sync(file.fileno())
+
+
 def sync_folder(folder: Path) -> None:
     if sys.platform == "win32":
         return
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         with suppress(OSError):  # some network file systems cannot sync a folder
-            os.fsync(descriptor)
+            _sync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def beside(path: Path, name: str) -> Path:
+    """Name a file of our own next to the user's, whose path may already be near the limit."""
+    return windows.reachable(path.with_name(name))
+
+
+def draft_of(path: Path) -> Path:
+    return beside(path, f".{path.name}.part")
+
+
+def rename_over(draft: Path, path: Path) -> None:
+    windows.patiently(lambda: draft.replace(windows.reachable(path)))
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Write `path` whole or not at all: to a neighbour first, synced, then renamed."""
-    draft = path.with_name(f".{path.name}.part")
+    require_valid_name(path)
+    draft = draft_of(path)
     with writing(path):
         try:
             with draft.open("w+b") as file:
                 yield file
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
+                sync_file(file)
+            try:
+                rename_over(draft, path)
+            except PermissionError as error:
+                raise UserError(
+                    f"{path.name} could not be replaced.",
+                    "Close any program that has it open, or choose another name.",
+                ) from error
             sync_folder(path.parent)
         finally:
             with suppress(OSError):

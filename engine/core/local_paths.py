@@ -6,6 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from fissure.engine.core.windows import without_prefixes
+
 # A slash that follows any other sign goes on with a name, as in "Set (2)/cats/1.jpg".
 _START = r"""(?:(?<![^\s'"`“‘„«(\[{<>=:,;|#*])|(?<![\w./\\])(?![\\/]))"""
 _WORD = r"""(?:[^\s/\\'"“”]|(?<=\w)')+"""
@@ -44,9 +46,10 @@ _folders_in_use: set[str] = set()
 def note_in_use(path: Path) -> None:
     """Remember the folders above a path that is read or written, to know them again in a text."""
     with suppress(OSError):  # the working folder may be gone
-        folder = _SEPARATORS.sub("/", os.path.abspath(path)).rpartition("/")[0]  # noqa: PTH100
+        whole = without_prefixes(os.path.abspath(path))  # noqa: PTH100
+        folder = _SEPARATORS.sub("/", whole).rpartition("/")[0]
         while "/" in folder and folder not in _folders_in_use:
-            _folders_in_use.add(folder)
+            _folders_in_use.update((folder, folder[folder.index("/") :]))  # and without its drive
             folder = folder.rpartition("/")[0]
 
 
@@ -77,7 +80,7 @@ def without_paths(text: str) -> str:
     """Cut each absolute path in the text down to its last name."""
     if not may_hold_path(text):
         return text
-    text = _without_folders_in_use(text)
+    text = _without_folders_in_use(without_prefixes(text))
     if (home := Path.home()).name:
         text = re.sub(rf"(?<![\w./\\]){re.escape(str(home))}(?![\w-])", "~", text)
     return _FOLDERS.sub(_unless_local, _USER_FOLDER.sub(_tilde_if_last, text))

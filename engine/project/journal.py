@@ -10,16 +10,18 @@ from pathlib import Path
 from fissure.engine.core.errors import DamagedProject
 from fissure.engine.core.files import sha256
 from fissure.engine.core.records import in_branch
+from fissure.engine.core.windows import reachable
 from fissure.engine.project import format1, recovery
 from fissure.engine.project.contents import Contents, incomplete_items, item_of
 from fissure.engine.project.layout import Revision
 from fissure.engine.project.reader import Archive, Source, is_intact, read_archive
 
 _PIECE_NAME = re.compile(r"([0-9a-f]{32})\.(\d{9})\.h5")  # its writer, and which commit it is
+_LONGEST_NAME = 52  # of a piece, with its separator, while it is a draft
 
 
 def folder_of(project: Path) -> Path:
-    return project.with_name(f"{project.name}.pending")
+    return reachable(project.with_name(f"{project.name}.pending"), room=_LONGEST_NAME)
 
 
 def piece_path(project: Path, revision: Revision) -> Path:

@@ -7,13 +7,14 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from fissure.engine.core.errors import UserError, first_line, writing
+from fissure.engine.core.files import beside
 
 
 class ProjectLock:
     """A lock on a file beside the project. HDF5's own would not survive the rename of a save."""
 
     def __init__(self, project: Path) -> None:
-        self._path = project.with_name(f".{project.name}.lock")
+        self._path = beside(project, f".{project.name}.lock")
         self._lock = FileLock(self._path, thread_local=False, fallback_to_soft=False)
         with writing(project):
             try:

@@ -6,6 +6,7 @@ from pathlib import Path
 from fissure.engine.core.errors import writing
 from fissure.engine.core.files import replacing, sync_folder
 from fissure.engine.core.progress import Work
+from fissure.engine.core.windows import unlimited
 from fissure.engine.project import journal, migration, saving
 from fissure.engine.project.opening import OpenedProject
 from fissure.engine.project.reader import Archive
@@ -21,7 +22,7 @@ def _folder(opened: OpenedProject) -> Path:
     with writing(opened.path):
         hashes = "".join(journal.old_piece_names(opened.replay.applied))
     mark = hashlib.sha256(hashes.encode()).hexdigest()[:6]
-    return opened.path.with_name(f"{opened.path.name}.unmerged-{mark}")
+    return unlimited(opened.path.with_name(f"{opened.path.name}.unmerged-{mark}"))
 
 
 def warnings(opened: OpenedProject) -> list[str]:

@@ -10,6 +10,7 @@ from fissure.engine.core.errors import DamagedProject, UserError, reading
 from fissure.engine.core.files import require_content
 from fissure.engine.core.progress import Phases, Progress, Work
 from fissure.engine.core.records import Record
+from fissure.engine.core.windows import reachable
 from fissure.engine.core.wording import counted, listed
 from fissure.engine.project import format1, history, journal, migration, recovery, saving
 from fissure.engine.project.contents import (
@@ -93,7 +94,7 @@ def check_saved_records(path: Path) -> Work[None]:
 
 def verify(path: Path) -> Work[Verified]:
     """Check every byte of a project and its pieces, and raise what is wrong."""
-    require_content(path := path.resolve())
+    require_content(path := reachable(path.resolve()))
     with reading(path, "a Fissure project"):
         opened = open_project(path, partial(Source, project=path), thorough=True)
         with closing(opened):
@@ -192,8 +193,8 @@ def _note_history(contents: Contents, remains: _Remains, repair: recovery.Repair
 
 def save_sound_part(path: Path, target: Path) -> Work[list[str]]:
     """Write what is sound to a new project, and say what is not in it. `path` stays as it is."""
-    require_content(path := path.resolve())
-    if (target := target.resolve()) == path:
+    require_content(path := reachable(path.resolve()))
+    if (target := reachable(target.resolve())) == path:
         raise UserError("The sound part would replace the project.", "Give it another name.")
     require_writable(target)
     phases = Phases({"checking": 1, "writing": 2})

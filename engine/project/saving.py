@@ -12,8 +12,17 @@ from pathlib import Path
 from typing import BinaryIO, Self
 
 from fissure.engine.core.errors import UserError, writing
-from fissure.engine.core.files import first_bytes, sync_folder, unused_path
+from fissure.engine.core.files import (
+    beside,
+    draft_of,
+    first_bytes,
+    rename_over,
+    sync_file,
+    sync_folder,
+    unused_path,
+)
 from fissure.engine.core.progress import Phases, Progress, Work
+from fissure.engine.core.windows import patiently
 from fissure.engine.project import journal, layout
 from fissure.engine.project.contents import StoredRecord, item_of, stamp_sums
 from fissure.engine.project.layout import Header, Revision, Save
@@ -30,9 +39,8 @@ def first_save(merged: Mapping[str, int] | None = None) -> Save:
     return Save(revision=Revision(uuid.uuid4().hex, 0), merged=dict(merged or {}))
 
 
-def _sync(file: BinaryIO) -> None:
-    file.flush()
-    os.fsync(file.fileno())
+def _open_to_change(path: Path, buffering: int = -1) -> BinaryIO:
+    return patiently(lambda: path.open("r+b", buffering))
 
 
 def _read_back(source: Source, segments: list[Segment]) -> Work[None]:
@@ -57,10 +65,10 @@ def has_other_names(path: Path) -> bool:
 
 
 def _put_header(path: Path, header: Header) -> None:
-    with writing(path), path.open("r+b", buffering=0) as file:
+    with writing(path), _open_to_change(path, buffering=0) as file:
         file.write(header.encoded())
         with suppress(OSError):  # the header is written, and the next save will meet the fault
-            _sync(file)
+            sync_file(file)
 
 
 def write_header(archive: Archive, *, behind: bool) -> None:
@@ -96,11 +104,11 @@ def append(archive: Archive, contents: Mapping[str, StoredRecord], save: Save) -
     save = Save(revision=save.revision, merged=save.merged, removed=removed)
     with writing(path):
         try:
-            with path.open("r+b") as file:
+            with _open_to_change(path) as file:
                 file.truncate(archive.header.end)  # a kill may have left half a save
                 appender = Appender(file, archive, sums)
                 yield from phases.run("writing", appender.write(new, save))
-                _sync(file)
+                sync_file(file)
             yield from phases.run("checking", _read_back(archive.source, appender.segments))
         except BaseException:
             with suppress(OSError, UserError):
@@ -119,10 +127,6 @@ def is_wasteful(archive: Archive) -> bool:
     return archive.header.end > max(2 * used, used + _TOLERATED_WASTE)
 
 
-def _draft_path(path: Path) -> Path:
-    return path.with_name(f".{path.name}.part")
-
-
 @dataclass(frozen=True)
 class Draft:
     """A whole new file beside its target. Leaving its `with` block removes it, if it is there."""
@@ -131,13 +135,13 @@ class Draft:
     archive: Archive
 
     def put_in_place(self) -> Archive:
-        draft, source = _draft_path(self.target), self.archive.source
+        draft, source = draft_of(self.target), self.archive.source
         with writing(self.target):
             if sys.platform != "win32":  # where it would only make the draft read-only
                 with suppress(OSError):  # a private file stays private
                     shutil.copymode(self.target, draft)
             try:
-                draft.replace(self.target)
+                rename_over(draft, self.target)
             except PermissionError as error:
                 raise UserError(
                     f"{self.target.name} could not be replaced. Your work is kept beside it.",
@@ -151,21 +155,21 @@ class Draft:
         return self
 
     def __exit__(self, *_: object) -> None:
-        _remove([_draft_path(self.target)])
+        _remove([draft_of(self.target)])
 
 
 def write_draft(
     target: Path, contents: Mapping[str, StoredRecord], save: Save, *, behind: bool = False
 ) -> Work[Draft]:
     """Every record is checked as it is read, so damage never gets a fresh checksum."""
-    path, phases, archive = _draft_path(target), Phases(_PHASES), Archive(Source(target, target))
+    path, phases, archive = draft_of(target), Phases(_PHASES), Archive(Source(target, target))
     with writing(target):
         try:
             with path.open("wb") as file:
                 sums = stamp_sums(contents)
                 work = write_archive(file, archive, contents, sums, save, behind=behind)
                 yield from phases.run("writing", work)
-                _sync(file)
+                sync_file(file)
             yield from phases.run("checking", _read_back(Source(path, target), archive.segments))
         except BaseException:
             _remove([path])
@@ -181,8 +185,8 @@ def _remove(paths: Iterable[Path]) -> None:
 
 def remove_drafts(path: Path) -> None:
     """Remove what a kill left half written, under this format's names and those of format 1."""
-    folded = path.with_name(f".{path.name}.folded")
-    _remove([_draft_path(path), folded, _draft_path(folded)])
+    folded = beside(path, f".{path.name}.folded")
+    _remove([draft_of(path), folded, draft_of(folded)])
     _remove(journal.folder_of(path).glob(".*.part"))
 
 
@@ -192,7 +196,8 @@ def set_pieces_aside(path: Path) -> list[str]:
         return []
     folder = journal.folder_of(path)
     with writing(folder):
-        aside = folder.rename(unused_path(path.with_name(f"{path.name}.conflict")))
+        aside = unused_path(beside(path, f"{path.name}.conflict"))
+        patiently(lambda: folder.rename(aside))
     return [
         f"The folder {folder.name} held unsaved work on an earlier file of that name, which "
         f"conflicts with this one. It is kept as {aside.name}."

@@ -25,9 +25,10 @@ from fissure.engine.core.errors import (
     reading,
     writing,
 )
-from fissure.engine.core.files import replacing, require_content, sync_folder
+from fissure.engine.core.files import replacing, require_content, require_valid_name, sync_folder
 from fissure.engine.core.progress import Work, finish
 from fissure.engine.core.records import Record, in_branch
+from fissure.engine.core.windows import reachable
 from fissure.engine.project import history, journal, migration, old_pieces, recovery, saving
 from fissure.engine.project.contents import (
     Contents,
@@ -54,6 +55,7 @@ class LostRecord(UserError):
 
 def require_writable(path: Path) -> None:
     """Check before writing, since a rename would replace even a read-only file."""
+    require_valid_name(path)
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         if not os.access(path.parent, os.W_OK):
@@ -67,7 +69,7 @@ class FileRecords:
 
     def __init__(self, path: Path, *, read_only: bool = False) -> None:
         """Open the project. Unless `read_only`, it is locked, and created if it is missing."""
-        self.path = path = path.resolve()
+        self.path = path = reachable(path.resolve())
         self.damage: DamagedProject | None = None  # the first that a read has met
         self._state_lock = threading.RLock()
         self._save_lock = threading.Lock()
@@ -424,7 +426,7 @@ class FileRecords:
 
     def save_as(self, path: Path) -> Work[None]:
         """Go on in a copy of the project. Nothing may be committed meanwhile."""
-        path = path.resolve()
+        path = reachable(path.resolve())
         if path == self.path:
             if not self.read_only:
                 self._require_unmoved()

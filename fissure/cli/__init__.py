@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fissure.cli.arguments import COMMANDS, parser
 from fissure.cli.status import Status
-from fissure.cli.terminal import write
+from fissure.cli.terminal import prepare, write
 from fissure.engine.core.errors import UserError
 from fissure.engine.jobs.params import suggestion
 
@@ -17,9 +17,8 @@ _MAY_BE_EMPTY = ("--purpose", "--author", "--signed")  # which leaves a line to 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):  # a console that lacks ε must not end the command
-            stream.reconfigure(errors="replace")
+    prepare(sys.stdout)
+    prepare(sys.stderr)
     try:
         if arguments and (arguments[0] in COMMANDS or arguments[0].startswith("-")):
             _refuse_blanks(arguments)

@@ -1,6 +1,7 @@
 """Progress on standard error, and Ctrl-C as an orderly stop."""
 
 import errno
+import io
 import os
 import signal
 import threading
@@ -9,11 +10,20 @@ from typing import TextIO, TypeVar
 
 from tqdm import tqdm
 
+from fissure.engine.core import windows
 from fissure.engine.core.progress import Progress, Work, finish
 
 T = TypeVar("T")
 _BAR = "{desc}: {percentage:3.0f}% |{bar:20}|"
 tqdm.set_lock(threading.RLock())  # its default lock is shared between processes, which we lack
+
+
+def prepare(stream: TextIO | None) -> None:
+    """A console that lacks ε must not end the command."""
+    if isinstance(stream, io.TextIOWrapper):
+        # Windows gives a pipe or a file a code page, in which most names turn into ???.
+        widen = windows.IS_WINDOWS and not os.environ.get("PYTHONIOENCODING")
+        stream.reconfigure(encoding="utf-8" if widen else None, errors="replace")
 
 
 def write(stream: TextIO, text: str) -> None:

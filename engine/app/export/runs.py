@@ -16,6 +16,7 @@ from fissure.engine.app.export.model import MODEL_SUFFIXES, export_model, model_
 from fissure.engine.core.errors import UserError, writing
 from fissure.engine.core.files import replacing, safe_name
 from fissure.engine.core.progress import Progress, Work
+from fissure.engine.core.windows import reachable
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.data.pixels import as_bytes, compact
 from fissure.engine.jobs.method import method_named
@@ -221,7 +222,7 @@ def _write_folder(target: Path, sets: Sequence[ImageSet], columns: Columns) -> W
     for batch in _batches(sets):
         rounded |= compact(batch).dtype != np.uint8
         for image in as_bytes(batch):
-            path = target / paths[done]
+            path = reachable(target / paths[done])
             with writing(path):
                 path.parent.mkdir(parents=True, exist_ok=True)
                 as_pillow(image).save(path)

@@ -3,7 +3,6 @@
 import re
 import shutil
 import stat
-import sys
 import tarfile
 import tempfile
 import weakref
@@ -17,8 +16,9 @@ from typing import IO
 
 import numpy as np
 
+from fissure.engine.core import windows
 from fissure.engine.core.errors import UserError, reading, writing
-from fissure.engine.core.files import first_bytes, safe_name
+from fissure.engine.core.files import first_bytes
 from fissure.engine.core.progress import Progress, Work
 from fissure.engine.core.wording import quoted
 from fissure.engine.data import limits
@@ -35,7 +35,8 @@ class UnpackedArchive:
 
     def __init__(self) -> None:
         self.path = Path(tempfile.mkdtemp(prefix="fissure-"))
-        self.remove = weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+        whole = windows.unlimited(self.path)
+        self.remove = weakref.finalize(self, shutil.rmtree, whole, ignore_errors=True)
 
     def holding(self, dataset: Dataset) -> Dataset:
         """Return a data set that was read from this folder, and now keeps it in being."""
@@ -142,11 +143,7 @@ def _safe_components(path: Path, name: str) -> list[str]:
     limits.check_depth(path.name, len(components) - 1)
     if any(map(is_junk, components)):
         return []
-    return (
-        [safe_name(component) for component in components]
-        if sys.platform == "win32"
-        else components
-    )
+    return [*map(windows.valid_name, components)] if windows.IS_WINDOWS else components
 
 
 def unpack(path: Path, into: Path) -> Work[None]:
@@ -154,7 +151,7 @@ def unpack(path: Path, into: Path) -> Work[None]:
         for member in members:
             if not (components := _safe_components(path, member.name)):
                 continue
-            target = into.joinpath(*components)
+            target = windows.reachable(into.joinpath(*components))
             (target.parent if member.open else target).mkdir(parents=True, exist_ok=True)
             if not member.open or not (source := member.open()):
                 continue

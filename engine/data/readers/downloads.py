@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fissure.engine.core.errors import UserError, first_line, reading, writing
+from fissure.engine.core.files import rename_over
 from fissure.engine.core.paths import home_folder
 from fissure.engine.core.progress import Phases, Progress, Work
 
@@ -98,7 +99,7 @@ def _from_any_mirror(file: RemoteFile, folder: Path, title: str) -> Work[None]:
                 continue
             if _is_intact(draft, file.md5):
                 with writing(folder):
-                    draft.replace(folder / file.name)
+                    rename_over(draft, folder / file.name)
                 return
             reason = "what arrived has the wrong checksum"
     raise UserError(

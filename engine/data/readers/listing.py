@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from fissure.engine.core import windows
 from fissure.engine.core.errors import reading
 from fissure.engine.core.progress import Progress, Work
 from fissure.engine.data import limits
@@ -99,6 +100,8 @@ def walk(path: Path) -> Work[Folder]:
             continue
         folder, depth = waiting.popleft()
         for entry in _entries(folder.path):
+            if windows.is_too_long(entry) and path != windows.unlimited(path):
+                return (yield from walk(windows.unlimited(path)))  # or it would go unseen
             if count % 500 == 0:
                 yield Progress(0, "Looking for images")
             count += 1

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from fissure.engine.core.errors import UserError
 from fissure.engine.core.progress import Phases, Progress, Work
+from fissure.engine.core.windows import unlimited
 from fissure.engine.core.wording import counted, listed, printable, quoted
 from fissure.engine.data.info import Purpose
 from fissure.engine.data.readers.class_lists.reader import classes_beside
@@ -159,6 +160,7 @@ def read_label_table(
     path: Path, name: str, purpose: Purpose, folder: Folder | None = None
 ) -> Work[ImageFiles]:
     """`folder` is the one that the user chose, if it was not the table itself."""
+    path = path if folder else unlimited(path)  # its images may lie deep below it
     root = folder.path if folder else path.parent
     phases = Phases({"read": 1, "locate": 1})
     stated: Mapping[int, str] = {}
