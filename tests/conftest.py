@@ -1,4 +1,5 @@
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +44,16 @@ def digits_file(digits, tmp_path_factory):
     path = tmp_path_factory.mktemp("digits") / "digits.npz"
     np.savez(path, images=digits[0], labels=digits[1])
     return path
+
+
+@pytest.fixture
+def links(tmp_path_factory):
+    """Windows lets few users make symbolic links, and Wine only pretends to."""
+    link = tmp_path_factory.mktemp("links") / "link"
+    with suppress(OSError):
+        link.symlink_to(link.parent)
+    if not link.is_symlink():
+        pytest.skip("needs symbolic links")
 
 
 @pytest.fixture

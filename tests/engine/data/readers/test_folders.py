@@ -117,7 +117,7 @@ def test_pictures_outside_the_classes_are_counted(tmp_path):
     assert "1 image" in dataset.info.warnings[0]
 
 
-def test_linked_folders_are_followed_but_loops_are_not(tmp_path):
+def test_linked_folders_are_followed_but_loops_are_not(tmp_path, links):
     root = write(tmp_path / "set", PETS[:2])
     (root / "dog").symlink_to(write(tmp_path / "elsewhere", ["1.png"]))
     for name, target in {"cat/up": root, "cat/top": tmp_path, "dog/cat": root / "cat"}.items():
@@ -175,7 +175,7 @@ def test_no_member_leaves_its_archive(tmp_path, temporary, pack, name):
     assert not list(tmp_path.rglob("out.png")) and not list(temporary.iterdir())
 
 
-def test_links_in_an_archive_are_left_out(tmp_path):
+def test_links_in_an_archive_are_left_out(tmp_path, links):
     outside = write(tmp_path / "outside", ["x.png"])
     root = write(tmp_path / "set", PETS)
     (root / "cat/link.png").symlink_to(outside / "x.png")

@@ -122,7 +122,9 @@ def test_from_the_command_line(command, digits_file, tmp_path):
     given = ("--project", project, "--model", resources.DEMO_MODEL, "--data", digits_file)
     given += ("--arch", "lenet5", "--scale", 1, "--mean", 0, "--std", 1, "--limit", 30)
     run = command.json("run", "coverage", *given, "--set", "top=3", "--report", report)
-    assert run["summary"]["covered"]["tknc"] >= 12 and "Neurons switched on" in report.read_text()
+    assert run["summary"]["covered"]["tknc"] >= 12 and "Neurons switched on" in report.read_text(
+        "utf-8"
+    )
     assert command.json("show", project)["runs"][-1]["summary"] == run["summary"]
     command("export", project, run["run"], "--to", tmp_path / "x.npz")
     with np.load(tmp_path / "x.npz") as file:

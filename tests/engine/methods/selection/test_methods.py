@@ -209,5 +209,7 @@ def test_a_folder_without_labels_from_the_command_line(command, digits, bench, t
     settings += ("--inputs", run["run"], "--limit", 10, "--report", report)
     summary = command.json("run", "prioritise-evaluation", *project, *settings)["summary"]
     assert list(summary["orderings"]) == ["pd", "surprise", "random"]
-    assert list(summary["faults"]) == ["vulnerable"] and "FOL is left out" in report.read_text()
+    assert list(summary["faults"]) == ["vulnerable"] and "FOL is left out" in report.read_text(
+        "utf-8"
+    )
     assert summary in [shown["summary"] for shown in command.json("show", project[1])["runs"]]

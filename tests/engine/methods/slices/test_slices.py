@@ -58,7 +58,7 @@ def test_a_column_of_the_table_leads_to_its_images_and_stays_text(spoilt, tmp_pa
     assert members(job, *found_slices(job)).source.tolist() == opened.source.tolist()
 
     run.report(tmp_path / "report.html")
-    page = (tmp_path / "report.html").read_text()
+    page = (tmp_path / "report.html").read_text("utf-8")
     assert "&lt;b&gt;quay&lt;/b&gt; {0}" in page and "<b>quay" not in page
 
 

@@ -66,7 +66,7 @@ def test_a_second_file_on_the_command_line_with_a_report(command, digits_file, t
     first = command.json(
         *start, "--against", tmp_path / "other.pt", "--report", tmp_path / "r.html"
     )
-    page = (tmp_path / "r.html").read_text()
+    page = (tmp_path / "r.html").read_text("utf-8")
     assert "other.pt" in page and "--against project:2" in page
     assert command.json(*start)["summary"] == first["summary"]
 

@@ -199,5 +199,5 @@ def test_the_command_line_detects_exports_and_reports(command, digits_file, tmp_
         assert set(file["verdict"]) == {"adversarial", "undecided"}
     report = tmp_path / "r.html"
     assert command("report", path, found["run"], "--to", report).status == 0
-    text = report.read_text()
+    text = report.read_text("utf-8")
     assert "Mutants against the baselines" in text and "stay undecided" in text

@@ -262,7 +262,7 @@ def test_from_the_command_line_to_an_export_and_a_report(command, digits_file, t
         assert exported["pattern"].tolist() == ["HL"] * summary["confirmed"] != []
         assert exported["success"].all()
     assert command("report", path, 1, "--to", tmp_path / "r.html").status == 0
-    assert "Errors that look sound" in (tmp_path / "r.html").read_text()
+    assert "Errors that look sound" in (tmp_path / "r.html").read_text("utf-8")
     assert "255" in command.refused(*run, "--set", "epsilon=8")
     with fissure.open_project(path) as project:
         measured = fissure.run("uncertainty", inputs=project.runs[0], placement="dense")
