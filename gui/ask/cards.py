@@ -10,7 +10,6 @@ from fissure.engine.app.window.ask_views import TryView
 from fissure.engine.methods.ask.reply import Exhibit, Reply
 from fissure.gui.common.theme import GAP
 from fissure.gui.common.widgets import (
-    STRETCH,
     Card,
     Elided,
     Text,
@@ -28,7 +27,7 @@ from fissure.gui.common.widgets import (
 )
 from fissure.gui.inspector.class_bars import ClassBars
 
-_SIDE = 78  # of a small picture
+_SIDE = 76  # of a small picture
 _FADED = 0.35
 
 
@@ -123,7 +122,7 @@ class QuestionCard(Card):
         words = column(Text(title, "muted", scale=0.9), self.text, gap=1)
         top = row(words, self._progress, self.action, grow=words)
         top.setAlignment(self.action, Qt.AlignmentFlag.AlignTop)
-        self.setLayout(column(top, self.detail, self._strip, STRETCH, gap=2))
+        self.setLayout(column(top, self.detail, self._strip, gap=2))
         self.layout().setContentsMargins(GAP * 3 // 2, GAP, GAP, GAP)  # type: ignore[union-attr]
 
     def show_progress(self, fraction: float) -> None:

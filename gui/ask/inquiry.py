@@ -174,8 +174,8 @@ class Inquiry(QObject):
             if self.shown is shown:
                 self.kept_as = run
                 self.tried.emit()
-            if asked and not bench.activities.locked:  # or it stays in its project, to be resumed
-                task = Task(lambda s: s.asking.complete(asked, run), ended=stored)
+            if asked and shown and not bench.activities.locked:  # or it waits to be resumed
+                task = Task(lambda s: s.asking.complete(asked, shown, run), ended=stored)
                 bench.activities.add(self._worker, "Keeping the try", task, run)
                 bench.refresh()
 

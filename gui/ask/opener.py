@@ -1,5 +1,6 @@
 """The ways to the screen that asks about one image: menus, the clipboard, drops, other panels."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ from PySide6.QtGui import QAction, QGuiApplication, QImage, QKeySequence
 from PySide6.QtWidgets import QWidget
 
 from fissure.engine.app.window.ask_views import KeptTry, KnownImage, Origin
+from fissure.engine.app.window.views import DroppedFiles
 from fissure.engine.jobs.method import Step
 from fissure.engine.methods.ask.state import METHOD
 from fissure.gui.ask.screen import AskScreen
@@ -71,6 +73,8 @@ class AskOpener(QObject):
 
     def open(self, origin: Origin | None) -> None:
         """With none given it takes what is selected, or else shows the screen as it was left."""
+        if self._bench.activities.locked:
+            return self._bench.activities.when_unlocked(partial(self.open, origin))
         if self._obstacle:
             return self._bench.warned.emit([self._obstacle])
         if origin is None and self._workspace.covered_by is not self.screen:
@@ -78,6 +82,21 @@ class AskOpener(QObject):
         self._workspace.cover(self.screen)
         if origin is not None:
             self.screen.open(origin)
+
+    def drop(self, paths: list[Path]) -> None:
+        """Elsewhere, several photos become the project's images. On this screen they must not."""
+        bench = self._bench
+
+        def take(dropped: DroppedFiles) -> None:
+            if len(dropped.pictures) > 1 and dropped == DroppedFiles(pictures=dropped.pictures):
+                dropped = DroppedFiles(pictures=dropped.pictures[:1])
+                bench.told.emit("This screen takes one photo at a time, and shows the first.")
+            bench.bring(dropped)
+
+        if not self.screen.isVisible():
+            return bench.drop(paths)
+        title = "Looking at the files"
+        bench.perform(bench.engine.files, title, lambda s: s.sort_dropped(paths), take)
 
     def take(self, mime: QMimeData) -> bool:
         """Asks about the picture that was pasted or dropped, if there is one."""
@@ -100,7 +119,7 @@ class AskOpener(QObject):
         """Pasting files is as dropping them."""
         mime = QGuiApplication.clipboard().mimeData()
         if mime and (paths := local_files(mime)):
-            self._bench.drop(paths)
+            self.drop(paths)
         elif not (mime and self.take(mime)):
             self._bench.warned.emit(["There is no picture to paste. Copy one, or its file, first."])
 

@@ -136,7 +136,7 @@ class MainWindow(QMainWindow):
         elif card.visibleRegion().contains(card.mapFrom(self, event.position().toPoint())):
             self.bench.bring(DroppedFiles(train_data=paths[0]))
         else:
-            self.bench.drop(paths)
+            self.ask.drop(paths)
 
     def closeEvent(self, event: QCloseEvent) -> None:
         """Stop what runs, save with progress on show, and only then really close."""

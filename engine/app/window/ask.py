@@ -3,6 +3,7 @@
 import dataclasses
 import random
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from msgspec.structs import replace
@@ -36,6 +37,7 @@ from fissure.engine.methods.ask.records import kept_subject, with_image
 from fissure.engine.methods.ask.reply import Reply
 from fissure.engine.methods.ask.state import (
     METHOD,
+    ON_THE_TRY,
     SUBJECT,
     TRY,
     Answer,
@@ -61,7 +63,8 @@ class AskService:
 
     def forget(self) -> None:
         self._last: tuple[object, Asker] | None = None  # with what it depends on
-        self._found: tuple[AskedImage | None, dict[Question, Finding]] = None, {}
+        # By the picture that they are about, for as long as the window holds that.
+        self._found: WeakKeyDictionary[TryView, dict[str, Finding]] = WeakKeyDictionary()
 
     def _job(self, inputs: Inputs) -> Job:
         """A job of no run. Features and thresholds go into the project, for later questions."""
@@ -97,7 +100,7 @@ class AskService:
             inputs=inputs,
             named_by={key: value for key, value in given.items() if key in _NAMING},
             settings={key: value for key, value in given.items() if key not in _NAMING},
-            seen_as=f"As {info.name} sees it: {shape_text(info.input_shape)}, {info.fit}",
+            seen_as=f"As {info.name} sees it: {shape_text(info.input_shape)}",
             class_names=info.class_names,
             questions=questions_for(info),
             kinds={kind: TITLES[kind] for kind in applicable(None, info)},
@@ -146,9 +149,7 @@ class AskService:
     def question(self, asked: AskedImage, question: Question) -> Work[Reply]:
         asker = self._asker(asked.inputs)
         found = yield from asker.find(question, asked.subject)
-        if self._found[0] is not asked:
-            self._found = asked, {}
-        self._found[1][question] = found
+        self._found.setdefault(asked.unchanged, {})[question] = found
         return reply_to(found, asked.unchanged.answers.before, asker.job.info)
 
     def screen(self, asked: AskedImage, shown: TryView) -> Work[Reply]:
@@ -156,6 +157,7 @@ class AskService:
         asker = self._asker(asked.inputs)
         tried = dataclasses.replace(asked.subject, pixels=shown.pixels)
         found = yield from asker.find("detector", tried)
+        self._found[shown] = {ON_THE_TRY: found}
         return reply_to(found, shown.answers.after, asker.job.info)
 
     def keep(self, asked: AskedImage, shown: TryView) -> str:
@@ -171,12 +173,12 @@ class AskService:
         set_label(project, run_key(run), Label(f"Try with {name}"))
         return run
 
-    def complete(self, asked: AskedImage, run: str) -> Work[None]:
+    def complete(self, asked: AskedImage, shown: TryView, run: str) -> Work[None]:
         """Only the questions that the screen has not answered are asked again."""
         project = self._session.project
-        if self._found[0] is asked:
-            job = Job(project, project.run_info(run), self._session.device)
-            job.keep_all({question: Record(found) for question, found in self._found[1].items()})
+        known = self._found.get(asked.unchanged, {}) | self._found.get(shown, {})
+        job = Job(project, project.run_info(run), self._session.device)
+        job.keep_all({name: Record(found) for name, found in known.items()})
         yield from runner.execute(project, run, self._session.device)
 
 

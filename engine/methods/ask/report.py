@@ -63,7 +63,8 @@ def _gist(
     name, info = quoted(subject.identity.name), job.info
     before, after = (wording.called(answer, info) for answer in (tried.before, tried.after))
     if changes := joined(change_words(params, info)):
-        outcome = f"stays {after}" if before == after else f"turns from {before} to {after}"
+        holds = tried.before.prediction == tried.after.prediction
+        outcome = f"stays {after}" if holds else f"turns from {before} to {after}"
         return Gist(f"With {changes}, the model's answer for {name} {outcome}.")
     text = f"For {name} the model answers {before}, {wording.sure(tried.before)}"
     if isinstance(smallest, SmallestChange) and smallest.levels:

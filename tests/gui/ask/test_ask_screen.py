@@ -1,3 +1,4 @@
+import shutil
 import threading
 
 import numpy as np
@@ -159,11 +160,12 @@ def test_images_come_from_the_clipboard_the_gallery_and_the_answers(ready, digit
     assert screen.answer.detail.text() == "That agrees with its label."
 
     mime = QMimeData()
-    mime.setUrls([QUrl.fromLocalFile(str(photo))])
+    files = (photo, shutil.copy(photo, photo.with_name("other.jpg")))
+    mime.setUrls([QUrl.fromLocalFile(str(file)) for file in files])
     clipboard.setMimeData(mime)
     press(Qt.Key.Key_V)
     clipboard.clear()
-    assert screen.title.text() == "digit.jpg"
+    assert screen.title.text() == "digit.jpg" and len(ready.bench.overview.data) == 1
 
     ready.click(screen.back)
     ready.click_thumbnail(8)
