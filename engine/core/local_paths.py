@@ -34,6 +34,7 @@ _USUAL_TOP_FOLDERS = frozenset(
 )
 _START_OF_PATH = re.compile(r"/(?<![\w.]/)|\\")
 _IDENTIFIERS = ("class_names", "label_map", "corrected", "head", "params", "asked")
+_BYTES = "thumbnail"  # in base 64, where every JPEG begins like a path
 _SEPARATORS = re.compile(r"[\\/]+")
 _ROOT = re.compile(rf"{_START}(?:[A-Za-z]:)?[\\/]+")
 _LONE_DRIVE = re.compile(r"[A-Za-z]:[\\/]+")
@@ -118,7 +119,7 @@ def json_without_paths(value: Any) -> Any:
             return [json_without_paths(item) for item in value]
         case dict():
             return {
-                key: item if key in _IDENTIFIERS else json_without_paths(item)
+                key: item if key in (*_IDENTIFIERS, _BYTES) else json_without_paths(item)
                 for key, item in value.items()
             }
         case _:

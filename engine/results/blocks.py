@@ -252,7 +252,7 @@ class Picture(Struct, frozen=True):
     shown: Where
     images: Where
     tone: Tone = "plain"
-    file: bytes = b""  # a PNG or a JPEG, in place of `shown`, if the picture is in no image set
+    thumbnail: bytes = b""  # a PNG or a JPEG in place of `shown`, if it is in no image set
 
 
 class Pictures(Struct, frozen=True, tag=True):

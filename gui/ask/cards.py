@@ -95,7 +95,7 @@ class Tile(Card):
         detail = Text(exhibit.detail.partition("\n")[0], "muted", scale=0.8, wrap=True)
         for text in (label, detail):
             text.explain(f"{exhibit.label}\n{exhibit.detail}\n{click}")
-        self.setLayout(column(_Picture(exhibit.picture), label, detail, gap=0, margin=2))
+        self.setLayout(column(_Picture(exhibit.thumbnail), label, detail, gap=0, margin=2))
         self.setFixedWidth(_SIDE + 6)
         self.setFixedHeight(self.heightForWidth(self.width()))
         self.set_clickable(True)

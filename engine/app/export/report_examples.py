@@ -87,7 +87,7 @@ class ShownImages:
                 pixels = self._located(rows[0])[1].images()[0] if len(rows) else _BLANK
             except LostRecord:
                 pixels, self.lost_pictures = _BLANK, True
-            pixels = decode(wanted.file).transpose(2, 0, 1) if wanted.file else pixels
+            pixels = decode(wanted.thumbnail).transpose(2, 0, 1) if wanted.thumbnail else pixels
             pictures.append(replace(picture(pixels, wanted.label, wanted.detail), tone=wanted.tone))
         return Plate(block.title, block.caption, pictures)
 

@@ -14,7 +14,7 @@ from fissure.engine.methods.ask.attack import QuickAttack
 from fissure.engine.methods.ask.changes import changed
 from fissure.engine.methods.ask.detector import Screen, detector_run, quick_screen, screen_of
 from fissure.engine.methods.ask.params import AskParams
-from fissure.engine.methods.ask.pictures import as_file
+from fissure.engine.methods.ask.pictures import thumbnail_of
 from fissure.engine.methods.ask.similar import most_like
 from fissure.engine.methods.ask.state import (
     Answer,
@@ -100,7 +100,9 @@ class Asker:
                 damaged = torch.cat([NAMED[kind].apply(image, severity, chance) for kind in some])
                 for kind, pixels, answer in zip(some, damaged, self._answers(damaged), strict=True):
                     if answer.prediction != prediction:
-                        turns[kind] = Turn(kind, severity, answer, as_file(pixels.cpu().numpy()))
+                        turns[kind] = Turn(
+                            kind, severity, answer, thumbnail_of(pixels.cpu().numpy())
+                        )
         return Conditions(kinds, tuple(turns.values()))
 
     def _placed(self, pixels: np.ndarray) -> Tensor:

@@ -18,7 +18,7 @@ def displayable(pixels: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(as_bytes(shown).transpose(1, 2, 0))
 
 
-def as_file(pixels: np.ndarray) -> bytes:
+def thumbnail_of(pixels: np.ndarray) -> bytes:
     """A photo becomes a JPEG, which keeps the result small. Small images keep every pixel."""
     levels, file = displayable(pixels), io.BytesIO()
     image = Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)

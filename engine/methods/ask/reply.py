@@ -19,7 +19,7 @@ class Exhibit:
 
     label: str
     detail: str
-    picture: bytes
+    thumbnail: bytes
     tone: Tone = "plain"
     settings: dict[str, object] = field(default_factory=dict)
     neighbour: Neighbour | None = None

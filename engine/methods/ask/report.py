@@ -9,7 +9,7 @@ from fissure.engine.jobs.context import Job
 from fissure.engine.methods.ask import wording
 from fissure.engine.methods.ask.changes import change_words
 from fissure.engine.methods.ask.params import AskParams
-from fissure.engine.methods.ask.pictures import as_file, magnified_change
+from fissure.engine.methods.ask.pictures import magnified_change, thumbnail_of
 from fissure.engine.methods.ask.records import kept_finding, kept_image, kept_subject
 from fissure.engine.methods.ask.reply import TITLES, Reply
 from fissure.engine.methods.ask.state import (
@@ -52,7 +52,7 @@ def describe(job: Job, params: AskParams) -> Result:
     blocks += [_table(replies)] if replies else []
     for key, title in TITLES.items():
         if key in replies and (exhibits := replies[key].exhibits):
-            pictures = tuple(_picture(one.label, one.detail, one.picture) for one in exhibits)
+            pictures = tuple(_picture(one.label, one.detail, one.thumbnail) for one in exhibits)
             blocks.append(Pictures(title, f"{replies[key].text} {replies[key].detail}", pictures))
     return Result(_summary(job, subject, tried, found), tuple(blocks))
 
@@ -95,14 +95,14 @@ def _try_pictures(job: Job, params: AskParams, subject: Subject, tried: Try) -> 
         wording.answer_reply(tried.before, answer, label, info)
         for answer in (tried.before, tried.after)
     )
-    pictures = [_picture("As it came", first.text, as_file(subject.pixels), first.tone)]
+    pictures = [_picture("As it came", first.text, thumbnail_of(subject.pixels), first.tone)]
     caption = f"{quoted(subject.identity.name)}, as {info.name} sees it."
     if changes := joined(change_words(params, info)):
         pixels = kept_image(job, TRY)
         change, factor = magnified_change(subject.pixels, pixels)
         if factor > 1:  # or it is plain to see without help
-            pictures.append(_picture("Change", f"×{factor:,}", as_file(change)))
-        pictures.append(_picture("The try", last.text, as_file(pixels), last.tone))
+            pictures.append(_picture("Change", f"×{factor:,}", thumbnail_of(change)))
+        pictures.append(_picture("The try", last.text, thumbnail_of(pixels), last.tone))
         caption += f" The try has {changes}."
     return Pictures("The image", f"{caption} {last.detail}".strip(), tuple(pictures))
 

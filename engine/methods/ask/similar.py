@@ -10,7 +10,7 @@ from fissure.engine.core.progress import Phases, Work
 from fissure.engine.data.imageset import ImageSet, PixelSource
 from fissure.engine.data.random_rows import random_part
 from fissure.engine.jobs.context import Job
-from fissure.engine.methods.ask.pictures import as_file
+from fissure.engine.methods.ask.pictures import thumbnail_of
 from fissure.engine.methods.ask.state import Neighbour, Similar, Subject
 from fissure.engine.methods.ask.subject import identity_of
 from fissure.engine.methods.data_check.neighbours import condensed
@@ -44,7 +44,10 @@ def most_like(job: Job, subject: Subject) -> Work[Similar]:
         if (group := (images.data, int(images.groups[row]))) not in neighbours:
             one, training = images.take(slice(row, row + 1)), images.data == job.inputs.train_data
             neighbours[group] = Neighbour(
-                identity_of(job, one), training, float(similarity[place]), as_file(one.images()[0])
+                identity_of(job, one),
+                training,
+                float(similarity[place]),
+                thumbnail_of(one.images()[0]),
             )
         if len(neighbours) == _NEIGHBOURS:
             break

@@ -67,7 +67,7 @@ class Turn(Struct, frozen=True):
     kind: str
     severity: int
     answer: Answer
-    picture: bytes
+    thumbnail: bytes
 
 
 class Conditions(Struct, frozen=True, tag=True):
@@ -90,7 +90,7 @@ class Neighbour(Struct, frozen=True):
     identity: Identity
     training: bool
     similarity: float  # the cosine
-    picture: bytes
+    thumbnail: bytes
 
 
 class Similar(Struct, frozen=True, tag=True):

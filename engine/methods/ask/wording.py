@@ -97,7 +97,7 @@ def _conditions(found: Conditions, model: ModelInfo) -> Reply:
             NAMED[turn.kind].title,
             f"{NAMED[turn.kind].text(turn.severity, side)}\n"
             f"Severity {turn.severity} of {len(SEVERITIES)}\nSeen as {called(turn.answer, model)}",
-            turn.picture,
+            turn.thumbnail,
             settings={"kinds": (turn.kind,), "severity": turn.severity},
         )
         for turn in found.turns
@@ -147,7 +147,7 @@ def _similar(found: Similar, answer: Answer, model: ModelInfo) -> Reply:
         return Exhibit(
             "No label" if label is None else model.class_names[label],
             f"{'Training' if one.training else 'Evaluation'}\n{name}",
-            one.picture,
+            one.thumbnail,
             neighbour=one,
         )
 

@@ -44,8 +44,8 @@ class Tile(Card):
 
     def show_picture(self, picture: Picture, id: int | None) -> None:
         self.id = id
-        self.own = QImage.fromData(picture.file) if picture.file else None
-        self.set_clickable(not picture.file)
+        self.own = QImage.fromData(picture.thumbnail) if picture.thumbnail else None
+        self.set_clickable(not picture.thumbnail)
         self.label.setText(picture.label)
         self._detail.setText(picture.detail)
         restyle(self._detail, "role", "muted" if picture.tone == "plain" else picture.tone)
@@ -80,7 +80,7 @@ class PicturesCard(Card):
         for tile, picture in zip(self.tiles, block.pictures, strict=True):
             ids = (
                 view.ids[matching(picture.shown, view.columns)][:1].tolist()
-                if view and not picture.file
+                if view and not picture.thumbnail
                 else []
             )
             tile.show_picture(picture, ids[0] if ids else None)

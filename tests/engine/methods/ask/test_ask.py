@@ -1,3 +1,4 @@
+import base64
 import io
 import math
 
@@ -13,14 +14,16 @@ from fissure.engine.app.export.report import write_report
 from fissure.engine.app.setup.request import Request, set_up
 from fissure.engine.core.errors import UserError
 from fissure.engine.core.progress import finish
+from fissure.engine.core.records import Record, read_meta
 from fissure.engine.data.readers.arrays.images import from_arrays
 from fissure.engine.jobs import runner
 from fissure.engine.jobs.context import Job
 from fissure.engine.jobs.run_info import Inputs
 from fissure.engine.methods.ask.records import kept_image
+from fissure.engine.methods.ask.state import Answer, Identity, Neighbour, Turn
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.project.project import Project
-from fissure.engine.results.blocks import Gist, NextStep, Pictures
+from fissure.engine.results.blocks import Gist, NextStep, Picture, Pictures
 from tests import private_photos
 from tests.support import CPU, demo_network, demo_project, plain
 
@@ -171,8 +174,19 @@ def test_a_kept_photo_is_upright_private_and_no_evaluation_image(tmp_path):
     assert "holiday.jpg" in (tmp_path / "report.html").read_text("utf-8")
     with fissure.open_project(tmp_path / "p.h5") as reopened:
         blocks = reopened._project.result(run).blocks
-    shown = next(block for block in blocks if isinstance(block, Pictures)).pictures[0].file
+    shown = next(block for block in blocks if isinstance(block, Pictures)).pictures[0].thumbnail
     assert np.array_equal(np.asarray(Image.open(io.BytesIO(shown))), expected)
+
+
+def test_a_thumbnail_is_not_taken_for_a_path(tmp_path):
+    project, thumbnail = Project.open(tmp_path / "p.h5"), base64.b64decode("/home/anna/photo")
+    picture = Picture("Label", "Detail", (), (), thumbnail=thumbnail)
+    turn = Turn("blur", 1, Answer((0,), (1.0,)), thumbnail)
+    neighbour = Neighbour(Identity("a.jpg"), False, 1.0, thumbnail)
+    for stored in (picture, turn, neighbour):
+        project.records.commit({"shared/one": Record(stored)})
+        assert read_meta(project.records, "shared/one", type(stored)) == stored
+    project.file.close()
 
 
 @pytest.mark.parametrize(
