@@ -217,6 +217,11 @@ def parser() -> argparse.ArgumentParser:
         for name, about in COMMANDS.items()
     }
     commands["demo"].add_argument("--out", type=Path, metavar="DIR", help="the folder to write to")
+    commands["demo"].add_argument(
+        "--photos",
+        action="store_true",
+        help="the model that inspects gears, not the one for digits",
+    )
     _add_subject_flags(commands["check"], required=True)
     commands["check"].add_argument(
         "--readings", action="store_true", help="also score the rival readings of each guess"

@@ -15,7 +15,7 @@ from fissure.cli.edits import asked_decisions, edit_lines
 from fissure.cli.guesses import guess_json, guess_lines
 from fissure.cli.status import Status
 from fissure.cli.terminal import watch
-from fissure.engine.app.demo import DEMO
+from fissure.engine.app.demo import DEMO, PHOTO_DEMO
 from fissure.engine.app.edits import DataEditor, check_labels_path
 from fissure.engine.app.export.command_line import STORED
 from fissure.engine.app.export.model import MODEL_SUFFIXES, export_model
@@ -183,7 +183,8 @@ def demo(options: Namespace) -> Status:
     written = unused_path(path.with_suffix(".html"))
     check_report_path(written)
     with _opened(path) as project:
-        run_id = _new_run(project, "audit", {"preset": "quick"}, DEMO, options)
+        subject = PHOTO_DEMO if options.photos else DEMO
+        run_id = _new_run(project, "audit", {"preset": "quick"}, subject, options)
         watch(write_report(project, [run_id], written), "Writing the report")
         _print_run(project, run_id, options, project=path, report=written)
     return Status.DONE  # the demo shows a verdict; it does not gate on it

@@ -9,6 +9,7 @@ from fissure.engine.app.window.views import Overview
 from fissure.engine.jobs.run_info import Inputs
 from fissure.engine.models.guesses import Guess, size_is_guessed
 from fissure.engine.models.info import FREE_SIZE, ModelOptions
+from fissure.engine.models.pipelines import PIPELINES
 from fissure.gui.common.theme import GAP
 from fissure.gui.common.widgets import (
     STRETCH,
@@ -58,6 +59,8 @@ class DecisionsCard(Card):
             lesser = blocks_pass and not guess.prevents_pass
             remark = " (needed only if it changes the verdict)" if lesser else ""
             reading = f"For now: {guess.reading}{remark}"
+            if guess.topic == "preprocessing" and model.preset in PIPELINES:
+                reading = f"For now: as for models from {PIPELINES[model.preset].title}"
             self._ask(guess.topic, guess.heading, reading, "Choose…", partial(self._choose, guess))
         self._introduce(blocks_pass, warned=bool(overview.warnings))
 

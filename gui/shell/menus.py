@@ -39,10 +39,11 @@ def _help_menu(window: MainWindow, menu: QMenu) -> None:
     menu.addAction("What the &terms mean", QKeySequence("F1"), partial(help.show_terms, window))
     menu.addAction("&Keys and mouse", partial(help.show_keys, window))
     menu.addSeparator()
-    menu.addAction("Try the &demo", window.bench.try_demo)
+    menu.addAction("Try the &photo demo", lambda: window.bench.try_demo(photos=True))
+    menu.addAction("Try the &digits demo", lambda: window.bench.try_demo(photos=False))
     about = (
         f"Fissure {VERSION}\n\nFinds where an image classifier breaks.\n\n"
-        "The demo's images are from the MNIST database, by Yann LeCun, Corinna Cortes and "
+        "The demo's digits are from the MNIST database, by Yann LeCun, Corinna Cortes and "
         "Christopher Burges (CC BY-SA 3.0)."
     )
     menu.addAction("&About Fissure", lambda: QMessageBox.about(window, "About Fissure", about))

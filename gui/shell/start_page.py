@@ -40,13 +40,21 @@ class StartPage(QWidget):
         parts = (invitation, kinds, row(STRETCH, *choosers, STRETCH))
         self.target = holder(column(STRETCH, *parts, STRETCH, gap=2 * GAP, margin=3 * GAP), "drop")
         self.target.setMinimumHeight(220)
+        self.photo_demo = button(
+            "Try the photo demo",
+            partial(bench.try_demo, photos=True),
+            "primary",
+            "A model that inspects gears on a conveyor belt. The pictures are computer-rendered.",
+        )
         self.demo = button(
-            "Try the demo", bench.try_demo, "primary", "A small model that reads digits"
+            "Try the digits demo",
+            partial(bench.try_demo, photos=False),
+            help="A small model that reads handwritten digits",
         )
         self.open = button("Open a project…", adder.project)
         self.recent: list[QPushButton] = []
         self._recent = column(gap=0)
-        actions = row(self.demo, self.open, STRETCH)
+        actions = row(self.photo_demo, self.demo, self.open, STRETCH)
         body = holder(column(heading, self.target, actions, self._recent, gap=2 * GAP))
         body.setFixedWidth(_WIDTH)
         self.setLayout(

@@ -277,9 +277,11 @@ class Workbench(QObject):
     def use_head(self, head: str) -> None:
         self.bring(replace(self._brought, head=head))
 
-    def try_demo(self) -> None:
+    def try_demo(self, *, photos: bool) -> None:
         self.close_project(
-            partial(self.change_set_up, "Setting up the demo", lambda s: s.setup.demo())
+            partial(
+                self.change_set_up, "Setting up the demo", lambda s: s.setup.demo(photos=photos)
+            )
         )
 
     def open(self, path: Path, then: Callable[[], None] = lambda: None) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import asdict
 from msgspec.structs import replace as replace_fields
 
-from fissure.engine.app.demo import DEMO
+from fissure.engine.app.demo import DEMO, PHOTO_DEMO
 from fissure.engine.app.setup.request import (
     Request,
     choose_inputs,
@@ -43,8 +43,8 @@ class SetupService:
         lacks_data = chosen_inputs(self._session.project).data is None
         return model.name if isinstance(model, Path) and lacks_data else None
 
-    def demo(self) -> Work[None]:
-        yield from self._set_up(DEMO, "Demo")
+    def demo(self, *, photos: bool) -> Work[None]:
+        yield from self._set_up(*((PHOTO_DEMO, "Gears demo") if photos else (DEMO, "Demo")))
 
     def choose(self, **ids: str) -> Work[None]:
         """Work from now on with another of the project's models, or other images."""

@@ -1,6 +1,6 @@
 """Each scenario's question and answer, in words for someone who does not know the field."""
 
-from fissure.engine.core.wording import counted
+from fissure.engine.core.wording import counted, joined
 from fissure.engine.methods.attacks.threat_model import LEVELS, ThreatModel
 from fissure.engine.methods.corruptions.kinds import NAMED
 from fissure.engine.results.blocks import Condition, Scenario, Where, where
@@ -142,7 +142,3 @@ def _mistakes(key: ScenarioKey, deciding: Criterion | None) -> Where | None:
         return deciding.images
     own = deciding.images or where(set=UNCHANGED if key == "ordinary" else ATTACKED)
     return (*own, Condition("correct" if key == "ordinary" else "robust", "=", False))
-
-
-def joined(words: list[str], joint: str = "and") -> str:
-    return f"{', '.join(words[:-1])} {joint} {words[-1]}" if words[1:] else words[0]

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 
+from fissure.engine.core.wording import joined
 from fissure.engine.jobs.children import child
 from fissure.engine.jobs.context import Job
 from fissure.engine.methods.corruptions.kinds import NAMED, applicable
 from fissure.engine.methods.slices.state import found_slices
-from fissure.engine.workflows.audit.answers import SUBJECTS, joined
+from fissure.engine.workflows.audit.answers import SUBJECTS
 from fissure.engine.workflows.audit.params import SCENARIOS, AuditParams, ScenarioKey
 from fissure.engine.workflows.audit.scenario import ScenarioConclusion
 from fissure.engine.workflows.audit.schedule import SLICES

@@ -32,12 +32,11 @@ _MOST_PICTURES = 6  # of each kind of damage, for mended and for regressed
 @dataclass(frozen=True, kw_only=True)
 class CompareVersionsParams(Params):
     audit: Annotated[
-        int | None,
+        str | None,
         About(
             "Audit to repeat",
             "The number of the run whose settings both versions are judged by. Auto is the latest "
             "audit of the earlier version, or else of the new one, or else the usual audit.",
-            low=1,
             advanced=True,
         ),
     ] = None
@@ -78,7 +77,7 @@ def _to_repeat(job: Job, params: CompareVersionsParams) -> RunInfo | None:
         latest = {_first_import(job, str(run.inputs.model)): run for run in audits}
         own = (latest.get(_first_import(job, model)) for model in _earlier_and_new(job))
         return next(filter(None, own), None)
-    if named := next((run for run in audits if run.id == str(params.audit)), None):
+    if named := next((run for run in audits if run.id == params.audit), None):
         return named
     raise UserError(
         f"Run {params.audit} is not a finished audit of {job.data.name}.",
