@@ -18,7 +18,14 @@ from matplotlib.figure import Figure
 from fissure.engine.report.document import COLOURS, Plot
 from fissure.engine.report.fonts import FAMILY, drawable, fallbacks_for
 from fissure.engine.report.label_places import clear_place
-from fissure.engine.report.style import LIGHT, cell_text, dash_numbers, level_ticks, shortened
+from fissure.engine.report.style import (
+    LIGHT,
+    bar_decimals,
+    cell_text,
+    dash_numbers,
+    level_ticks,
+    shortened,
+)
 from fissure.engine.results.blocks import (
     Bars,
     Curves,
@@ -209,8 +216,7 @@ def _bars(axes: Axes, plot: Bars, text: Legible) -> None:
     colours = [LIGHT.series([bar.colour_role])[0] for bar in plot.bars]
     heights = np.array(plot.heights, dtype=float)
     bars = axes.bar(range(len(heights)), heights, 0.7, color=colours)
-    whole = np.nanmax(np.abs(heights), initial=0) >= 10 or plot.y_range == (0, 100)
-    axes.bar_label(bars, fmt="{:.0f}" if whole else "{:.2g}", fontsize=8, padding=2)
+    axes.bar_label(bars, fmt=f"{{:,.{bar_decimals(plot)}f}}", fontsize=8, padding=2)
     _name_ticks(axes, [bar.name for bar in plot.bars], text)
     if plot.y_range:
         axes.set_ylim(*plot.y_range)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fissure.engine.results.blocks import ColourRole, Curves, Heatmap, Scenario
+from fissure.engine.results.blocks import Bars, ColourRole, Curves, Heatmap, Scenario
 from fissure.engine.results.colours import colour_names
 
 VERDICT_TONES = {"pass": "good", "fail": "bad", "inconclusive": "warning"}
@@ -84,6 +84,16 @@ def cell_text(plot: Heatmap, value: float) -> str:
     if plot.unit == "count":
         return f"{value:,.0f}"
     return "<1%" if 0 < value < 1 else ">99%" if 99 < value < 100 else f"{value:.0f}%"
+
+
+def bar_decimals(plot: Bars) -> int:
+    """The same for every bar: none for counts, one for percentages, and more for small figures."""
+    sizes = [abs(height) for height in plot.heights if math.isfinite(height)]
+    if plot.y_range == (0, 100):
+        return 1
+    if all(size % 1 == 0 for size in sizes):
+        return 0
+    return max(1 - math.floor(math.log10(max(sizes))), 1)
 
 
 def x_text(plot: Curves, x: float) -> str:

@@ -11,7 +11,7 @@ from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QBoxLayout, QWidget
 
 from fissure.engine.report.document import sorted_blocks
-from fissure.engine.results.blocks import Block, Chart, Heatmap, Table
+from fissure.engine.results.blocks import Bars, Block, Chart, Heatmap, Table
 from fissure.gui.common.theme import GAP
 from fissure.gui.common.widgets import STRETCH, Text, column, row, scrolled
 from fissure.gui.results.charts.cards import AnyCard, ChartCard, card_for
@@ -19,7 +19,7 @@ from fissure.gui.state.selection import Selection
 from fissure.gui.state.thumbnails import Thumbnails
 
 _CHART_WIDTH, _HEADLINE_WIDTH, _TALLEST_PLOT = 340, 205, 440
-_GROWTH = 1000
+_GROWTH, _FEW_LINES = 1000, 3
 _FINDING_WIDTH, _CHIEF_FINDINGS = 260, 3
 
 Line = Sequence[Block] | str  # cards side by side, or a heading
@@ -31,8 +31,10 @@ def _lines_of(blocks: Sequence[Block], across: int = 1) -> list[Line]:
 
 
 def _gains_by_room(chart: Chart) -> bool:
-    is_tiny = isinstance(chart, Heatmap) and len(chart.rows) <= 3
-    return not (is_tiny or isinstance(chart, Table))
+    match chart:
+        case Heatmap(rows=lines) | Bars(bars=lines):
+            return len(lines) > _FEW_LINES
+    return not isinstance(chart, Table)
 
 
 def _under(heading: str, *parts: list[Line]) -> list[Line]:

@@ -4,18 +4,22 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.methods.training import report
 from fissure.engine.methods.training.evaluation import NEW, ORIGINAL, ModelEvaluation, ModelScores
 from fissure.engine.models.info import ModelInfo
 from fissure.engine.results.blocks import (
+    SAVE_A_REPORT,
     Bars,
     Block,
     Cell,
     Finding,
+    Gist,
     Group,
     Headline,
+    NextStep,
     Note,
     Result,
     ShownSet,
@@ -91,6 +95,8 @@ def comparison(
         "the first. The fresh attack is made anew for each, and is the one to go by."
     )
     blocks: list[Block] = [
+        _gist(clean, attacked),
+        _next_step(clean, attacked),
         _headline(
             f"Under a fresh attack, {evaluation.params.threat_model}", old, new, "fresh", attacked
         ),
@@ -105,6 +111,25 @@ def comparison(
         Table("Side by side", caption, ("Measure", "Before", "After", "Change"), rows),
     ]
     return Result(summary, tuple(blocks), (*shown, *replayed))
+
+
+def _gist(clean: PairedOutcomes, attacked: PairedOutcomes) -> Gist:
+    def reading(paired: PairedOutcomes) -> str:
+        low, high = paired.change().bounds()
+        return "better" if low > 0 else "worse" if high < 0 else "not clearly different"
+
+    return Gist(
+        f"The second model is {reading(clean)} on unchanged images, and {reading(attacked)} when "
+        "someone tries to fool it."
+    )
+
+
+def _next_step(clean: PairedOutcomes, attacked: PairedOutcomes) -> NextStep:
+    lost = next((paired for paired in (clean, attacked) if paired.change().lost), None)
+    if lost is None:
+        return SAVE_A_REPORT
+    text = "Look at the images that got worse, before you hand this on."
+    return replace(SAVE_A_REPORT, text=text, images=lost.regressed)
 
 
 def _summary(kind: str, paired: PairedOutcomes) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QKeyEvent, QMouseEvent, QPainter, QPaintEvent, QResizeEvent
 from PySide6.QtWidgets import QToolTip, QWidget
 
-from fissure.engine.report.style import cell_text
+from fissure.engine.report.style import bar_decimals, cell_text
 from fissure.engine.results.blocks import Bars, Heatmap, Where
 from fissure.gui.common.theme import GAP, colours, faded
 from fissure.gui.common.widgets import scaled_font, tip
@@ -105,9 +105,8 @@ class _CellChart(QWidget):
 
 
 def _bar_text(block: Bars, height: float, signed: bool) -> str:
-    if block.y_range == (0, 100):
-        return f"{height:.0f}%"
-    return f"{height:+.6g}" if signed and height else f"{height or 0:.6g}"
+    sign, unit = "+" if signed and height else "", "%" if block.y_range == (0, 100) else ""
+    return f"{height or 0:{sign},.{bar_decimals(block)}f}{unit}"
 
 
 class BarsChart(_CellChart):
@@ -132,7 +131,7 @@ class BarsChart(_CellChart):
     def paintEvent(self, event: QPaintEvent) -> None:
         block, theme = self._block, colours()
         names = self.name_width([bar.name for bar in block.bars]) + GAP // 2
-        room = self.width() - names - GAP - self.fontMetrics().horizontalAdvance("100.00")
+        room = self.width() - names - GAP - self.fontMetrics().horizontalAdvance("100.00%")
         low, high = block.y_range or (min([0, *block.heights]), max([0, *block.heights]))
         signed = low < 0 and not block.y_range
         if signed:  # with zero in the middle, a loss cannot be read as a gain
