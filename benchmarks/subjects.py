@@ -75,7 +75,7 @@ class _Block(nn.Module):
         return F.relu(change + x)
 
 
-class _ResNet20(nn.Module):
+class ResNet20(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.conv1, self.bn1 = nn.Conv2d(3, 16, 3, 1, 1, bias=False), nn.BatchNorm2d(16)
@@ -94,7 +94,7 @@ class _ResNet20(nn.Module):
 
 def resnet20() -> nn.Module:
     stored = torch.load(DATA / "models/resnet20-12fca82f.th", map_location="cpu")["state_dict"]
-    network = _ResNet20()
+    network = ResNet20()
     network.load_state_dict({k.removeprefix("module."): v for k, v in stored.items()})
     return network.eval().requires_grad_(False)
 

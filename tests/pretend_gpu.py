@@ -88,6 +88,7 @@ class PretendGpu(TorchFunctionMode):
             "torch.cuda.device_count": int(cuda),
             "torch.cuda.get_device_name": NAME,
             "torch.cuda.is_current_stream_capturing": False,
+            "torch.accelerator.current_accelerator": None,
             "torch.cuda.mem_get_info": (self._memory, self._memory),
             "torch.cuda.memory_reserved": 0,
             "torch.cuda.memory_allocated": 0,

@@ -7,7 +7,6 @@ done, so an interrupted run goes on.
 import argparse
 import dataclasses
 import json
-import math
 import sys
 from functools import cache, partial
 from pathlib import Path
@@ -19,8 +18,9 @@ from benchmarks.speed import attacks, rivals
 from benchmarks.speed.arena import GPU_FACTOR, MODELS, arena
 from benchmarks.speed.dropout import dropout
 from benchmarks.speed.mutants import screening
-from benchmarks.speed.timing import Row
+from benchmarks.speed.timing import HEADER, Row
 from fissure.engine.core.devices import choose_device, keep_freed_memory
+from fissure.engine.core.precision import precision_restored
 
 CACHE = Path(__file__).parents[1] / ".cache"
 _DEEPFOOL = partial(attacks.smallest, method="deepfool", settings={"steps": 50, "overshoot": 0.02})
@@ -51,16 +51,8 @@ CONTESTS = (
 
 
 def table(rows: list[Row], device: torch.device, rounds: int) -> str:
-    header = "Work | Model | Images | Fissure | Rival | Speed | Goal | Results"
-    lines = [f"| {header} |", "|---" * 8 + "|"]
     order = list(dict.fromkeys(row.work for row in rows))
-    for row in sorted(rows, key=lambda row: order.index(row.work)):
-        speed = math.floor(100 * row.speed) / 100  # so that a miss never reads as the goal
-        times = f"{row.ours:.2f} s", f"{row.rival}, {row.theirs:.2f} s", f"{speed:.2f}×"
-        goal = f"{row.goal:.2g}×, {row.outcome}"
-        lines.append(
-            f"| {' | '.join((row.work, row.model, f'{row.images:,}', *times, goal, row.check))} |"
-        )
+    lines = [HEADER, *(row.line() for row in sorted(rows, key=lambda row: order.index(row.work)))]
     absent = f" Not installed: {', '.join(rivals.MISSING)}." * bool(rivals.MISSING)
     return "\n".join(
         [
@@ -104,7 +96,8 @@ def main() -> int:
                     load(model, device),
                 )
                 subject = whole.head(wanted) if work == "mutants" else whole.right(wanted)
-                found = list(contest(subject, chosen.rounds))
+                with precision_restored():  # or the next rivals would be left without TF32
+                    found = list(contest(subject, chosen.rounds))
             except (OSError, ModuleNotFoundError) as error:
                 print(f"left out ({error})", file=sys.stderr)
                 left_out.append(f"{work} on {model}")

@@ -15,6 +15,9 @@ from torch import Tensor, nn
 import fissure
 from benchmarks import subjects
 from fissure import api, resources
+from fissure.engine.core.precision import precision_restored, use_full_precision
+from fissure.engine.jobs import runner
+from fissure.engine.jobs.context import Job
 from fissure.engine.models.classifier import Classifier
 
 
@@ -43,7 +46,8 @@ class Arena:
         return Arena(self.title, self.network, images, labels, self.batch_sizes).head(count)
 
     def answers(self, images: Tensor) -> Tensor:
-        with torch.no_grad():
+        with torch.no_grad(), precision_restored():
+            use_full_precision()  # whatever the tool under test used
             parts = images.split(self.batch_sizes[0])
             return torch.cat([self.network(part).argmax(1) for part in parts])
 
@@ -61,11 +65,25 @@ class Arena:
         project = self.head(2)._imported._project
         return project.load_model(project.ids("models")[0]).placed(self.device)
 
-    def ours(self, method: str, **settings: object) -> Callable[[], api.Run]:
+    def job(self) -> Job:
+        """A new run's, for work that no method does on a model that is given."""
+        project, scored = self._imported._project, self._imported.id
+        run = runner.start(project, "accuracy", {}, project.run_info(scored).inputs)
+        return Job(project, project.run_info(run), self.device)
+
+    def ours(self, method: str, device: str = "", **settings: object) -> Callable[[], api.Run]:
         """The whole job: reading the images, judging, storing and describing the result."""
-        project = api.Project(self._imported._project)
-        common = {"project": project, "limit": len(self.images), "device": str(self.device)}
-        return lambda: fissure.run(method, **common, **settings)
+        project, device = api.Project(self._imported._project), device or str(self.device)
+
+        def run() -> api.Run:
+            done = fissure.run(
+                method, project=project, limit=len(self.images), device=device, **settings
+            )
+            if fault := self._imported._project.run_info(done.id).gpu_fault:
+                raise RuntimeError(f"the CPU took over, because {fault}")
+            return done
+
+        return run
 
 
 def _digits(count: int) -> tuple[Tensor, Tensor]:

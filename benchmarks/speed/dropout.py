@@ -17,11 +17,13 @@ _WORK = {"dense": ("in the dense layers", 12), "throughout": ("throughout", 1.5)
 
 
 def _sites(network: nn.Module, placement: str) -> list[nn.Module]:
-    """The layers after which Fissure puts dropout, in LeNet-5 and in ResNet-20."""
+    """The layers after which Fissure puts dropout, in LeNet-5 and in the ResNets."""
     if isinstance(network, nn.Sequential):
         return [network[place] for place in ((8, 10) if placement == "dense" else (2, 5, 8, 10))]
+    if placement == "dense":
+        return []
     stages = (network.get_submodule(f"layer{number}") for number in (1, 2, 3))
-    return [] if placement == "dense" else [block for stage in stages for block in stage.children()]
+    return [block for stage in stages for block in stage.children()]
 
 
 def _whole_passes(arena: Arena, placement: str, rate: float, passes: int, size: int) -> Tensor:
@@ -31,7 +33,7 @@ def _whole_passes(arena: Arena, placement: str, rate: float, passes: int, size: 
         for layer in (sites := _sites(arena.network, placement)):
             hooks.enter_context(layer.register_forward_hook(lambda _, __, y: F.dropout(y, rate)))
         if not sites:
-            last = arena.network.get_submodule("linear")
+            *_, last = (one for one in arena.network.modules() if isinstance(one, nn.Linear))
             hooks.enter_context(last.register_forward_pre_hook(lambda _, x: F.dropout(x[0], rate)))
         votes = [
             torch.stack([arena.network(batch).argmax(1) for _ in range(passes)], 1)
@@ -40,7 +42,9 @@ def _whole_passes(arena: Arena, placement: str, rate: float, passes: int, size: 
     return (torch.cat(votes) != answers[:, None]).float().mean(1)
 
 
-def dropout(arena: Arena, rounds: int, placement: str, rate: float) -> Iterator[Row]:
+def dropout(
+    arena: Arena, rounds: int, placement: str, rate: float, allowed: float = _ALLOWED_VRO
+) -> Iterator[Row]:
     trial = arena.head(max(arena.batch_sizes))
     size = best_batch_size(arena.batch_sizes, partial(_whole_passes, trial, placement, rate, 2))
     rival, count = "whole passes", len(arena.images)
@@ -51,7 +55,7 @@ def dropout(arena: Arena, rounds: int, placement: str, rate: float) -> Iterator[
     }
     seconds, results = alternately(entrants, rounds)
     ours, theirs = float(results["ours"].columns["vro"].mean()), float(results[rival].mean())
-    check, equal = f"mean VRO {ours:.3f} against {theirs:.3f}", abs(ours - theirs) <= _ALLOWED_VRO
+    check, equal = f"mean VRO {ours:.3f} against {theirs:.3f}", abs(ours - theirs) <= allowed
     where, goal = _WORK[placement]
     work = f"50 dropout passes, {where}"
     yield Row(work, arena.title, count, seconds["ours"], rival, seconds[rival], goal, check, equal)

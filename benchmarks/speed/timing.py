@@ -1,5 +1,6 @@
 """Times entrants in turn, so that a slow spell of the machine falls on all of them."""
 
+import math
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 
 _HOPELESS = 3  # times the leader's time in the first round; such an entrant is not timed again
+HEADER = "| Work | Model | Images | Fissure | Rival | Speed | Goal | Results |\n" + "|---" * 8 + "|"
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,13 @@ class Row:
         return (
             "unequal results" if not self.equal else "met" if self.speed >= self.goal else "missed"
         )
+
+    def line(self) -> str:
+        speed = math.floor(100 * self.speed) / 100  # so that a miss never reads as the goal
+        times = f"{self.ours:.2f} s", f"{self.rival}, {self.theirs:.2f} s", f"{speed:.2f}×"
+        goal = f"{self.goal:.2g}×, {self.outcome}"
+        cells = (self.work, self.model, f"{self.images:,}", *times, goal, self.check)
+        return f"| {' | '.join(cells)} |"
 
 
 def timed(call: Callable[[], Any]) -> tuple[float, Any]:

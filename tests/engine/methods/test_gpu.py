@@ -14,11 +14,13 @@ from tests.every_method import METHODS, Everything
 
 pytestmark = pytest.mark.gpu
 
-# The others draw random numbers, of which each kind of device has its own.
+# Most others draw from generators, of which each kind of device has its own.
 DETERMINED = {
     "accuracy": ("prediction", "confidence"),
     "fgsm": ("success", "distance"),
     "bim": ("success", "distance"),
+    "pgd": ("success", "distance"),
+    "apgd": ("success",),
     "deepfool": ("success", "distance"),
     "prioritise": ("source", "ranking_score"),
     "feature-squeezing": ("score",),
