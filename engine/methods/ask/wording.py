@@ -42,7 +42,9 @@ def answer_reply(before: Answer, after: Answer, label: int | None, model: ModelI
         told = [f"The answer holds. It was {sure(before)} before."]
     if label is not None:
         right, name = after.prediction == label, quoted(model.class_names[label])
-        told.append("That agrees with its label." if right else f"Its label is {name}.")
+        told.append(
+            "That agrees with its label." if right and not told else f"Its label is {name}."
+        )
         tone = "good" if right else "bad"
     return Reply(f"The model says {called(after, model)}, {sure(after)}.", " ".join(told), tone)
 
