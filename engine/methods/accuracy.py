@@ -120,7 +120,7 @@ def describe(job: Job, params: AccuracyParams) -> Result:
             f"The model has answered on {counted(len(images), 'image')}, but without labels "
             "nothing shows how many of its answers are right."
         )
-        opening = (Gist(text), *_next_steps(job))
+        opening: list[Block] = [Gist(text), *_next_steps(job)]
         return Result(summary, (*opening, unknown, _answers(images, job.info)), shown)
     help = "The share of the images, those for calibration included, that the model gets right."
     right = accuracy.headline("Clean accuracy", help, where(correct=True))

@@ -41,6 +41,7 @@ class Tool(NamedTuple):
 
     They hold for the usual settings, which differ for a costly model. A tool that learns has
     neither, because its time follows from the training images and from what the user allows.
+    `python -m benchmarks.tool_times` measures them.
     """
 
     method: str
@@ -56,20 +57,20 @@ _LABELLED, _ANY = "labelled images", "images, labelled or not"
 # The first of a step that can run is the one recommended.
 TOOLS = {
     Step.AUDIT: (
-        Tool("audit", "What can the model be trusted with?", _LABELLED, 1300, 30),
-        Tool("slices", "Which kinds of image does it get wrong?", _LABELLED, 3, 2),
-        Tool("data-check", "Are my images and labels sound?", _LABELLED, 5, 2),
-        Tool("compare-versions", "Is a new version better?", "a second model", 1300, 60),
+        Tool("audit", "What can the model be trusted with?", _LABELLED, 1300, 33),
+        Tool("slices", "Which kinds of image does it get wrong?", _LABELLED, 3, 1),
+        Tool("data-check", "Are my images and labels sound?", _LABELLED, 5, 1),
+        Tool("compare-versions", "Is a new version better?", "a second model", 1300, 33),
     ),
     Step.ATTACK: (
-        Tool("worst-case", "How often can a tiny, deliberate change fool it?", _ANY, 150, 20),
-        Tool("corruptions", "Does it cope with blur, noise and poor light?", _ANY, 70, 40),
-        Tool("fmn", "How small a change is enough to fool it?", _ANY, 220, 80),
+        Tool("worst-case", "How often can a tiny, deliberate change fool it?", _ANY, 150, 10),
+        Tool("corruptions", "Does it cope with blur, noise and poor light?", _ANY, 70, 50),
+        Tool("fmn", "How small a change is enough to fool it?", _ANY, 220, 9),
     ),
-    Step.UNCERTAINTY: (Tool("uncertainty", "Which of its answers is it unsure of?", _ANY, 40, 5),),
+    Step.UNCERTAINTY: (Tool("uncertainty", "Which of its answers is it unsure of?", _ANY, 40, 7),),
     Step.GENERATE: (
-        Tool("kuk-gradient", "Can it be wrong and still look sure?", _ANY, 3400, 150),
-        Tool("deephunter", "Do small turns, shifts and blurs trip it up?", _ANY, 500, 150),
+        Tool("kuk-gradient", "Can it be wrong and still look sure?", _ANY, 3400, 30),
+        Tool("deephunter", "Do small turns, shifts and blurs trip it up?", _ANY, 500, 15),
         Tool("coverage", "Which images are unlike the usual ones?", _ANY, 7, 2),
     ),
     Step.PRIORITISE: (
@@ -77,24 +78,18 @@ TOOLS = {
         Tool(
             "prioritise-evaluation", "Which order finds the mistakes soonest?", _LABELLED, 140, 80
         ),
-        Tool("select", "Which failures are worth learning from?", "an earlier attack", 2, 6),
+        Tool("select", "Which failures are worth learning from?", "an earlier attack", 2, 2),
     ),
     Step.DETECT: (
         Tool("combined-detect", "Can an attacked image be noticed?", _LABELLED, 1100, 80),
-        Tool("feature-squeezing", "Is a quick, simple check enough?", _LABELLED, 120, 60),
+        Tool("feature-squeezing", "Is a quick, simple check enough?", _LABELLED, 120, 30),
         Tool(
             "defence-matrix", "Which defence holds up best?", _LABELLED, 1700, 100, most_images=500
         ),
     ),
     Step.HARDEN: (
         Tool("harden", "Can I get a model that copes better?", "training images"),
-        Tool(
-            "compare",
-            "What got better, and what got worse?",
-            "a second model",
-            2000,
-            60,
-        ),
+        Tool("compare", "What got better, and what got worse?", "a second model", 300, 20),
         Tool("retrain", "Does learning from its failures help?", "training images"),
     ),
 }

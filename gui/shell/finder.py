@@ -97,7 +97,8 @@ class Finder(QDialog):
         self._entries = _entries(window)
         self.shown: list[Entry] = []
         self.query = named(QLineEdit(placeholderText="A tool, a run or a command"), "Find")
-        self.list = named(QTreeWidget(columnCount=2, headerHidden=True), "What was found")
+        self.list = named(QTreeWidget(columnCount=2), "What was found")
+        self.list.setHeaderHidden(True)
         self.list.setObjectName("found")
         self.list.setRootIsDecorated(False)
         self.list.setFocusPolicy(Qt.FocusPolicy.NoFocus)
