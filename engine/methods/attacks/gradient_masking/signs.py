@@ -22,6 +22,7 @@ from fissure.engine.methods.attacks.judge import Judge
 from fissure.engine.methods.attacks.threat_model import ThreatModel
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.opaque import Opaque
+from fissure.engine.models.pixel_thresholds import thresholds_pixels
 from fissure.engine.results.columns import declare_column
 
 _WIDESPREAD = 0.1  # the share of images that makes a sign more than an oddity
@@ -187,6 +188,9 @@ class MaskingMonitor:
             borrowed = isinstance(judge.model.network, Opaque) and not recorded  # so it is the same
             mode = GradientMode(straight_through=bool(recorded))
             self.modes = [mode] if self._widespread(flat) or borrowed else [mode, own]
+        if thresholds_pixels(judge.model):  # a pixel beyond its threshold has no gradient
+            view = with_bpda(attacker_view(judge.model, soft=True), judge.clean)
+            self.modes.insert(0, GradientMode(view))
         self.use(self.modes[0])
         state.inset = len(broken) > 0
         if has_bpda or state.inset:
