@@ -151,6 +151,9 @@ ROWS = {
     "binary-classifier": Row("binary-classifier", detection),
     "combined-detect": Row("combined-detect", detection),
     **{name: Row(name, defence) for name in DEFENCES},
+    **{name: Row(name, defence) for name in ("retrain", "adversarial-training", "robot")},
+    **{name: Row(name, unrated) for name in ("retrain-groups", "train")},
+    "retrain-mixup": Row("retrain", defence, {"mixup": True}),
     "defence-matrix": Row("defence-matrix", matrix),
     **{name: Row(name, quality) for name, quality in GENERATORS.items()},
 }

@@ -7,30 +7,41 @@ Principled Trade-off between Robustness and Accuracy" (2019, arXiv:1901.08573).
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from fissure.engine.core.errors import UserError
 from fissure.engine.core.progress import Phases, Work
+from fissure.engine.core.records import Record
 from fissure.engine.jobs.context import Job
 from fissure.engine.jobs.method import Method, Step, Takes, register
 from fissure.engine.jobs.params import About
 from fissure.engine.methods.attacks.gradient_masking.smooth_backward import has_large_epsilon
 from fissure.engine.methods.training.adversarial_losses import (
+    FEW_STEPS,
     OVERSHOOT,
+    STEPS,
     AdversarialConfig,
     LossKind,
     train_adversarially,
 )
+from fissure.engine.methods.training.band import Placement, band_note, can_hold, suits_band
+from fissure.engine.methods.training.band_training import BAND_STEPS, train_behind_band
 from fissure.engine.methods.training.datasets import training_set
 from fissure.engine.methods.training.evaluation import ModelEvaluation
 from fissure.engine.methods.training.lineage import derived_model, train_and_store
 from fissure.engine.methods.training.new_model import describe_new_model
+from fissure.engine.methods.training.outcome import forecast
 from fissure.engine.methods.training.params import NEEDS, TuningParams, require_epsilon
-from fissure.engine.methods.training.recipes import TrainingRecipe, adversarial_recipe
+from fissure.engine.methods.training.recipes import TrainingRecipe, adversarial_recipe, band_recipe
 from fissure.engine.methods.training.timing import ATTACK_STEP, TrainingSpeed
+from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.info import ModelInfo
+from fissure.engine.models.parts import is_costly
+from fissure.engine.results.blocks import Note, Result
 
 _PHASES = Phases({"training": 9, "evaluation": 1})
+_RAMP = 0.2
+_FORECAST = "forecast"
 _ALL_GREY = 0.5  # an L∞ budget that reaches mid-grey from black and from white
 
 
@@ -45,15 +56,16 @@ class AdversarialParams(TuningParams):
         ),
     ] = "pgd"
     steps: Annotated[
-        int,
+        int | None,
         About(
             "Attack steps",
-            "For each batch. More is stronger and slower.",
+            "For each batch. More is stronger and slower. Auto is 7, 3 for a costly model, and "
+            "1 with a band of greys.",
             low=1,
             high=1000,
             advanced=True,
         ),
-    ] = 7
+    ] = None
     beta: Annotated[
         float | None,
         About(
@@ -65,11 +77,16 @@ class AdversarialParams(TuningParams):
         ),
     ] = None
     ramp: Annotated[
-        float,
+        float | None,
         About(
-            "Ramp", "The share of the training over which ε grows.", low=0, high=1, advanced=True
+            "Ramp",
+            "The share of the training over which ε grows. Auto is 20%, or none with a band of "
+            "greys.",
+            low=0,
+            high=1,
+            advanced=True,
         ),
-    ] = 0.2
+    ] = None
     overshoot: Annotated[
         float | None,
         About(
@@ -88,15 +105,48 @@ class AdversarialParams(TuningParams):
             advanced=True,
         ),
     ] = None
+    band: Annotated[
+        Literal[Placement, "none"] | None,
+        About(
+            "Band of greys",
+            "Fixed pixel thresholds, which hide all but the middle greys from the network. They "
+            "take the place of the first layer's filters, or go in a layer added in front, which "
+            "does better and changes the architecture. Auto takes the first layer, if it can hold "
+            "them, for pgd on grey images at an ε of 0.15 or more.",
+            advanced=True,
+        ),
+    ] = None
+
+    @property
+    def placement(self) -> Placement | None:
+        return None if self.band == "none" else self.band
 
     def usual_recipe(self, model: ModelInfo) -> TrainingRecipe:
-        return adversarial_recipe(model)
+        return band_recipe(model) if self.placement else adversarial_recipe(model)
+
+    def sized(self, model: Classifier) -> Self:
+        if self.placement and not can_hold(model, self.placement):
+            raise UserError(
+                f"{model.info.name} cannot hold a band of greys there.",
+                "Leave “Band of greys” on Auto.",
+            )
+        wanted = self.loss == "pgd" and self.thresholds is not False
+        usual = wanted and suits_band(model, self.threat_model, "first-layer")
+        params = replace(super().sized(model), band=self.band or ("first-layer" if usual else None))
+        few = is_costly(model) and not params.placement
+        return replace(params, steps=self.steps or (FEW_STEPS if few else None))
 
     def settled(self, model: ModelInfo) -> Self:
         params = super().settled(model)
         require_epsilon(params.threat_model)
         large, grey = has_large_epsilon(params.threat_model), model.input_shape[0] == 1
-        if self.thresholds and not self.ramp:
+        ramp = (0.0 if self.placement else _RAMP) if self.ramp is None else self.ramp
+        if self.placement and (self.loss != "pgd" or self.norm != "linf"):
+            raise UserError(
+                "A band of greys works only with the kind pgd and the norm linf.",
+                "Leave “Band of greys” on Auto.",
+            )
+        if self.thresholds and not ramp and not self.placement:
             raise UserError(
                 "Pixel thresholds are learned while ε grows.", "Give a ramp of more than 0."
             )
@@ -113,23 +163,29 @@ class AdversarialParams(TuningParams):
             )
         return replace(
             params,
+            steps=self.steps or (BAND_STEPS if self.placement else STEPS),
+            ramp=ramp,
+            band=self.band or "none",
             beta=(1.0 if grey else 6.0) if self.beta is None else self.beta,
             overshoot=self.overshoot or (OVERSHOOT if large else 1.0),
-            thresholds=(large and self.ramp > 0) if self.thresholds is None else self.thresholds,
+            thresholds=(large and ramp > 0) if self.thresholds is None else self.thresholds,
         )
 
     @property
     def config(self) -> AdversarialConfig:
         keys = ("steps", "beta", "ramp", "overshoot", "thresholds")
-        return AdversarialConfig(kind=self.loss, **{key: getattr(self, key) for key in keys})
+        given = {key: getattr(self, key) for key in keys}
+        return AdversarialConfig(kind=self.loss, band=self.placement, **given)
 
 
 def work(job: Job, params: AdversarialParams) -> Work[None]:
     images = yield from training_set(job, params.training_images)
     model = derived_model(job, f"{params.loss.upper()}-trained at {params.threat_model}")
     recipe, validation = params.recipe(job.info), params.validation(job, images)
+    if warning := forecast(job.info, len(images), recipe.epochs):
+        job.keep(_FORECAST, Record(warning))
     training = partial(
-        train_adversarially,
+        train_behind_band if params.placement else train_adversarially,
         job,
         model,
         images,
@@ -145,9 +201,17 @@ def work(job: Job, params: AdversarialParams) -> Work[None]:
 def estimate(job: Job, params: AdversarialParams) -> float:
     recipe = params.recipe(job.info)
     speed = TrainingSpeed.of(job, recipe)
-    passes = (2 if params.loss == "trades" else 1) + ATTACK_STEP * params.steps
+    passes = (2 if params.loss == "trades" else 1) + ATTACK_STEP * params.config.steps
     training = speed.training(recipe, params.training_count(job), passes)
     return training + speed.evaluation(params, 1, robust=True)
+
+
+def describe(job: Job, params: AdversarialParams) -> Result:
+    result, warning = describe_new_model(job, params, hardened=True), job.kept_as(_FORECAST, str)
+    notes = [Note(warning, "warning")] if warning else []
+    if params.placement and params.epsilon:
+        notes.append(Note(band_note(params.placement, params.epsilon)))
+    return Result(result.summary, (*notes, *result.blocks), result.sets)
 
 
 register(
@@ -159,7 +223,8 @@ register(
         "and the yardstick for every other defence.",
         params=AdversarialParams,
         work=work,
-        describe=describe_new_model,
+        describe=describe,
+        sized=AdversarialParams.sized,
         estimate=estimate,
         takes=(Takes.MODEL, Takes.EVALUATION, Takes.TRAINING),
         needs=NEEDS,

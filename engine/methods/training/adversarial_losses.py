@@ -15,6 +15,7 @@ from fissure.engine.data.imageset import ImageSet
 from fissure.engine.jobs.context import Job
 from fissure.engine.methods.attacks.gradient_masking.smooth_backward import attacker_view
 from fissure.engine.methods.attacks.threat_model import ThreatModel
+from fissure.engine.methods.training.band import Placement
 from fissure.engine.methods.training.history import TrainingHistory
 from fissure.engine.methods.training.pgd import Objective, training_pgd
 from fissure.engine.methods.training.recipes import TrainingRecipe
@@ -30,6 +31,7 @@ from fissure.engine.models.gradients import log_odds_loss
 
 LossKind = Literal["pgd", "trades"]
 
+STEPS, FEW_STEPS = 7, 3
 OVERSHOOT = 1.1  # for a large ε
 _FIRST_SHARE = 0.1  # of ε, where the ramp begins
 _TRADES_NOISE = 0.001
@@ -40,11 +42,12 @@ _SPARSITY_IN_RAMP, _SPARSITY = 0.8, 0.08
 
 class AdversarialConfig(Struct, frozen=True, kw_only=True):
     kind: LossKind = "pgd"
-    steps: int = 7
+    steps: int = STEPS
     beta: float = 6.0  # TRADES' weight on the KL divergence
     overshoot: float = 1.0  # the ε that is trained against, over the one that is asked for
     ramp: float = 0.2  # the share of the training over which ε grows to its full size
     thresholds: bool = False  # help the first layer to become a set of pixel thresholds
+    band: Placement | None = None  # where fixed thresholds go; `band_training` then trains
 
     def threat_model_at(self, asked: ThreatModel, done: float) -> ThreatModel:
         grown = min(_FIRST_SHARE + (1 - _FIRST_SHARE) * done / self.ramp, 1) if self.ramp else 1

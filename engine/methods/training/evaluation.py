@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from hashlib import sha256
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
 import numpy as np
 from msgspec.structs import asdict
@@ -24,17 +24,23 @@ from fissure.engine.methods.attacks.ensemble.schedule import Effort
 from fissure.engine.methods.attacks.epsilon import check_epsilon, epsilon_field, usual_epsilon
 from fissure.engine.methods.attacks.report import AttackSummary, robust_accuracy
 from fissure.engine.methods.attacks.threat_model import Norm, ThreatModel
+from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.info import ModelInfo
+from fissure.engine.models.parts import affordable_count, is_costly
 from fissure.engine.results.stats import Rate
 
 ORIGINAL, NEW = "original", "new"
 _ATTACKED, _ATTACKED_IF_LARGE = 1000, 250
+_FEWEST_ATTACKED = 16
+_REPLAYED_STEPS_IF_COSTLY = 10  # of PGD, as in RobOT's paper
 
 Attacks = Mapping[str, Mapping[str, object]]  # a method's name -> its settings
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelEvaluationParams(Params):
+    attacked_on_resnet18: ClassVar[int] = 48
+
     epsilon: Annotated[
         float | None, epsilon_field(auto="Auto is the usual budget for such images.")
     ] = None
@@ -51,7 +57,8 @@ class ModelEvaluationParams(Params):
         int | None,
         About(
             "Images attacked",
-            "How many evaluation images the attacks take. Auto is 1,000, or 250 large ones.",
+            "How many evaluation images the attacks take. Auto is 1,000, or 250 large ones, and "
+            "fewer for a costly model. More give a narrower interval.",
             low=1,
             advanced=True,
         ),
@@ -64,13 +71,23 @@ class ModelEvaluationParams(Params):
     def threat_model(self) -> ThreatModel:
         return ThreatModel(self.norm, self.epsilon, self.quantize)
 
+    def sized(self, model: Classifier) -> Self:
+        if self.attacked or not is_costly(model):
+            return self
+        most = _usual_attacked(model.info)
+        count = affordable_count(model, self.attacked_on_resnet18, _FEWEST_ATTACKED, most)
+        return replace(self, attacked=count)
+
     def settled(self, model: ModelInfo) -> Self:
-        large = is_large(max(model.input_shape[1:]))
         return replace(
             self,
             epsilon=usual_epsilon(model, self.norm) if self.epsilon is None else self.epsilon,
-            attacked=self.attacked or (_ATTACKED_IF_LARGE if large else _ATTACKED),
+            attacked=self.attacked or _usual_attacked(model),
         )
+
+
+def _usual_attacked(model: ModelInfo) -> int:
+    return _ATTACKED_IF_LARGE if is_large(max(model.input_shape[1:])) else _ATTACKED
 
 
 @dataclass(frozen=True)
@@ -121,11 +138,18 @@ class ModelEvaluation:
         yield from phases.run("attack", self._attack(original, ORIGINAL), "Attacking the original")
         return self.scores(ORIGINAL)
 
+    def score_original(self) -> Work[RunView]:
+        """Only its clean accuracy, which is soon known. `measure` does not repeat it."""
+        inputs = self._inputs(self.job.inputs.model, None)
+        return self._run(f"{ORIGINAL}-clean", "accuracy", {}, inputs)
+
     def make_fixed_set(self) -> Work[dict[str, SetRef]]:
         """The cases that fooled the original model, by attack."""
         cases, attacks = {}, self.fixed_attacks
         inputs = self._attacked(self.job.inputs.model)
         for number, (method, settings) in enumerate(attacks.items()):
+            if method == "pgd" and is_costly(self.job.model):
+                settings = {"steps": _REPLAYED_STEPS_IF_COSTLY, **settings}
             making = self._run(f"fixed-{method}", method, settings, inputs)
             made = yield from Phases.equal(len(attacks)).run(number, making)
             images = made.stage(ATTACKED)

@@ -7,6 +7,7 @@ from fissure.engine.methods.training.datasets import left_out_notes, left_out_su
 from fissure.engine.methods.training.evaluation import ModelEvaluation, ModelEvaluationParams
 from fissure.engine.methods.training.history import TrainingHistory, history_of, learning_curves
 from fissure.engine.methods.training.lineage import model_made
+from fissure.engine.methods.training.outcome import unscored
 from fissure.engine.methods.training.report import describe_evaluation
 from fissure.engine.results.blocks import Result
 
@@ -22,9 +23,13 @@ def training_summary(history: TrainingHistory) -> dict[str, Any]:
     }
 
 
-def describe_new_model(job: Job, params: ModelEvaluationParams) -> Result:
-    history, evaluation = history_of(job), describe_evaluation(ModelEvaluation(job, params))
+def describe_new_model(
+    job: Job, params: ModelEvaluationParams, *, hardened: bool = False
+) -> Result:
+    history = history_of(job)
+    evaluation = describe_evaluation(ModelEvaluation(job, params), hardened=hardened)
     summary = evaluation.summary | training_summary(history) | {"model": model_made(job)}
     summary |= left_out_summary(job)
-    blocks = (*evaluation.blocks, *learning_curves(history), *left_out_notes(job))
+    figures = evaluation.blocks or unscored(history)
+    blocks = (*figures, *learning_curves(history), *left_out_notes(job))
     return Result(summary, blocks, evaluation.sets)

@@ -7,6 +7,7 @@ import torch
 from fissure.engine.core.errors import UserError
 from fissure.engine.methods.training.recipes import TrainingRecipe
 from fissure.engine.models.classifier import Classifier
+from fissure.engine.models.parts import Parts
 
 _MOST_GRADIENT_NORM = 2.0
 _LEAST_BIAS = 0.1
@@ -14,7 +15,9 @@ _LEAST_BIAS = 0.1
 
 def optimiser_for(model: Classifier, recipe: TrainingRecipe) -> torch.optim.Optimizer:
     """It also marks which weights learn."""
-    trained = model.requires_grad_(False).graph.layers[: recipe.trained_up_to].requires_grad_()
+    first = Parts.of(model).last_block if recipe.from_last_block else recipe.trained_from
+    trained = model.requires_grad_(False).graph.layers[first : recipe.trained_up_to]
+    trained.requires_grad_()
     layers = [weights for layer in trained if (weights := list(layer.parameters()))]
     if not layers:
         raise UserError(f"{model.info.name} has no weights to train.", "Choose another model.")

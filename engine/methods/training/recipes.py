@@ -28,7 +28,9 @@ class TrainingRecipe(Struct, frozen=True):
     # The first layer's learning rate, as a multiple of the others'.
     first_layer_scale: float = field(name="first_layer", default=1.0)
     seconds: float | None = None  # the schedule hurries, if it must, to end within this time
+    trained_from: int = 0  # the value of the graph up to which the weights stay
     trained_up_to: int | None = None  # the value of the graph after which the weights stay
+    from_last_block: bool = False  # the backbone stays, so no gradient goes through it
     relative_rate: bool = False  # the learning rate is a share of the size of each layer's weights
     fixed_statistics: bool = False  # BatchNorm keeps its own, and dropout is off
 
@@ -98,3 +100,11 @@ def adversarial_recipe(model: ModelInfo) -> TrainingRecipe:
     if model.input_shape[0] == 1:
         return replace(usual, learning_rate=0.002, batch_size=48, epochs=5)
     return replace(usual, learning_rate=0.001)
+
+
+def band_recipe(model: ModelInfo) -> TrainingRecipe:
+    """Behind a band of greys, a step costs a fifth as much, and bears a higher rate."""
+    usual = adversarial_recipe(model)
+    if model.input_shape[0] != 1 or is_large(max(model.input_shape[1:])):
+        return usual
+    return replace(usual, learning_rate=0.004, batch_size=64, epochs=10)

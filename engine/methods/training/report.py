@@ -8,6 +8,7 @@ from fissure.engine.jobs.method import method_named
 from fissure.engine.methods.accuracy import STAGE as SCORED
 from fissure.engine.methods.attacks.base import STAGE as ATTACKED
 from fissure.engine.methods.training.evaluation import NEW, ORIGINAL, ModelEvaluation, ModelScores
+from fissure.engine.methods.training.outcome import opening
 from fissure.engine.results.blocks import (
     Block,
     Cell,
@@ -20,7 +21,7 @@ from fissure.engine.results.blocks import (
     Where,
     where,
 )
-from fissure.engine.results.stats import Rate, percent
+from fissure.engine.results.stats import Rate, aligned_percent, percent
 
 CLEAN, TRANSFER, FRESH = "Clean accuracy", "Transfer: old attacks replayed", "Fresh attack"
 _KEYS = {"clean": "clean_accuracy", "transfer": "transfer_accuracy", "fresh": "robust_accuracy"}
@@ -45,8 +46,13 @@ def scores_summary(scores: ModelScores) -> dict[str, Any]:
     return summary
 
 
-def describe_evaluation(evaluation: ModelEvaluation, name: str = NEW) -> Result:
-    """Sets the model measured as `name` beside the original. It is empty at first."""
+def describe_evaluation(
+    evaluation: ModelEvaluation, name: str = NEW, *, hardened: bool = False
+) -> Result:
+    """Sets the model measured as `name` beside the original. It is empty at first.
+
+    A model that is `hardened` has learned from fresh attacks, so Harden is not advised for it.
+    """
     new, old = evaluation.scores(name), evaluation.scores(ORIGINAL)
     summary = scores_summary(new) | {"original": scores_summary(old)}
     threat_model = evaluation.params.threat_model
@@ -56,6 +62,7 @@ def describe_evaluation(evaluation: ModelEvaluation, name: str = NEW) -> Result:
     sets, own = shown_sets(evaluation, name, "New model")
     old_sets, earlier = shown_sets(evaluation, ORIGINAL, "Original")
     blocks: list[Block] = [
+        *opening(evaluation, name, own, hardened=hardened),
         before_and_after(
             "Robust under a fresh attack", _FRESH_HELP, new.fresh, old.fresh, own["fresh"]
         ),
@@ -137,7 +144,7 @@ def before_and_after(
         return Headline(label, "–", "not measured", help)
     headline = rate.headline(label, help, images)
     return (
-        replace(headline, detail=f"was {percent(old.value)} · {headline.detail}")
+        replace(headline, detail=f"was {aligned_percent(old.value)} · {headline.detail}")
         if old
         else headline
     )

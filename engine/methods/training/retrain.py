@@ -137,6 +137,7 @@ register(
         params=RetrainParams,
         work=work,
         describe=describe,
+        sized=RetrainParams.sized,
         estimate=estimate,
         check=check_sets,
         takes=(Takes.MODEL, Takes.SETS, Takes.TRAINING),

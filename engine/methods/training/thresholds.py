@@ -5,6 +5,8 @@ ignore whatever is fainter than ε, and a pair of them can also ignore whatever 
 1 − ε. Training alone finds the first slowly, and the second seldom. Only weights are changed.
 """
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
@@ -13,6 +15,13 @@ from fissure.engine.models.graph import last_uses
 
 _SPARSE = 0.3  # the share of the filters' weight that their largest ones must hold
 _BY_CHANNEL = ("ReLU", "MaxPool2d", "AvgPool2d", "Dropout", "Pad")
+
+
+class FirstConvolutions(NamedTuple):
+    start: int  # the value that the first one takes
+    end: int  # the value that the second one takes
+    first: nn.Conv2d
+    second: nn.Conv2d
 
 
 def first_layer_l1(model: Classifier) -> Tensor:
@@ -28,9 +37,9 @@ def keep_single_pixels(model: Classifier) -> bool:
     Faint weights on other pixels would let it read the traces of the training attack. Says
     whether it did so: filters that still rely on many pixels would be ruined, and are left alone.
     """
-    if not (found := _first_convolutions(model)):
+    if not (found := first_convolutions(model)):
         return False
-    weight = found[1].weight
+    weight = found.first.weight
     largest = weight.abs().amax((1, 2, 3), keepdim=True)
     if largest.sum() < _SPARSE * weight.abs().sum():
         return False
@@ -46,9 +55,9 @@ def pair_filters(model: Classifier, epsilon: float) -> None:
     lower bias, which the next layer reads with the opposite sign. A network that does not begin
     with a convolution, a ReLU and another convolution is left as it is.
     """
-    if not (found := _first_convolutions(model)) or epsilon >= 0.5:
+    if not (found := first_convolutions(model)) or epsilon >= 0.5:
         return
-    value, first, second = found
+    value, first, second = found.start + 1, found.first, found.second
     assert first.bias is not None
     levels = model.mean.new_tensor([epsilon, 1 - epsilon]).view(2, 1, 1, 1)
     answers = model.graph(model.prepare(levels.expand(2, *model.info.input_shape)), stop=value)
@@ -61,8 +70,8 @@ def pair_filters(model: Classifier, epsilon: float) -> None:
     second.weight[:, weak] = -second.weight[:, strong]
 
 
-def _first_convolutions(model: Classifier) -> tuple[int, nn.Conv2d, nn.Conv2d] | None:
-    """The first one's value and both layers, if nothing between them mixes or rescales channels."""
+def first_convolutions(model: Classifier) -> FirstConvolutions | None:
+    """The first two, if nothing between them mixes or rescales channels."""
     wiring, layers = model.graph.wiring, model.graph.layers
     places = [index for index, node in enumerate(wiring) if node.op == "Conv2d"][:2]
     if len(places) < 2:
@@ -75,4 +84,4 @@ def _first_convolutions(model: Classifier) -> tuple[int, nn.Conv2d, nn.Conv2d] |
     plain = first.bias is not None and first.groups == second.groups == 1
     same_channels = first.out_channels == second.in_channels
     fit = chained and plain and same_channels and "ReLU" in between and between <= {*_BY_CHANNEL}
-    return (start + 1, first, second) if fit else None
+    return FirstConvolutions(start, end, first, second) if fit else None

@@ -11,7 +11,7 @@ from fissure.engine.core.errors import UserError
 from fissure.engine.core.progress import Phases, Work
 from fissure.engine.data.shapes import Fit, shape_text
 from fissure.engine.importers.pytorch.tracing.trace import capture
-from fissure.engine.jobs.children import child, run_child
+from fissure.engine.jobs.children import RunView, child, run_child
 from fissure.engine.jobs.context import Job
 from fissure.engine.jobs.method import Method, Step, Takes, register
 from fissure.engine.jobs.params import About, Params
@@ -21,8 +21,10 @@ from fissure.engine.methods.training.datasets import (
     random_subset,
     without_copies,
 )
-from fissure.engine.methods.training.history import history_of, learning_curves
+from fissure.engine.methods.training.evaluation import accuracy_in
+from fissure.engine.methods.training.history import TrainingHistory, history_of, learning_curves
 from fissure.engine.methods.training.lineage import initialise, train_and_store
+from fissure.engine.methods.training.outcome import unscored
 from fissure.engine.methods.training.params import (
     AugmentKey,
     BatchSizeKey,
@@ -38,7 +40,7 @@ from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.info import ModelInfo, Preprocessing
 from fissure.engine.models.label_map import map_classes, output_names
 from fissure.engine.models.network import Network
-from fissure.engine.results.blocks import Result
+from fissure.engine.results.blocks import Block, Gist, NextStep, Result
 
 _PHASES = Phases({"training": 97, "scoring": 3})
 _STATISTICS_IMAGES = 1000
@@ -126,11 +128,33 @@ def work(job: Job, params: TrainParams) -> Work[None]:
         yield from _PHASES.run("scoring", scoring, "Scoring")
 
 
+def _opening(job: Job, scoring: RunView | None, history: TrainingHistory) -> list[Block]:
+    if job.run.complete and not scoring:
+        step = NextStep(
+            "Add other images to test it on.",
+            "The training images cannot say how good it is.",
+            method="accuracy",
+            button="Set up…",
+        )
+        return [Gist("The new model has been trained, and has not been tested."), step]
+    if not scoring or not scoring.complete:
+        return unscored(history)
+    step = NextStep(
+        "Press “Work with the new model”, and audit it.",
+        "That shows how it copes with poor images, and with someone who tries to fool it.",
+        method="audit",
+        button="Audit…",
+    )
+    right = accuracy_in(scoring).counts()
+    return [Gist(f"The new model gets {right} images right that it never learned from."), step]
+
+
 def describe_training(job: Job, params: TrainParams) -> Result:
     history, scoring = history_of(job), child(job, "score")
     score = scoring.afresh().result if scoring else Result()
     summary = {"steps": history.steps, "loss": history.losses[-1][1] if history.losses else None}
-    blocks = (*learning_curves(history), *score.blocks, *left_out_notes(job))
+    opening = _opening(job, scoring, history)
+    blocks = (*opening, *learning_curves(history), *score.blocks, *left_out_notes(job))
     return Result(summary | score.summary | left_out_summary(job), blocks, score.sets)
 
 

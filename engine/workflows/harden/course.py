@@ -10,6 +10,7 @@ from fissure.engine.core.records import Record
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.jobs.context import Job
 from fissure.engine.methods.training.adversarial_losses import train_adversarially
+from fissure.engine.methods.training.band_training import train_behind_band
 from fissure.engine.methods.training.datasets import in_memory, usable_for_training
 from fissure.engine.methods.training.feature_matching import (
     FeatureMatching,
@@ -18,6 +19,7 @@ from fissure.engine.methods.training.feature_matching import (
 )
 from fissure.engine.methods.training.history import TrainingHistory, ValidationResult, history_of
 from fissure.engine.methods.training.lineage import derived_model
+from fissure.engine.methods.training.outcome import has_collapsed
 from fissure.engine.methods.training.trainer import Diverged, train
 from fissure.engine.methods.training.validation import Validation
 from fissure.engine.models.classifier import Classifier
@@ -26,7 +28,6 @@ from fissure.engine.workflows.harden.recipes import (
     TRIALS_SHARE,
     HardenPlan,
     RecipeCandidate,
-    has_collapsed,
     make_plan,
     plan_for_conditions,
     selection_score,
@@ -59,8 +60,9 @@ def run_course(job: Job, params: HardenParams, model: Classifier) -> Work[Traini
         # Never nothing: with a budget too short for this model, one step is still taken.
         final = FinalTraining(scores.index(max(scores)), max(left, 1e-3), job.run.seconds)
         job.keep(FINAL, Record(final))
-    yield from phases.run("restore", course.run_trial(final.winner, model))
     winner = course.plan.candidates[final.winner]
+    if not winner.band:  # which always starts from the original
+        yield from phases.run("restore", course.run_trial(final.winner, model))
     recipe = replace(winner.recipe, seconds=final.seconds, epochs=params.most_epochs)
     training = course.train(model, replace(winner, recipe=recipe), course.validation(final=True))
     return (yield from phases.run("final", training))
@@ -72,7 +74,7 @@ def _prepare(job: Job, params: HardenParams) -> Work["_Course"]:
     if (plan := job.kept_as(SCHEDULE, HardenPlan)) is None:
         speed, seconds = (yield from measure_speed(job, params.threat_model)), 60 * params.minutes
         if params.against_attacker:
-            plan = make_plan(job.info, params, seconds, speed, len(images))
+            plan = make_plan(job.model, params, seconds, speed, len(images))
         else:
             plan = plan_for_conditions(job.model, seconds, speed, len(images))
         job.keep(SCHEDULE, Record(plan))
@@ -128,10 +130,9 @@ class _Course:
         given = self.job, model, self.images, candidate.recipe
         if candidate.config is None:
             return train(*given, self.matching.loss, validation=validation, name=name)
+        training = train_behind_band if candidate.band else train_adversarially
         threat_model = self.params.threat_model
-        return train_adversarially(
-            *given, candidate.config, threat_model, validation, name, self.damage
-        )
+        return training(*given, candidate.config, threat_model, validation, name, self.damage)
 
     def run_trials(self) -> Work[list[TrialResult]]:
         job, numbers = self.job, range(len(self.plan.candidates))

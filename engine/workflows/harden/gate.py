@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
+from fissure.engine.methods.training.outcome import has_collapsed
 from fissure.engine.results.stats import percent
 from fissure.engine.workflows.harden.comparison import CLEAN, Answers, pooled
-from fissure.engine.workflows.harden.recipes import has_collapsed
 from fissure.engine.workflows.harden.state import HardenParams
 
 _TOLERATED = 0.02  # of the clean accuracy

@@ -30,9 +30,9 @@ from fissure.engine.workflows.harden.state import (
     TRIALS,
     WEAKNESSES,
     WITHHELD,
-    AuditedEvaluation,
     HardenParams,
     TrialResult,
+    sized_evaluation,
     trial_name,
 )
 from fissure.engine.workflows.harden.weaknesses import Weaknesses
@@ -63,7 +63,7 @@ def work(job: Job, params: HardenParams) -> Work[None]:
     auditing = run_child(job, AUDIT, "audit", params.criteria, replace(job.inputs, model=made))
     yield from phases.run("audit", auditing)
     if params.against_attacker:
-        measuring = AuditedEvaluation.of(job, params).measure(made, fresh=False)
+        measuring = sized_evaluation(job, params).measure(made, fresh=bool(params.stop_early))
         yield from phases.run("compare", measuring)
 
 
@@ -90,8 +90,7 @@ def estimate(job: Job, params: HardenParams) -> float:
         compared = most_images(job.model, count, params.preset, len(kinds))
         seconds += speed.scoring(min(compared, 2 * count * len(kinds)))
     if params.against_attacker:
-        keys = AuditedEvaluation.of(job, params).params.settled(job.info)
-        seconds += speed.evaluation(keys, 1, robust=True)
+        seconds += speed.evaluation(sized_evaluation(job, params).params, 1, robust=True)
     return seconds
 
 
@@ -105,6 +104,7 @@ register(
         params=HardenParams,
         work=work,
         describe=describe_hardening,
+        sized=HardenParams.sized,
         estimate=estimate,
         takes=(Takes.MODEL, Takes.EVALUATION, Takes.TRAINING),
         needs=NEEDS,

@@ -1,28 +1,34 @@
 """Harden's recipes, and how it spends its time on them."""
 
-import numpy as np
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from fissure.engine.data.shapes import is_large
 from fissure.engine.methods.attacks.gradient_masking.smooth_backward import has_large_epsilon
-from fissure.engine.methods.training.adversarial_losses import OVERSHOOT, AdversarialConfig
+from fissure.engine.methods.training.adversarial_losses import (
+    FEW_STEPS,
+    OVERSHOOT,
+    STEPS,
+    AdversarialConfig,
+)
+from fissure.engine.methods.training.band import Placement, suits_band
+from fissure.engine.methods.training.band_training import BAND_STEPS
 from fissure.engine.methods.training.history import ValidationResult
-from fissure.engine.methods.training.recipes import TrainingRecipe, adversarial_recipe
+from fissure.engine.methods.training.outcome import forecast
+from fissure.engine.methods.training.recipes import TrainingRecipe, adversarial_recipe, band_recipe
 from fissure.engine.methods.training.timing import ATTACK_STEP
 from fissure.engine.methods.training.trainer import TIMED_VALIDATIONS
 from fissure.engine.methods.training.validation import PROBE_STEPS, accuracy_sum
 from fissure.engine.models.classifier import Classifier
-from fissure.engine.models.info import ModelInfo
 from fissure.engine.models.parts import Parts
 from fissure.engine.workflows.audit.params import AuditParams
 from fissure.engine.workflows.audit.timing import ModelSpeed
+from fissure.engine.workflows.harden.state import HardenParams
 
 TRIALS_SHARE = 0.2  # of the time, for all the trials together
 _PROBING_SHARE, _SCORING_SHARE = 0.04, 0.02
 _FEWEST_CHECKED, _MOST_PROBED = 16, 1000
 _TRIAL_RAMP, _TRIAL_STEPS = 0.5, 3
-_STEPS, _FEW_STEPS = 7, 3
 _PASSES_FOR_FULL_STEPS = 40  # over the training images; with less time, more images pay better
 _FIRST_LAYER_RATE_SCALE = 5.0
 _GENTLE = 0.2  # of the usual learning rate
@@ -37,9 +43,13 @@ class RecipeCandidate(Struct, frozen=True):
     recipe: TrainingRecipe
     config: AdversarialConfig | None = field(name="drill")  # None learns from damage alone
 
+    @property
+    def band(self) -> Placement | None:
+        return self.config.band if self.config else None
+
     def on_trial(self, seconds: float, epochs: int) -> "RecipeCandidate":
         """A short version of the training: ε grows to its full size, and the rate decays."""
-        if self.config is None:
+        if self.config is None or self.band:
             return replace(self, recipe=replace(self.recipe, seconds=seconds, epochs=epochs))
         scale = _FIRST_LAYER_RATE_SCALE if self.config.thresholds else 1.0
         recipe = replace(self.recipe, seconds=seconds, epochs=epochs, first_layer_scale=scale)
@@ -58,23 +68,24 @@ class HardenPlan(Struct, frozen=True):
 
 
 def make_plan(
-    model: ModelInfo, params: AuditParams, seconds: float, speed: ModelSpeed, training_images: int
+    model: Classifier, params: HardenParams, seconds: float, speed: ModelSpeed, training_images: int
 ) -> HardenPlan:
     passes = seconds / speed.attack_step / training_images
-    large_epsilon, usual = has_large_epsilon(params.threat_model), adversarial_recipe(model)
+    large_epsilon, usual = has_large_epsilon(params.threat_model), adversarial_recipe(model.info)
     # A large ε needs all its steps, or the model learns to withstand short attacks alone.
     pgd = AdversarialConfig(
-        steps=_STEPS if large_epsilon or passes >= _PASSES_FOR_FULL_STEPS else _FEW_STEPS, ramp=0
+        steps=STEPS if large_epsilon or passes >= _PASSES_FOR_FULL_STEPS else FEW_STEPS, ramp=0
     )
     gentle = replace(usual, learning_rate=_GENTLE * usual.learning_rate)
     if large_epsilon:
         thresholded = replace(pgd, thresholds=True, overshoot=OVERSHOOT)
         candidates = (
             RecipeCandidate("PGD", usual, pgd),
-            RecipeCandidate(
+            RecipeCandidate("PGD with pixel thresholds", usual, thresholded),
+            _with_band(model, params)
+            or RecipeCandidate(
                 "TRADES with pixel thresholds", usual, replace(thresholded, kind="trades")
             ),
-            RecipeCandidate("PGD with pixel thresholds", usual, thresholded),
         )
     else:
         candidates = (
@@ -86,21 +97,19 @@ def make_plan(
     scored = max(int(_SCORING_SHARE * each / speed.forward), _FEWEST_CHECKED)
     probe = PROBE_STEPS * speed.attack_step
     probed = min(max(int(_PROBING_SHARE * each / probe), _FEWEST_CHECKED), _MOST_PROBED, scored)
-    forecast = _forecast(model, training_images, passes / (pgd.steps + 1 / ATTACK_STEP))
-    return HardenPlan(candidates, scored, probed, probed * probe + _SCORING_SHARE * each, forecast)
+    steps = min(one.config.steps for one in candidates if one.config)
+    epochs = min(passes / (steps + 1 / ATTACK_STEP), params.most_epochs)
+    warning = forecast(model.info, training_images, epochs)
+    return HardenPlan(candidates, scored, probed, probed * probe + _SCORING_SHARE * each, warning)
 
 
-def _forecast(model: ModelInfo, images: int, epochs: float) -> str:
-    """A rule of thumb. Published robust models had more than this, most of them far more."""
-    least_images, least_attacked = (1_000, 50_000) if model.on_grey else (10_000, 500_000)
-    if images >= least_images and images * epochs >= least_attacked:
-        return ""
-    return (
-        f"Expect little against an attacker, and a loss on unchanged images. The time allows about "
-        f"{images * epochs:,.0f} attacked images, made from {images:,} training images. For images "
-        f"like these it usually takes over {least_attacked:,}, made from over {least_images:,}. "
-        "Hardening against poor images alone needs far less."
-    )
+def _with_band(model: Classifier, params: HardenParams) -> RecipeCandidate | None:
+    placement: Placement = "added-layer" if params.add_layer else "first-layer"
+    if not suits_band(model, params.threat_model, placement):
+        return None
+    config = AdversarialConfig(steps=BAND_STEPS, overshoot=OVERSHOOT, ramp=0, band=placement)
+    title = f"PGD behind a band of greys{', in an added layer' * params.add_layer}"
+    return RecipeCandidate(title, band_recipe(model.info), config)
 
 
 def plan_for_conditions(
@@ -132,12 +141,6 @@ def plan_for_conditions(
     scored = max(min(affordable, training_images // 4, _MOST_PROBED), _FEWEST_COMPARED)
     candidates = tuple(RecipeCandidate(title, recipe, None) for title, recipe in recipes.items())
     return HardenPlan(candidates, scored, probed=0, check_seconds=2 * scored * speed.forward)
-
-
-def has_collapsed(before: float, after: float, labels: np.ndarray) -> bool:
-    """Whether it has lost over half of its lead on always naming the commonest class."""
-    guessing = np.bincount(labels[labels >= 0], minlength=1).max() / len(labels)
-    return bool(before > guessing and after < (before + guessing) / 2)
 
 
 def selection_score(params: AuditParams, check: ValidationResult) -> float:

@@ -8,12 +8,14 @@ from msgspec.structs import asdict, replace
 
 from fissure.engine.jobs.children import child
 from fissure.engine.jobs.context import Job
+from fissure.engine.methods.training.band import band_note
 from fissure.engine.methods.training.datasets import left_out_notes, left_out_summary
 from fissure.engine.methods.training.history import TrainingHistory, history_of, learning_curves
 from fissure.engine.methods.training.lineage import model_made
 from fissure.engine.methods.training.new_model import training_summary
+from fissure.engine.methods.training.outcome import comparing_step
 from fissure.engine.methods.training.report import describe_evaluation, rate_cell
-from fissure.engine.results.blocks import Block, Cell, Note, Result, Table, Verdict
+from fissure.engine.results.blocks import Block, Cell, Gist, NextStep, Note, Result, Table, Verdict
 from fissure.engine.results.stats import percent
 from fissure.engine.workflows.harden.damage_report import describe_damage
 from fissure.engine.workflows.harden.recipes import HardenPlan
@@ -23,14 +25,19 @@ from fissure.engine.workflows.harden.state import (
     SCHEDULE,
     TRIALS,
     WITHHELD,
-    AuditedEvaluation,
     FinalTraining,
     HardenParams,
     TrialResult,
+    evaluation_of,
     trial_name,
 )
 
 _WITHHELD = "Hardening did not improve the model, so no new one was made. Keep the original."
+_CHANGES = {
+    "clean_accuracy": "of unchanged images",
+    "degraded_accuracy": "under the damage that it trained on",
+    "robust_accuracy": "under attack",
+}
 
 
 class _AuditSummary(Struct):
@@ -50,19 +57,30 @@ def describe_hardening(job: Job, params: HardenParams) -> Result:
     summary["trials"] = [_trial_summary(result) for result in trials]
     summary["withheld"] = withheld = job.kept_as(WITHHELD, str)
     summary["forecast"] = plan.forecast or None if plan else None
+    band = plan.candidates[final.winner].band if plan and final and not withheld else None
+    summary["added_layer"] = band == "added-layer"
     blocks: list[Block] = []
     if withheld:
         summary |= {"verdict": "fail", "criteria": [], "doubts": []}
-        remedy = "More minutes or more training images may help."
-        blocks.append(Verdict("fail", _WITHHELD, (withheld, remedy)))
-    if (audit := child(job, AUDIT)) and audit.complete:
+        blocks += [Verdict("fail", _WITHHELD, (withheld,)), _trying_again(job, params)]
+    elif (audit := child(job, AUDIT)) and audit.complete:
         audited = audit.afresh().summary(_AuditSummary)
         summary |= asdict(audited) | {"audit": audit.run.id}
         verdict = next(block for block in audit.result.blocks if isinstance(block, Verdict))
-        reasons = (*_no_gain(summary), *verdict.reasons, *_advice(audited, history, params))
+        reasons = (
+            *_no_gain(summary),
+            *_changes(summary),
+            *verdict.reasons,
+            *_advice(audited, history, params),
+        )
         sentence = verdict.sentence.replace("he model", "he hardened model", 1)
         blocks.append(replace(verdict, sentence=sentence, reasons=reasons))
+        blocks.append(comparing_step(evaluation_of(job, params)))
         blocks.append(Note(f"The whole audit of the hardened model is run {audit.run.id}."))
+    elif plan:
+        blocks.append(Gist(_progress(plan, len(trials), history)))
+    if band and params.epsilon:
+        blocks.append(Note(band_note(band, params.epsilon)))
     if plan and plan.forecast and summary["verdict"] != "pass":
         blocks.append(Note(plan.forecast, "warning"))
     blocks += [*evaluation.blocks, *learning_curves(history)]
@@ -76,7 +94,7 @@ def describe_hardening(job: Job, params: HardenParams) -> Result:
 
 def _before_and_after(job: Job, params: HardenParams) -> Result:
     """The summary has the attack's keys in any case, as null where nothing was measured."""
-    attacked = describe_evaluation(AuditedEvaluation.of(job, params))
+    attacked = describe_evaluation(evaluation_of(job, params), hardened=True)
     degraded = describe_damage(job, params)
     summary = _merged(attacked.summary, degraded.summary)
     summary["original"] = _merged(
@@ -89,6 +107,42 @@ def _before_and_after(job: Job, params: HardenParams) -> Result:
 
 def _merged(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
     return first | {key: value for key, value in second.items() if first.get(key) is None}
+
+
+def _progress(plan: HardenPlan, tried: int, history: TrainingHistory) -> str:
+    """For a run that has no verdict yet, whether it goes on or was stopped."""
+    if tried < len(plan.candidates):
+        return f"Of {len(plan.candidates)} ways to train the model, {tried} have had their trial."
+    if history.diverged:
+        return "Training went out of control, so the new model was not audited."
+    if not history.finished:
+        return f"The best way to train the model has been chosen, and is {history.done:.0%} done."
+    return "The new model has been trained, and has no verdict until its audit ends."
+
+
+def _trying_again(job: Job, params: HardenParams) -> NextStep:
+    settings = job.run.params | job.run.asked
+    if params.against_attacker:
+        text = "Harden it against poor images alone, which asks far less of the model."
+        evidence = "Against an attacker it takes thousands of training images, and much time."
+        settings |= {"require": ["ordinary", "conditions"]}
+    else:
+        text = "Add training images, or allow more time, and harden it again."
+        evidence = f"This run had {params.minutes:g} min."
+        settings |= {"minutes": 3 * params.minutes}
+    return NextStep(text, evidence, method="harden", settings=settings, button="Harden again…")
+
+
+def _changes(summary: dict[str, Any]) -> Iterator[str]:
+    """A verdict says where the model stands. This says how far it has come."""
+    changes = [
+        f"{percent(after)} {where} (was {percent(before)})"
+        for key, where in _CHANGES.items()
+        if (after := summary.get(key)) is not None
+        if (before := summary["original"].get(key)) is not None
+    ]
+    if changes:
+        yield f"Beside the original, it is right on {', '.join(changes)}."
 
 
 def _no_gain(summary: dict[str, Any]) -> Iterator[str]:

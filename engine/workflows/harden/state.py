@@ -16,7 +16,9 @@ from fissure.engine.methods.corruptions.params import check_kinds
 from fissure.engine.methods.training.evaluation import NEW, ModelEvaluation, ModelEvaluationParams
 from fissure.engine.methods.training.history import ValidationResult
 from fissure.engine.methods.training.params import require_epsilon
+from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.info import ModelInfo
+from fissure.engine.models.parts import is_costly
 from fissure.engine.workflows.audit import method as audit
 from fissure.engine.workflows.audit import schedule
 from fissure.engine.workflows.audit.params import AuditParams
@@ -38,7 +40,7 @@ class HardenParams(AuditParams):
         About(
             "Stop the attack early",
             "End the audit's attack once it is sure that the new model fails. Auto does so "
-            "unless it is hardened against an attacker.",
+            "unless a small model is hardened against an attacker.",
             advanced=True,
         ),
     ] = None
@@ -74,6 +76,16 @@ class HardenParams(AuditParams):
             advanced=True,
         ),
     ] = None
+    add_layer: Annotated[
+        bool,
+        About(
+            "May add a layer",
+            "Against a large ε on grey images, a small layer in front helps. Turn off if the "
+            "weights must fit the original's code.",
+            applies=("require", "attacker"),
+            advanced=True,
+        ),
+    ] = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -93,6 +105,10 @@ class HardenParams(AuditParams):
     @property
     def most_epochs(self) -> int:
         return self.epochs or (100 if self.against_attacker else 1000)
+
+    def sized(self, model: Classifier) -> Self:
+        stop_early = True if self.stop_early is None and is_costly(model) else self.stop_early
+        return replace(self, stop_early=stop_early)
 
     def settled(self, model: ModelInfo) -> Self:
         params = super().settled(model)
@@ -127,21 +143,26 @@ def trial_name(number: int) -> str:
     return f"trial{number}"
 
 
-class AuditedEvaluation(ModelEvaluation):
-    """The new model's fresh attack is the audit's, so that the two cannot disagree."""
+def evaluation_of(job: Job, params: HardenParams) -> ModelEvaluation:
+    """An audit that may stop early has no sample on which to set both models side by side."""
+    keys = ModelEvaluationParams(
+        epsilon=params.epsilon, norm=params.norm, quantize=params.quantize, effort=params.preset
+    )
+    if params.stop_early:
+        return ModelEvaluation(job, keys)
+    begun = child(job, AUDIT)
+    planned = begun.kept_as(audit.PLAN, schedule.AuditPlan) if begun else None
+    return _AuditedEvaluation(job, replace(keys, attacked=planned.sample if planned else None))
 
-    @classmethod
-    def of(cls, job: Job, params: HardenParams) -> "AuditedEvaluation":
-        begun = child(job, AUDIT)
-        planned = begun.kept_as(audit.PLAN, schedule.AuditPlan) if begun else None
-        keys = ModelEvaluationParams(
-            epsilon=params.epsilon,
-            norm=params.norm,
-            quantize=params.quantize,
-            effort=params.preset,
-            attacked=planned.sample if planned else None,
-        )
-        return cls(job, keys)
+
+def sized_evaluation(job: Job, params: HardenParams) -> ModelEvaluation:
+    """The same, fit to be measured. It needs the model, which a report must do without."""
+    evaluation = evaluation_of(job, params)
+    return replace(evaluation, params=evaluation.params.sized(job.model).settled(job.info))
+
+
+class _AuditedEvaluation(ModelEvaluation):
+    """The new model's fresh attack is the audit's, so that the two cannot disagree."""
 
     def _attacked(self, model: str | None) -> Inputs:
         """The original is attacked on the images that the audit drew for the new model."""

@@ -1,7 +1,7 @@
 """The follow-up paper's groups of cases: made or taken, then cut to one size."""
 
-from dataclasses import dataclass
-from typing import Annotated, Literal, get_args
+from dataclasses import dataclass, replace
+from typing import Annotated, ClassVar, Literal, Self, get_args
 
 import msgspec
 import numpy as np
@@ -19,7 +19,9 @@ from fissure.engine.methods.training.datasets import given_sets, random_subset, 
 from fissure.engine.methods.training.evaluation import ModelEvaluation, new_errors
 from fissure.engine.methods.training.params import TuningParams
 from fissure.engine.methods.training.recipes import TrainingRecipe, fine_tuning_recipe
+from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.info import ModelInfo
+from fissure.engine.models.parts import affordable_count, is_costly
 
 Pattern = Literal["LL", "HH", "LH", "HL"]
 GroupAttack = Literal["fgsm", "bim", "deepfool", "cw"]
@@ -31,19 +33,31 @@ _FAIR_SHARE = 0.25  # of the largest group; a smaller one would shrink all the o
 _EFFORT: dict[str, dict[str, object]] = {
     "cw": {"steps": 100, "rounds": 4, "constant": 1, "learning_rate": 0.05}
 }
+_EFFORT_IF_COSTLY: dict[str, dict[str, object]] = {
+    "cw": {"steps": 20, "rounds": 1, "constant": 1, "learning_rate": 0.005},
+    "bim": {"steps": 2},
+}
 _TENTH_OF_ADAM = 0.0001
+_CASES, _CASES_ON_RESNET18, _FEWEST_CASES = 200, 12, 8
 
 
 @dataclass(frozen=True, kw_only=True)
 class GroupsParams(TuningParams):
+    attacked_on_resnet18: ClassVar[int] = 20  # for each of nine models
+
     groups: Annotated[
         tuple[Literal[Pattern, GroupAttack], ...],
         About("Groups", "The uncertainty patterns and attacks to make, if no image set is chosen."),
     ] = (*get_args(Pattern), *get_args(GroupAttack))
     cases: Annotated[
-        int,
-        About("Cases in a group", "All are cut to the size of the smallest.", low=1, high=100_000),
-    ] = 200
+        int | None,
+        About(
+            "Cases in a group",
+            "All are cut to the size of the smallest. Auto is 200, or fewer for a costly model.",
+            low=1,
+            high=100_000,
+        ),
+    ] = None
     transfer_attacks: Annotated[
         tuple[GroupAttack, ...],
         About(
@@ -58,14 +72,42 @@ class GroupsParams(TuningParams):
             "Manifold Mixup", "Turn off to add each group to the training images.", advanced=True
         ),
     ] = True
+    short_cuts: Annotated[
+        bool | None,
+        About(
+            "Short cuts",
+            "Train only the last block and the head, for one epoch, and search less finely for "
+            "the smallest changes. Auto does so for a costly model.",
+            advanced=True,
+        ),
+    ] = None
+
+    def sized(self, model: Classifier) -> Self:
+        if not is_costly(model):
+            return self
+        cases = self.cases or affordable_count(model, _CASES_ON_RESNET18, _FEWEST_CASES, _CASES)
+        return replace(super().sized(model), cases=cases, short_cuts=self.short_cuts is not False)
+
+    def settled(self, model: ModelInfo) -> Self:
+        params = super().settled(model)
+        return replace(params, cases=self.cases or _CASES, short_cuts=bool(self.short_cuts))
 
     def usual_recipe(self, model: ModelInfo) -> TrainingRecipe:
-        usual = fine_tuning_recipe(model)
-        rate = min(usual.learning_rate, _TENTH_OF_ADAM)
-        return msgspec.structs.replace(usual, learning_rate=rate, decay=())
+        usual = msgspec.structs.replace(fine_tuning_recipe(model), decay=())
+        if not self.short_cuts:
+            rate = min(usual.learning_rate, _TENTH_OF_ADAM)
+            return msgspec.structs.replace(usual, learning_rate=rate)
+        return msgspec.structs.replace(
+            usual,
+            learning_rate=_TENTH_OF_ADAM,
+            epochs=1,
+            from_last_block=True,
+            fixed_statistics=True,
+        )
 
     def smallest(self, attack: str) -> dict[str, object]:
-        return {"mode": "smallest", "quantize": self.quantize, **_EFFORT.get(attack, {})}
+        effort = _EFFORT_IF_COSTLY if self.short_cuts else _EFFORT
+        return {"mode": "smallest", "quantize": self.quantize, **effort.get(attack, {})}
 
     def evaluation(self, job: Job) -> ModelEvaluation:
         return ModelEvaluation(
@@ -90,6 +132,7 @@ def group_name(number: int) -> str:
 
 
 def line_up(job: Job, params: GroupsParams) -> Work[GroupLineup]:
+    assert params.cases
     training = yield from usable_for_training(job, job.imported("training"))
     found = yield from _given(job) if job.inputs.sets else _made(job, params)
     largest = min(max(group.found for group in found), params.cases, len(training))
@@ -112,6 +155,7 @@ def line_up(job: Job, params: GroupsParams) -> Work[GroupLineup]:
 
 
 def _made(job: Job, params: GroupsParams) -> Work[list[CaseGroup]]:
+    assert params.cases
     limit = round(_SEEDS_PER_CASE * params.cases)
     inputs = msgspec.structs.replace(job.inputs, seeds="training", limit=limit)
     if job.run.fair_training:  # the run's own limit counts evaluation images

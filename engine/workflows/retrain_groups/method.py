@@ -29,10 +29,12 @@ from fissure.engine.workflows.retrain_groups.groups import (
 from fissure.engine.workflows.retrain_groups.report import describe
 
 _MAKING = 0.15  # of the run
+_LAST_BLOCK_STEP = 0.4  # of a step that trains every layer
 
 
 def work(job: Job, params: GroupsParams) -> Work[None]:
-    phases = Phases({"cases": _MAKING, "retrain": 1 - _MAKING})
+    phases = Phases({"original": 0, "cases": _MAKING, "retrain": 1 - _MAKING})
+    yield from phases.run("original", params.evaluation(job).score_original())
     lineup = job.kept_as("lineup", GroupLineup)
     if lineup is None:
         lineup = yield from phases.run("cases", line_up(job, params))
@@ -62,7 +64,8 @@ def _retrain(job: Job, params: GroupsParams, group: CaseGroup, name: str) -> Wor
 def estimate(job: Job, params: GroupsParams) -> float:
     recipe, models = params.recipe(job.info), 1 + len(job.inputs.sets or params.groups)
     speed = TrainingSpeed.of(job, recipe)
-    each = speed.training(recipe, params.training_count(job), 2 if params.mixup else 1)
+    passes = (2 if params.mixup else 1) * (_LAST_BLOCK_STEP if params.short_cuts else 1)
+    each = speed.training(recipe, params.training_count(job), passes)
     return (models * each + speed.evaluation(params, models)) / (1 - _MAKING)
 
 
@@ -81,6 +84,7 @@ register(
         params=GroupsParams,
         work=work,
         describe=describe,
+        sized=GroupsParams.sized,
         estimate=estimate,
         check=check_sets,
         takes=(Takes.MODEL, Takes.SETS, Takes.TRAINING),

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from fissure.engine.core.wording import counted
 from fissure.engine.jobs.context import Job
 from fissure.engine.methods.accuracy import STAGE as SCORED
 from fissure.engine.methods.training.datasets import left_out_notes, left_out_summary
@@ -16,6 +17,7 @@ from fissure.engine.methods.training.evaluation import (
 )
 from fissure.engine.methods.training.history import history_of, learning_curves
 from fissure.engine.methods.training.lineage import model_made
+from fissure.engine.methods.training.outcome import comparing_step, hardening_step
 from fissure.engine.methods.training.report import (
     rate_cell,
     scores_summary,
@@ -26,6 +28,7 @@ from fissure.engine.results.blocks import (
     Bars,
     Block,
     Cell,
+    Gist,
     Group,
     Headline,
     Note,
@@ -34,8 +37,14 @@ from fissure.engine.results.blocks import (
     Where,
 )
 from fissure.engine.results.paired_difference import PairedChange
-from fissure.engine.results.stats import percent
+from fissure.engine.results.stats import aligned_percent
 from fissure.engine.workflows.retrain_groups.groups import GroupLineup, GroupsParams, group_name
+
+_SHORT_CUTS = (
+    "Unlike in the paper, only the last block and the head were trained, and the smallest changes "
+    "were sought less finely. For more, turn off “Short cuts”, and raise “Cases in a group” and "
+    "“Images attacked”."
+)
 
 
 @dataclass(frozen=True)
@@ -56,9 +65,9 @@ def _change(evaluation: ModelEvaluation, before: str, after: str) -> PairedChang
 
 def describe(job: Job, params: GroupsParams) -> Result:
     lineup, evaluation = job.kept_as("lineup", GroupLineup), params.evaluation(job)
-    if lineup is None:
-        return Result({"groups": []})
     sets, original = shown_sets(evaluation, ORIGINAL, "Original")
+    if lineup is None:
+        return Result({"groups": []}, tuple(_before_any(evaluation, original)), tuple(sets))
     rows: list[_GroupResult] = []
     curves: list[Block] = []
     for number, group in enumerate(lineup.groups):
@@ -79,11 +88,36 @@ def describe(job: Job, params: GroupsParams) -> Result:
         "model": model_made(job),
         **left_out_summary(job),
     }
-    blocks: list[Block] = [*_headlines(rows), *curves]
+    blocks: list[Block] = [*_opening(evaluation, rows, original), *_headlines(rows), *curves]
     if rows:
         blocks += [_table(rows, evaluation, original, lineup.size), *_bars(rows)]
     blocks += _notes(job, lineup, rows)
+    if params.short_cuts:
+        blocks.append(Note(_SHORT_CUTS))
     return Result(summary, tuple(blocks), tuple(replace(one, reference=True) for one in sets))
+
+
+def _before_any(evaluation: ModelEvaluation, original: dict[str, Where]) -> list[Block]:
+    if not (clean := evaluation.scores(ORIGINAL).clean):
+        return []
+    text = f"The original gets {clean.counts()} images right, and no group has been tried yet."
+    return [Gist(text, original["clean"])]
+
+
+def _opening(
+    evaluation: ModelEvaluation, rows: list[_GroupResult], original: dict[str, Where]
+) -> list[Block]:
+    if len(rows) < 2:
+        return _before_any(evaluation, original)
+    ahead = [row for row in rows if row.over_control.bounds()[0] > 0]
+    text = (
+        f"Of {counted(len(rows) - 1, 'kind')} of test case, {len(ahead) or 'none'} made the model "
+        "clearly more accurate than more training on ordinary images did."
+    )
+    best = _best(ahead or rows[1:], "clean")
+    advice = "Keep the original. If it must be harder to fool, harden it."
+    step = comparing_step(evaluation) if ahead else hardening_step(evaluation, advice)
+    return [Gist(text, best.images["clean"]), step]
 
 
 def _summary(job: Job, evaluation: ModelEvaluation, row: _GroupResult) -> dict[str, Any]:
@@ -120,8 +154,8 @@ def _headlines(rows: list[_GroupResult]) -> list[Block]:
     for part, label in labels.items():
         best = _best(groups, part)
         if (rate := getattr(best.scores, part)) and (plain := getattr(control.scores, part)):
-            detail = f"{best.title} · {rate.counts()} · control {percent(plain.value)}"
-            blocks.append(Headline(label, percent(rate.value), detail, help, best.images[part]))
+            detail = f"{best.title} · {rate.counts()} · control {aligned_percent(plain.value)}"
+            blocks.append(Headline(label, aligned_percent(rate.value), detail, help, best.images[part]))
     return [*blocks, *transfer_warning(_best(groups, "transfer").scores)]
 
 

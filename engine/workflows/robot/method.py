@@ -46,6 +46,7 @@ _GENERATING = 3  # takes about as long as so many retrainings
 
 
 def work(job: Job, params: RobotParams) -> Work[None]:
+    assert params.rounds
     training = yield from training_set(job, params.training_images)
     state = loop_state(job)
     rounds = dict.fromkeys(range(params.rounds), 85 / params.rounds)
@@ -69,6 +70,7 @@ def work(job: Job, params: RobotParams) -> Work[None]:
 
 def estimate(job: Job, params: RobotParams) -> float:
     """The seconds if it uses its whole budget, and each image gives each generator a case."""
+    assert params.rounds
     recipe, images = params.recipe(job.info), params.training_count(job)
     speed, given = TrainingSpeed.of(job, recipe), sum(map(len, given_sets(job)))
     generating, generated = 0.0, 0
@@ -209,6 +211,7 @@ register(
         params=RobotParams,
         work=work,
         describe=describe,
+        sized=RobotParams.sized,
         estimate=estimate,
         check=check_sets,
         takes=(Takes.MODEL, Takes.TRAINING, Takes.SETS),

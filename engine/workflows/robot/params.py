@@ -19,7 +19,9 @@ from fissure.engine.methods.training.recipes import (
     TrainingRecipe,
     retraining_recipe,
 )
+from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.info import ModelInfo
+from fissure.engine.models.parts import affordable_count, is_costly
 
 # A pool holds its generators' cases in this order, so a seeded run depends on it.
 _POOL_ORDER = (
@@ -28,6 +30,8 @@ _POOL_ORDER = (
 ).split()
 _QUICK = ("fgsm", "pgd", "bim")
 _SLOW_SEEDS = 1000  # as many as the paper fuzzes
+_SEEDS_ON_RESNET18, _FEWEST_SEEDS = 64, 16
+_ROUNDS, _ROUNDS_IF_COSTLY = 5, 3
 _MOST_VALUES = 2**28  # in one attack's images, all of which are stored in the project
 _PGD_STEPS, _PGD_STEP_SIZE = 10, 1 / 6  # the paper's Table II
 
@@ -71,8 +75,15 @@ class _LoopKeys(Params):
         ),
     ] = 0.8
     rounds: Annotated[
-        int, About("Rounds", "Stop after so many rounds.", low=1, high=100, advanced=True)
-    ] = 5
+        int | None,
+        About(
+            "Rounds",
+            "Stop after so many rounds. Auto is 5, or 3 for a costly model.",
+            low=1,
+            high=100,
+            advanced=True,
+        ),
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,7 +122,7 @@ class RobotParams(TuningParams, _LoopKeys):
         About(
             "Images per round",
             "How many training images each generator starts from. Auto is all for FGSM, PGD and "
-            "BIM (fewer if they are large), and 1,000 for the others.",
+            "BIM (fewer if they are large), and 1,000 for the others. A costly model gets fewer.",
             low=1,
             advanced=True,
         ),
@@ -131,7 +142,8 @@ class RobotParams(TuningParams, _LoopKeys):
         About(
             "Schedule",
             "paper trains for ten epochs at a steady rate. short takes two, shows each case twice "
-            "in each, and lets the rate rise and fall. Auto is short for small grey images.",
+            "in each, and lets the rate rise and fall. Auto is short for small grey images and "
+            "for a costly model.",
             advanced=True,
         ),
     ] = None
@@ -155,13 +167,25 @@ class RobotParams(TuningParams, _LoopKeys):
     def shares(self) -> list[float]:
         return _shares_in(self.share)
 
+    def sized(self, model: Classifier) -> Self:
+        if not is_costly(model):
+            return self
+        seeds = affordable_count(model, _SEEDS_ON_RESNET18, _FEWEST_SEEDS, _SLOW_SEEDS)
+        return replace(
+            super().sized(model),
+            rounds=self.rounds or _ROUNDS_IF_COSTLY,
+            seed_images=self.seed_images or seeds,
+            schedule=self.schedule or "short",
+        )
+
     def settled(self, model: ModelInfo) -> Self:
         channels, *sides = model.input_shape
         schedule: Schedule = self.schedule or (
             "short" if channels == 1 and not is_large(max(sides)) else "paper"
         )
         repeats = self.repeats or USUAL_REPEATS[schedule]
-        params = TuningParams.settled(replace(self, schedule=schedule, repeats=repeats), model)
+        chosen = replace(self, schedule=schedule, repeats=repeats, rounds=self.rounds or _ROUNDS)
+        params = TuningParams.settled(chosen, model)
         for name, settings in params.generators(model).items():
             build(method_named(name).params, settings).settled(model)  # refused now, not later
         return params

@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from fissure.engine.core.wording import counted
 from fissure.engine.jobs.children import child
 from fissure.engine.jobs.context import Job
 from fissure.engine.methods.selection.select.method import CHOSEN, pool_of, shared_columns
@@ -12,7 +13,16 @@ from fissure.engine.methods.training.evaluation import NEW, ORIGINAL, ModelEvalu
 from fissure.engine.methods.training.history import history_of, learning_curves
 from fissure.engine.methods.training.lineage import model_made
 from fissure.engine.methods.training.report import describe_evaluation, scores_summary, shown_sets
-from fissure.engine.results.blocks import Block, Headline, Note, Result, ShownSet, where
+from fissure.engine.results.blocks import (
+    Block,
+    Gist,
+    Headline,
+    NextStep,
+    Note,
+    Result,
+    ShownSet,
+    where,
+)
 from fissure.engine.results.columns import Columns
 from fissure.engine.results.stats import percent
 from fissure.engine.workflows.robot import charts
@@ -71,7 +81,7 @@ def describe(job: Job, params: RobotParams) -> Result:
         caption = "On the calibration images, which decide what is kept and when to stop."
         blocks.append(charts.trial_table("Every retraining", caption, [original, *tried], winners))
     if not numbers.blocks:
-        blocks.insert(0, _stage_headline(job, params, state))
+        blocks[:0] = [*_opening(job, evaluation, state), _stage_headline(job, params, state)]
     if job.run.complete:
         blocks.insert(0, _conclusion(evaluation, params, state, final))
     return Result(summary, (*blocks, *left_out_notes(job)), tuple(gallery.sets.values()))
@@ -143,6 +153,23 @@ def _summary(
     }
 
 
+def _opening(job: Job, evaluation: ModelEvaluation, state: LoopState) -> list[Block]:
+    """For as long as no new model has been scored on the evaluation images."""
+    if not job.run.complete:
+        done = counted(state.rounds, "round")
+        return [Gist(f"After {done} of retraining, no new model has had its final test yet.")]
+    met = state.stopped == "requirement"
+    why = "it already meets the requirement" if met else "nothing was found that fools it"
+    step = NextStep(
+        "Audit the model for a verdict.",
+        "The audit attacks it in more ways, and tries poor images too.",
+        method="audit",
+        settings={"epsilon": evaluation.params.epsilon, "norm": evaluation.params.norm},
+        button="Audit…",
+    )
+    return [Gist(f"The model was not retrained, because {why}."), step]
+
+
 def _stage_headline(job: Job, params: RobotParams, state: LoopState) -> Headline:
     if job.run.complete:
         return Headline("New model", "none", "there was nothing to retrain")
@@ -168,14 +195,14 @@ def _conclusion(
         f"{percent(rate.value)}{doubt}. {why}"
     )
     if fresh and not met and state.stopped == "rounds":
-        text += " Adversarial training usually gets further."
+        text += " Raise “Rounds” or “Images per round”; adversarial training usually gets further."
     if final and final.scores and not state.accurate(final.scores, params):
         return Note(text, "bad")
     return Note(text, "good" if met and not unsure else "warning")
 
 
 def _why_it_stopped(params: RobotParams, state: LoopState, final: Retraining | None) -> str:
-    rounds = "1 round" if state.rounds == 1 else f"{state.rounds} rounds"
+    rounds = counted(state.rounds, "round")
     if state.stopped == "requirement" and not final:
         return "The original meets the requirement on the calibration images, so it was left alone."
     points = f"{100 * params.accuracy_loss:g} points"

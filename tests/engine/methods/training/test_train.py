@@ -27,7 +27,7 @@ def test_every_architecture_learns_to_tell_red_from_blue(arch):
     settings = {"epochs": 10, "batch_size": 16, "augment": "none", "optimiser": "adam"}
     data = fissure.load_data(images, labels)
     run = fissure.run("train", train_data=data, arch=arch, learning_rate=2e-4, **settings)
-    losses = run._project.result(run.id).blocks[0].series[0].y
+    losses = run._project.result(run.id).blocks[2].series[0].y
     assert min(losses[-3:]) < 0.8 * losses[0]
 
 

@@ -19,8 +19,9 @@ BRIEF = {"preset": "quick", "epsilon": 0.3, "epochs": 1, "minutes": 1000}
 
 
 def test_the_best_trial_goes_on_and_the_verdict_is_a_fresh_audits(bench):
+    criteria = {"min_clean_accuracy": 0, "min_robust_accuracy": 1}
     with torch.device("meta"):
-        run = bench.run("harden", BRIEF | {"min_clean_accuracy": 0}, limit=8)
+        run = bench.run("harden", BRIEF | criteria, limit=8)
     summary = bench.summary(run)
     audit = bench.project.run_info(summary["audit"])
     assert audit.inputs.model == summary["model"] == bench.project.model_of_run(run)

@@ -261,7 +261,7 @@ def test_every_attack_and_generator_is_offered_with_settings_that_it_accepts(hom
         given = {"generator": "all", "epsilon": 0.3, "norm": norm}
         given["generator_settings"] = "kuk.epsilon=0.2, quantize=false"
         settings = build(RobotParams, given).settled(model).generators(model)
-        assert settings["fol-fuzz"] == {"quantize": "false", "most_seeds": "0"}
+        assert settings["fol-fuzz"] == {"quantize": "false", "most_seeds": 0}
         assert settings["kuk"]["epsilon"] == "0.2"
         assert (settings["pgd"]["steps"], settings["pgd"]["norm"]) == (10, norm)
 

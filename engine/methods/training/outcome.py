@@ -1,0 +1,107 @@
+"""What a new model can be expected to gain, and what it has gained and lost, in plain words."""
+
+import numpy as np
+
+from fissure.engine.methods.accuracy import STAGE as SCORED
+from fissure.engine.methods.training.evaluation import (
+    ORIGINAL,
+    ModelEvaluation,
+    ModelEvaluationParams,
+)
+from fissure.engine.methods.training.history import TrainingHistory
+from fissure.engine.models.info import ModelInfo
+from fissure.engine.results.blocks import Block, Gist, NextStep, Where
+
+_KEEPS_NEXT_TO_NOTHING = 0.1  # under attack
+
+
+def forecast(model: ModelInfo, images: int, epochs: float) -> str:
+    """A warning, by rule of thumb. Published robust models had more, most of them far more."""
+    least_images, least_attacked = (1_000, 50_000) if model.on_grey else (10_000, 500_000)
+    if images >= least_images and images * epochs >= least_attacked:
+        return ""
+    return (
+        "Expect little against an attacker, and a loss on unchanged images. This training has "
+        f"about {images * epochs:,.0f} attacked images, made from {images:,} training images. For "
+        f"images like these it usually takes over {least_attacked:,}, made from over "
+        f"{least_images:,}. Hardening against poor images alone needs far less."
+    )
+
+
+def has_collapsed(before: float, after: float, labels: np.ndarray) -> bool:
+    """Whether it has lost over half of its lead on always naming the commonest class."""
+    guessing = np.bincount(labels[labels >= 0], minlength=1).max() / len(labels)
+    return bool(before > guessing and after < (before + guessing) / 2)
+
+
+def collapsed(evaluation: ModelEvaluation, name: str) -> bool:
+    """Such a model is hard to fool only because it hardly looks at the image."""
+    run, old = evaluation.clean_run(name), evaluation.scores(ORIGINAL).clean
+    images = run.stage(SCORED) if run else None
+    if not images or not old:
+        return False
+    return has_collapsed(old.value, images["correct"].mean(), images.labels)
+
+
+def _budget(params: ModelEvaluationParams) -> dict[str, object]:
+    return {"epsilon": params.epsilon, "norm": params.norm, "quantize": params.quantize}
+
+
+def comparing_step(evaluation: ModelEvaluation) -> NextStep:
+    return NextStep(
+        "Compare the two versions before you replace the original.",
+        "That shows which images were mended, and which the new model gets wrong.",
+        method="compare",
+        settings=_budget(evaluation.params),
+        button="Compare…",
+    )
+
+
+def hardening_step(evaluation: ModelEvaluation, text: str) -> NextStep:
+    return NextStep(
+        text,
+        "Harden attacks the model anew while it learns, and first says what your images can buy.",
+        method="harden",
+        settings=_budget(evaluation.params),
+        button="Harden…",
+    )
+
+
+def opening(
+    evaluation: ModelEvaluation, name: str, images: dict[str, Where], *, hardened: bool
+) -> list[Block]:
+    """The gist and the next step for the model measured as `name`, once it has been scored."""
+    new, old = evaluation.scores(name), evaluation.scores(ORIGINAL)
+    if not new.clean or not old.clean:
+        return []
+    clean = f"gets {new.clean.counts()} unchanged images right (the original, {old.clean.hits:,})"
+    if collapsed(evaluation, name):
+        step = NextStep(
+            "Keep the original.",
+            "A model that hardly looks at the image is hard to fool, and of no use. Hardening "
+            "against poor images asks far less of a model.",
+            method="harden",
+            settings={"require": ["ordinary", "conditions"]},
+            button="Harden for poor images…",
+        )
+        return [Gist(f"The new model is ruined: it {clean}.", images["clean"]), step]
+    if not new.fresh or not old.fresh:
+        text = f"The new model {clean}, and has yet to be attacked."
+        return [Gist(text, images["clean"]), comparing_step(evaluation)]
+    kept = f"{new.fresh.counts()} when someone tries to fool it (the original, {old.fresh.hits:,})"
+    doubt = ", which may be far too high" if evaluation.unresolved(name) else ""
+    gist = Gist(f"The new model {clean}, and {kept}{doubt}.", images["fresh"])
+    can_harden = "training" in evaluation.job.info.capabilities and not hardened
+    if can_harden and new.fresh.value < _KEEPS_NEXT_TO_NOTHING:
+        text = "It is still easy to fool. If that matters, harden the original."
+        return [gist, hardening_step(evaluation, text)]
+    return [gist, comparing_step(evaluation)]
+
+
+def unscored(history: TrainingHistory) -> list[Block]:
+    """The gist until the new model has been scored, which holds for a stopped run too."""
+    if history.diverged:
+        return [Gist("Training went out of control, so the model was taken back to before that.")]
+    if not history.checks and not history.steps:
+        return []
+    return [Gist(f"Training is {history.done:.0%} done, and the new model has yet to be tested.")]
