@@ -66,7 +66,8 @@ class RunBar(QWidget):
         self.use_model.setVisible(run.model_made not in (None, bench.overview.chosen.model))
         self.export.setVisible(len(bench.selection.rows) > 0 or bool(run.model_made))
         view = bench.selection.view
-        self.images.setVisible(bool(view and (view.has_scenarios or bench.step == Step.SET_UP)))
+        folded = view and view.result.sets and (view.has_scenarios or bench.step == Step.SET_UP)
+        self.images.setVisible(bool(folded))
         self.export_model.setVisible(bool(run.model_made))
         self.export_guard.setVisible(run.has_guard)
         restyle(self.report, "role", "primary" if info.complete and run.verdict else "quiet")

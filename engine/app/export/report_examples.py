@@ -7,6 +7,7 @@ import numpy as np
 
 from fissure.engine.data.decoding import decode
 from fissure.engine.data.imageset import ImageSet
+from fissure.engine.data.pixels import as_floats
 from fissure.engine.jobs.review_marks import marks_of
 from fissure.engine.jobs.run_info import SetRef
 from fissure.engine.project.project import Project
@@ -87,7 +88,8 @@ class ShownImages:
                 pixels = self._located(rows[0])[1].images()[0] if len(rows) else _BLANK
             except LostRecord:
                 pixels, self.lost_pictures = _BLANK, True
-            pixels = decode(wanted.thumbnail).transpose(2, 0, 1) if wanted.thumbnail else pixels
+            if wanted.thumbnail:
+                pixels = as_floats(decode(wanted.thumbnail)).transpose(2, 0, 1)
             pictures.append(replace(picture(pixels, wanted.label, wanted.detail), tone=wanted.tone))
         return Plate(block.title, block.caption, pictures)
 

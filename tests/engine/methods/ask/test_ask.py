@@ -1,6 +1,7 @@
 import base64
 import io
 import math
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from torch import nn
 
 import fissure
 from fissure.engine.app.export.report import write_report
+from fissure.engine.app.export.report_examples import ShownImages
 from fissure.engine.app.setup.request import Request, set_up
 from fissure.engine.core.errors import UserError
 from fissure.engine.core.progress import finish
@@ -33,6 +35,14 @@ SIDE = 8
 def asked(project, inputs, method="ask", **settings):
     run = runner.start(project, method, settings, inputs)
     return run, finish(runner.execute(project, run, CPU))
+
+
+def only_tried(project, inputs, **settings):
+    """A run that is stopped once it has its try, and before the questions."""
+    run = runner.start(project, "ask", settings, inputs)
+    with closing(runner.execute(project, run, CPU, refresh_gap=0)) as work:
+        next(step for step in work if step.refreshed)
+    return run, project.result(run)
 
 
 def pixels_of(project, run, name="try"):
@@ -78,7 +88,7 @@ def test_each_change_is_the_one_that_is_named():
     project, inputs, _, images = linear_project()
 
     def tried(**settings):
-        return pixels_of(project, asked(project, inputs, image=3, **settings)[0])
+        return pixels_of(project, only_tried(project, inputs, image=3, **settings)[0])
 
     image = images[3].numpy()
     assert np.array_equal(tried(), image)
@@ -105,7 +115,7 @@ def test_what_is_said_to_turn_the_answer_does_and_one_step_less_does_not(demo):
         ({"epsilon": levels / 255}, True),
         ({"epsilon": (levels - 1) / 255}, False),
     ):
-        run, tried = asked(project, inputs, image=8, **settings)
+        run, tried = only_tried(project, inputs, image=8, **settings)
         answer = answer_for(pixels_of(project, run))
         assert tried.summary["try_prediction"] == answer
         assert (answer != found["prediction"]) == turns
@@ -176,6 +186,14 @@ def test_a_kept_photo_is_upright_private_and_no_evaluation_image(tmp_path):
         blocks = reopened._project.result(run).blocks
     shown = next(block for block in blocks if isinstance(block, Pictures)).pictures[0].thumbnail
     assert np.array_equal(np.asarray(Image.open(io.BytesIO(shown))), expected)
+
+
+def test_a_report_draws_a_grey_image_as_it_is(demo, digits):
+    project, inputs = demo
+    _, result = only_tried(project, inputs, image=2)
+    block = next(block for block in result.blocks if isinstance(block, Pictures))
+    drawn = Image.open(io.BytesIO(ShownImages(project, ()).plate(block).pictures[0].content))
+    assert np.array_equal(drawn.resize((28, 28), Image.Resampling.NEAREST), digits[0][2])
 
 
 def test_a_thumbnail_is_not_taken_for_a_path(tmp_path):
