@@ -113,8 +113,8 @@ class NeuronSearch(CoverageFuzzer):
     def __init__(self, job: Job, params: NeuronParams) -> None:
         super().__init__(job, params)
         self.normalised = params.normalised and self.has_raw_steps
-        length = {"step_size": normalised_step_size(job.info)} if self.normalised else {}
-        self.settings = replace(self.usual, **length).unless_set(params)
+        step_size = normalised_step_size(job.info) if self.normalised else self.usual.step_size
+        self.settings = replace(self.usual, step_size=step_size).unless_set(params)
         self.neurons = Neurons(self.model, params.layers)
         self.criterion = nc(self.neurons, params.threshold, self.scaling)
         self.start_coverage(self.neurons.count)
