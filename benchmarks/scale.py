@@ -176,8 +176,10 @@ class _Stopwatch:
         gc.collect()
         began = time.perf_counter()
         user.bench.open(path)
-        user.wait(lambda: user.gallery.count())
-        self.finish()
+        user.wait(user.gallery.count)
+        self._app.processEvents()
+        # The search for damage goes on behind the scenes, on another thread.
+        user.wait(lambda: not (user.bench.engine.files.tasks or user.bench.thumbnails.busy))
         what = f"A project of {path.stat().st_size / 1e9:.1f} GB opens"
         return what, time.perf_counter() - began, "s", 2
 

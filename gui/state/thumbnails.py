@@ -14,7 +14,7 @@ from fissure.gui.common.widgets import to_image
 
 _KEPT_BYTES = 2**27
 _OVERHEAD = 1024  # bytes, for each picture
-_BATCH = 96
+_BATCH = 256
 _SIDE_STEP = 64  # so that a slider does not ask for every size on its way
 
 _Key = tuple[int, bool]  # an image's id, and whether it is whole
@@ -74,22 +74,29 @@ class Thumbnails(QObject):
         if self._task or not self._wanted:
             return
         # The gallery's come first: it asks only for what is in sight.
-        keys = sorted(self._wanted, key=lambda key: not key[1])[:_BATCH]
+        keys = sorted(self._wanted, key=lambda key: not key[1])
+        keys = [key for key in keys if self._wanted[key].key == self._wanted[keys[0]].key][:_BATCH]
         requests = [self._wanted[key] for key in keys]
         self._wanted.clear()
 
-        def store(pictures: list[np.ndarray] | list[None]) -> None:
-            for key, request, pixels in zip(keys, requests, pictures, strict=False):
-                self._keep(key, _Kept(request.side, None if pixels is None else to_image(pixels)))
-            self._wanted.clear()  # what has been scrolled past meanwhile is not asked for again
-            self.arrived.emit()
+        def store(pictures: list[np.ndarray | None]) -> None:
+            for key, request, pixels in zip(keys, requests, pictures, strict=True):
+                if pixels is not None:
+                    self._keep(key, _Kept(request.side, to_image(pixels)))
+            self._announce()
 
         def failed(error: Exception) -> None:
-            store([None] * len(keys))
+            for key, request in zip(keys, requests, strict=True):
+                self._keep(key, _Kept(request.side, None))
+            self._announce()
             self._worker.unhandled.emit(error)
 
         task = Task(lambda s: s.browser.thumbnails(requests), store, failed, ended=self._ended)
         self._task = self._worker.submit(task)
+
+    def _announce(self) -> None:
+        self._wanted.clear()  # what has been scrolled past meanwhile is not asked for again
+        self.arrived.emit()
 
     def _keep(self, key: _Key, new: _Kept) -> None:
         if old := self._kept.pop(key, None):

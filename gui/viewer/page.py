@@ -38,6 +38,12 @@ _BLINK_MILLISECONDS = 500
 _ZOOM_STEP, _PAN_STEP, _WIPE_STEP = 2**0.5, 60, 0.05
 _DETAILS_WIDTH = 272
 _NAME_PART = re.compile(r"[^_]{0,21}_|.{1,22}")
+_PANS: dict[int, tuple[int, int]] = {
+    Key.Key_Left: (1, 0),
+    Key.Key_Right: (-1, 0),
+    Key.Key_Up: (0, 1),
+    Key.Key_Down: (0, -1),
+}
 _HINT = "Scroll to zoom, drag to move, and press ← or → for another image."
 _HEAT_HINT = "Yellow speaks most for the model's answer, and purple least."
 
@@ -193,7 +199,7 @@ class Viewer(Page):
         if self._heat_task:
             self._heat_task.abandon()
         shown = self._image.shown
-        self._layers = shown and Layers.of(shown)
+        self._layers = Layers.of(shown) if shown else None
         self._arrange()
         if shown and self.heat.isChecked():
             task = Task(lambda s: s.inspection.grad_cam(shown.focus), arrived, refused)
@@ -256,16 +262,10 @@ class Viewer(Page):
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         canvas, held = self.canvas, event.modifiers()
-        arrows = {
-            Key.Key_Left: (1, 0),
-            Key.Key_Right: (-1, 0),
-            Key.Key_Up: (0, 1),
-            Key.Key_Down: (0, -1),
-        }
         if held & (Qt.KeyboardModifier.ControlModifier | Qt.KeyboardModifier.AltModifier):
             return super().keyPressEvent(event)
-        if held & Qt.KeyboardModifier.ShiftModifier and event.key() in arrows:
-            return canvas.pan_by(QPointF(*arrows[event.key()]) * _PAN_STEP)
+        if held & Qt.KeyboardModifier.ShiftModifier and event.key() in _PANS:
+            return canvas.pan_by(QPointF(*_PANS[event.key()]) * _PAN_STEP)
         # A key that is held waits for each image, or none would ever be seen.
         if event.isAutoRepeat() and (self._image.loading or event.key() == Key.Key_Space):
             return None

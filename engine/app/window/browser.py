@@ -241,7 +241,7 @@ class ProjectBrowser:
             texts.append("The images have no labels: the model's own answers count as right.")
         return [Note(text, "warning") for text in texts]
 
-    def thumbnails(self, requests: Sequence[ThumbnailRequest]) -> list[np.ndarray]:
+    def thumbnails(self, requests: Sequence[ThumbnailRequest]) -> list[np.ndarray | None]:
         return pictures.thumbnails(self._project, requests)
 
     def mark(self, run: str, image: SetRef, mark: Mark | None) -> None:

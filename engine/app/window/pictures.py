@@ -1,10 +1,8 @@
 """Makes the pictures that the window shows: thumbnails, and whole photos."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
-from itertools import islice
 
 import cv2
 import numpy as np
@@ -12,7 +10,6 @@ import numpy as np
 from fissure.engine.app.window.views import ThumbnailRequest, WholePhoto
 from fissure.engine.core.devices import free_cores
 from fissure.engine.data.decoding import composite_alpha, decode_reduced, upright_size
-from fissure.engine.data.imageset import ImageSet
 from fissure.engine.data.pixels import SixteenBitFile, as_bytes, decoded, fitted, input_frame
 from fissure.engine.jobs.run_info import SetRef
 from fissure.engine.models.info import ModelInfo
@@ -52,43 +49,32 @@ def whole_photo(pixels: np.ndarray, model: ModelInfo) -> WholePhoto | None:
     return WholePhoto(tuple(levels), input_frame((height, width), model.input_shape, model.fit))
 
 
-def thumbnails(project: Project, requests: Sequence[ThumbnailRequest]) -> list[np.ndarray]:
-    """Answer the first few requests: as many as take a moment, so other tasks get their turn."""
-    decoders, deadline = min(free_cores(), _MOST_DECODERS), time.monotonic() + _TURN_SECONDS
-    makers, made = _makers(project, requests), list[np.ndarray]()
-    with ThreadPoolExecutor(decoders) as pool:
-        while group := list(islice(makers, decoders)):
-            made += pool.map(lambda make: make(), group)
-            if time.monotonic() > deadline:
-                break
-    return made
+def thumbnails(project: Project, requests: Sequence[ThumbnailRequest]) -> list[np.ndarray | None]:
+    """Answer requests of one set. After a moment the rest get None, so other tasks have a turn."""
+    ref = SetRef(requests[0].key, tuple(request.row for request in requests))
+    deadline = time.monotonic() + _TURN_SECONDS
+    images, model_id = project.stage_images(ref), project.stage_model(ref)
+    dataset, model = project.dataset(images.data), project.model_info(model_id)
+    unchanged = images.bank.key == project.data_images(images.data, model_id, None).bank.key
 
-
-def _makers(
-    project: Project, requests: Sequence[ThumbnailRequest]
-) -> Iterator[Callable[[], np.ndarray]]:
-    """Read each image here, and leave its decoding to whoever calls the function."""
-
-    @cache
-    def stage(key: str) -> tuple[ImageSet, ModelInfo, bool]:
-        rows = tuple(request.row for request in requests if request.key == key)
-        model, images = project.stage_model(SetRef(key)), project.stage_images(SetRef(key, rows))
-        imported = project.data_images(images.data, model, None)
-        return images, project.model_info(model), images.bank.key == imported.bank.key
-
-    for place, request in enumerate(requests):
-        images, model, unchanged = stage(request.key)
-        earlier = sum(other.key == request.key for other in requests[:place])
-        image = images.take(np.array([earlier]))
-        dataset = project.dataset(image.data)
+    def made(place: int) -> np.ndarray:
+        image, request = images.take(slice(place, place + 1)), requests[place]
         if unchanged:
-            yield partial(_of_imported, dataset.read(image.source)[0], model, request)
-            continue
+            return _of_imported(dataset.read(image.source)[0], model, request)
         proportions = None
         if model.fit.mode == "stretch":
             height, width = _size_of(dataset.read(image.source)[0])
             proportions = width / height
-        yield partial(shrunk, image.images()[0].transpose(1, 2, 0), request.side, proportions)
+        return shrunk(image.images()[0].transpose(1, 2, 0), request.side, proportions)
+
+    def in_time(place: int) -> np.ndarray | None:
+        return made(place) if place == 0 or time.monotonic() < deadline else None
+
+    # Only decoding is worth the threads.
+    decodes = unchanged and dataset.file_names
+    with ThreadPoolExecutor(min(free_cores(), _MOST_DECODERS)) as pool:
+        places = range(len(requests))
+        return list(pool.map(in_time, places) if decodes else map(in_time, places))
 
 
 def _size_of(image: Imported) -> tuple[int, ...]:
