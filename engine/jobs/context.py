@@ -92,7 +92,7 @@ class Job:
 
     @property
     def on_one_image(self) -> bool:
-        """Whether one image was picked out, as in the inspector."""
+        """Whether one image was picked out, as under Methods by name."""
         return [len(ref.rows or ()) for ref in self.inputs.sets] == [1]
 
     @cached_property

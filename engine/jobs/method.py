@@ -80,7 +80,7 @@ class Method:
     takes: tuple[Takes, ...] = (Takes.MODEL, Takes.SEEDS)
     needs: tuple[Capability, ...] = ()
     paper: str = ""
-    on_one_image: bool = False  # offered in the inspector
+    on_one_image: bool = False  # offered under Methods by name
     usual_limit: int | None = 500  # the number of images that the window proposes; None for all
     without_sets: str = "Evaluation images"  # what the window calls the choice of no image set
     gives_verdict: bool = False  # its result opens with a pass, a fail or an inconclusive

@@ -325,4 +325,4 @@ class Result(Struct, frozen=True):
     summary: dict[str, Any] = {}
     blocks: tuple[Block, ...] = ()
     sets: tuple[ShownSet, ...] = ()
-    closeup: tuple[Block, ...] = ()  # what the inspector shows of a run on one image
+    closeup: tuple[Block, ...] = ()  # what the window shows of a run on one image

@@ -165,7 +165,7 @@ class DetectorParams(AdaptiveParams):
 
 
 # Makes a detector for the model and data of any job, whatever that job's own method is. It is
-# called again on each resume and for each image in the inspector, so whatever is costly goes
+# called again on each resume and for each single image tried, so whatever is costly goes
 # through `job.shared`.
 FitDetector = Callable[[Job, Any], Work[Detector]]
 
