@@ -25,6 +25,7 @@ Make = Callable[[Job, Any], Work[str]]
 
 _MAKERS: dict[str, Make] = {}
 _EVALUATION_KEYS = {field.name for field in dataclasses.fields(ModelEvaluationParams)}
+_LATER_KEYS = ("layers", "minutes")  # unset, they must not hide the models of older runs
 _NOTABLE_LOSS = 0.02  # of clean accuracy
 
 
@@ -37,12 +38,18 @@ def yields_model(name: str) -> bool:
     return name in _MAKERS
 
 
-def defended_model(job: Job, name: str, settings: Mapping[str, object]) -> Work[str]:
+def defended_model(
+    job: Job, name: str, settings: Mapping[str, object], *, short_cuts: bool = False
+) -> Work[str]:
     """The id of the job's model under that defence. The same settings give the same model, so one
-    that the project has already is used again."""
+    that the project has already is used again. `short_cuts` sizes the settings for its cost."""
     method = method_named(name)
-    params = build(method.params, settings).settled(job.info)
-    own = {key: value for key, value in vars(params).items() if key not in _EVALUATION_KEYS}
+    params = build(method.params, settings)
+    params = (method.sized(params, job.model) if short_cuts and method.sized else params).settled(
+        job.info
+    )
+    left_out = _EVALUATION_KEYS | {key for key in _LATER_KEYS if vars(params).get(key) is None}
+    own = {key: value for key, value in vars(params).items() if key not in left_out}
     train_data = job.inputs.train_data if Takes.TRAINING in method.takes else None
     question = ["defended model", name, own, train_data, job.run.seed]
     if train_data and job.run.fair_training:

@@ -10,7 +10,7 @@ growing the weights τ times larger.
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import torch
 from torch import Tensor
@@ -50,6 +50,8 @@ class DistillationParams(TrainedDefenceParams):
             high=10_000,
         ),
     ] = 100
+
+    trainings: ClassVar[int] = 2
 
 
 def soft_label_loss(teacher: Classifier, student: Classifier, batch: TrainingBatch) -> Tensor:
@@ -108,6 +110,7 @@ register_defence(
         about="Trains a teacher, then a student on the teacher's probabilities. It undoes many old "
         "attacks; a fresh attack shows whether it is any harder to fool.",
         params=DistillationParams,
+        sized=DistillationParams.sized,
         work=partial(defend, making_share=TRAINING_SHARE),
         describe=describe,
         takes=(Takes.MODEL, Takes.EVALUATION, Takes.TRAINING),

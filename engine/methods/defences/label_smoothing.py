@@ -72,6 +72,7 @@ register_defence(
         about="Trains a model on labels that leave a little doubt. It undoes many old attacks; a "
         "fresh attack shows whether it is any harder to fool.",
         params=SmoothingParams,
+        sized=SmoothingParams.sized,
         work=partial(defend, making_share=TRAINING_SHARE),
         describe=partial(describe_trained_defence, trainings={NAME: ""}),
         takes=(Takes.MODEL, Takes.EVALUATION, Takes.TRAINING),

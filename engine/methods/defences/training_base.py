@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from msgspec import structs
 
+from fissure.engine.core.errors import UserError
 from fissure.engine.core.progress import Work
 from fissure.engine.jobs.context import Job
 from fissure.engine.jobs.params import About
@@ -22,9 +23,15 @@ from fissure.engine.methods.training.validation import Validation
 from fissure.engine.models.architectures import ARCHITECTURES
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.info import ModelInfo
+from fissure.engine.models.parts import is_costly
 from fissure.engine.results.blocks import Block, Note, Result
 
 TRAINING_SHARE = 0.8  # of a run's time
+_MINUTES_IF_COSTLY = 10.0
+_SHORT_CUT = (
+    "Only the last block and the head were trained, which is quicker. The paper trains the whole "
+    "network: for that, set “Layers” to all."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,9 +47,50 @@ class TrainedDefenceParams(ModelEvaluationParams):
     epochs: EpochsKey = None
     learning_rate: LearningRateKey = None
     training_images: TrainingImagesKey = None
+    layers: Annotated[
+        Literal["all", "last-block"] | None,
+        About(
+            "Layers",
+            "Train the whole network, as the papers do, or its last block and head, which is "
+            "quicker. Auto is all, unless a costly model starts from its own weights.",
+            advanced=True,
+        ),
+    ] = None
+    minutes: Annotated[
+        float | None,
+        About(
+            "Minutes",
+            "The training hurries, if it must, to end within this time. Auto sets no limit, or "
+            "10 for a costly model.",
+            low=0.01,
+            high=10_000,
+        ),
+    ] = None
+
+    trainings: ClassVar[int] = 1  # which share the minutes
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.start == "scratch" and self.layers == "last-block":
+            raise UserError(
+                "From scratch, the layers before the last block would stay random.",
+                "Train all the layers, or start from the model.",
+            )
+
+    def sized(self, model: Classifier) -> Self:
+        if not is_costly(model):
+            return self
+        own_weights = self.settled(model.info).start == "model"
+        return replace(
+            super().sized(model),
+            layers=self.layers or ("last-block" if own_weights else None),
+            minutes=self.minutes or _MINUTES_IF_COSTLY,
+        )
 
     def settled(self, model: ModelInfo) -> Self:
-        quickly_learnt = model.input_shape[0] == 1 and is_small(model)
+        quickly_learnt = (
+            model.input_shape[0] == 1 and is_small(model) and self.layers != "last-block"
+        )
         params = replace(
             super().settled(model), start=self.start or ("scratch" if quickly_learnt else "model")
         )
@@ -52,6 +100,10 @@ class TrainedDefenceParams(ModelEvaluationParams):
     def recipe(self, model: ModelInfo) -> TrainingRecipe:
         usual = _from_scratch(model) if self.start == "scratch" else fine_tuning_recipe(model)
         given = {"epochs": self.epochs, "learning_rate": self.learning_rate}
+        if self.minutes:
+            usual = structs.replace(usual, seconds=60 * self.minutes / self.trainings)
+        if self.layers == "last-block":
+            usual = structs.replace(usual, from_last_block=True, fixed_statistics=True)
         return structs.replace(usual, **{k: v for k, v in given.items() if v is not None})
 
 
@@ -90,6 +142,8 @@ def describe_trained_defence(
     ]
     if job.kept_as("model", str) and not curves:
         curves.append(Note("The project had a model with these settings, so none was trained."))
+    if params.layers == "last-block":
+        curves.append(Note(_SHORT_CUT))
     remedy = "Try more epochs" + (
         ", or start from the model." if params.start == "scratch" else " or a lower learning rate."
     )

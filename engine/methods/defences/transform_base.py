@@ -1,5 +1,6 @@
 """What the input transformations share: a new model with one in front of the same network."""
 
+import dataclasses
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Self
@@ -15,12 +16,14 @@ from fissure.engine.jobs.method import Method, Step, Takes
 from fissure.engine.methods.defences.base import defend, describe_defence, register_defence
 from fissure.engine.methods.training.evaluation import ModelEvaluationParams
 from fissure.engine.methods.training.lineage import derived_model
+from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.info import ModelInfo
 from fissure.engine.models.input_transforms.apply import transformed
-from fissure.engine.models.input_transforms.settings import Crops, InputTransform
+from fissure.engine.models.input_transforms.settings import GRADIENT_DRAWS, Crops, InputTransform
 from fissure.engine.results.blocks import Block, Finding, Note, Result, where
 
 _STAGE, _SHOWN, _EXAMPLES = "repaired", "After the repair", 24
+_FEWEST_ATTACKED = 8
 
 
 def is_small(model: ModelInfo) -> bool:
@@ -32,6 +35,15 @@ def is_small(model: ModelInfo) -> bool:
 class InputTransformParams(ModelEvaluationParams, ABC):
     @abstractmethod
     def transform(self, seed: int) -> InputTransform: ...
+
+    def sized(self, model: Classifier) -> Self:
+        """A repair that takes many passes of the network is attacked on fewer images."""
+        params = super().sized(model)
+        if self.attacked or not params.attacked:
+            return params
+        passes = max(self.settled(model.info).transform(0).passes, GRADIENT_DRAWS)
+        count = max(params.attacked * GRADIENT_DRAWS // passes, _FEWEST_ATTACKED)
+        return dataclasses.replace(params, attacked=count)
 
     def settled(self, model: ModelInfo) -> Self:
         if model.repair:
@@ -98,6 +110,7 @@ def register_transform(
         step=Step.HARDEN,
         about=about,
         params=params,
+        sized=params.sized,
         work=work,
         describe=describe,
         takes=(Takes.MODEL, Takes.EVALUATION),

@@ -64,8 +64,8 @@ _COPIED_COLUMNS = (
     "pattern",
 )  # of a set's own columns
 _QUICK = (
-    "The detectors have the settings that suit the model's cost, such as mutants of the last block "
-    "only. For the papers' settings, set “Detectors” to full."
+    "The defences have the settings that suit the model's cost, such as mutating or training the "
+    "last block only. For the papers' settings, set “Detectors” to full."
 )
 _USUAL_IMAGES, _ON_RESNET18 = 500, 32
 _PASSED_ON = ("quantize", "transformation", "epochs", "start", "training_images", "examples")
@@ -176,8 +176,8 @@ class MatrixParams(AdaptiveParams):
         Literal["full", "quick"] | None,
         About(
             "Detectors",
-            "full gives them the papers' settings, and quick those that suit the model's cost. "
-            "Auto is full, unless the model is costly.",
+            "full gives them, and the defences that train, the papers' settings; quick, those that "
+            "suit the model's cost. Auto is full, unless the model is costly.",
             advanced=True,
         ),
     ] = None
@@ -216,11 +216,11 @@ def _prepare_defence(job: Job, params: MatrixParams, name: str) -> Work[ScoredDe
     method = method_named(name)
     if obstacle := method.obstacle(structs.replace(job.inputs, sets=(), others=()), job.info):
         raise obstacle
+    quick = params.detectors == "quick"
     if not yields_model(name):
-        quick = params.detectors == "quick"
         detector = yield from fitted_detector(job, name, params.passed_on(method), short_cuts=quick)
         return ScoredDetector(job, params, MatrixRow(name, method.title, "detector"), detector)
-    model = yield from defended_model(job, name, params.passed_on(method))
+    model = yield from defended_model(job, name, params.passed_on(method), short_cuts=quick)
     return _scored_model(job, params, name, method.title, model)
 
 
@@ -263,7 +263,7 @@ def work(job: Job, params: MatrixParams) -> Work[None]:
     sorting = sort_sets(job, params, params.images, params.confident_images or params.images)
     columns, notes = yield from phases.run("sort", sorting)
     defences, left_out = yield from phases.run("prepare", _prepare_defences(job, params))
-    if params.detectors == "quick" and any(one.row.kind == "detector" for one in defences):
+    if params.detectors == "quick":
         notes = [*notes, _QUICK]
     if is_costly(job.model):
         notes = [*notes, _size_note(params)]

@@ -124,3 +124,14 @@ def test_a_random_repair_is_stored_audited_and_fooled_by_saved_files(
     for file in files:
         image = torch.from_numpy(cv2.imread(str(file), cv2.IMREAD_GRAYSCALE))[None, None] / 255
         assert model.logits(image).argmax() != int(file.parent.name)
+
+
+def test_on_a_costly_model_only_the_last_block_learns_within_the_minutes(demo, all_costly):
+    project, inputs = demo()
+    id, _ = run(
+        project, replace(inputs, limit=1), "label-smoothing", start="model", epochs=1, **BRIEF
+    )
+    assert project.run_info(id).params["minutes"] == 10
+    models = (project.load_model(one) for one in (inputs.model, project.model_of_run(id)))
+    same = [torch.equal(*pair) for pair in zip(*(m.parameters() for m in models), strict=True)]
+    assert all(same[:6]) and not any(same[6:])
