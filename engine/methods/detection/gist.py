@@ -26,7 +26,7 @@ def opening(evaluation: DetectorEvaluation) -> tuple[Gist, NextStep]:
     through = f"got through on {evaded.hits:,} of {counted(evaded.total, 'image')}"
     step = NextStep(
         "Do not rely on the detector alone: train the model against attacks too.",
-        f"An attacker who knew of the detector {through}.",
+        "It is of use only against someone who does not know that it is there.",
         method="harden",
         button="Harden…",
     )
