@@ -6,6 +6,7 @@ from PySide6.QtWidgets import QTextBrowser
 
 from fissure import resources
 from fissure.engine.jobs.method import Step
+from fissure.engine.results.blocks import Gist, Verdict
 from tests.formats.contents import PROJECTS, unpacked
 from tests.gui import manners
 
@@ -35,6 +36,10 @@ def test_with_a_run_of_every_method(user, tmp_path):
         user.bench.show_run(run)
         user.settle()
         assert user.view.entry.info.id == run
+        opens = any(isinstance(block, Gist | Verdict) for block in user.view.result.blocks[:2])
+        assert opens or not user.view.entry.info.complete, user.view.entry.title
+        is_plan = user.view.entry.plan_source is not None
+        assert bool(user.space.sidebar.steps.selectedItems()) != is_plan
         found |= manners.faults(user.window)
     assert len(runs) >= 50
     assert not found, "\n".join(sorted(found))

@@ -10,6 +10,7 @@ from fissure.engine.catalogue import method_named
 from fissure.engine.core.records import to_json
 from tests.every_method import METHODS, Everything
 from tests.formats.public_names import released, summary_keys
+from tests.plain_words import opening_faults, unlike_decimals
 from tests.pretend_gpu import PretendGpu
 
 
@@ -19,7 +20,7 @@ def everything():
 
 
 @pytest.mark.parametrize("name", METHODS)
-def test_it_runs_on_a_gpu_and_keeps_its_summary_keys(name, everything):
+def test_it_runs_on_a_gpu_keeps_its_summary_keys_and_opens_plainly(name, everything):
     with PretendGpu("mps") as gpu:  # Apple's has all of CUDA's rules, and more
         run = everything.run(name, gpu.device)
     assert not gpu.faults
@@ -27,6 +28,7 @@ def test_it_runs_on_a_gpu_and_keeps_its_summary_keys(name, everything):
     assert everything.project.run_info(run).complete and result.blocks
     assert json.loads(to_json(result.summary))
     assert set(released("summaries").get(name, ())) - summary_keys(result.summary) == set()
+    assert [*opening_faults(result), *unlike_decimals(result)] == []
 
 
 @pytest.mark.parametrize("name", METHODS)
