@@ -81,6 +81,22 @@ def test_a_gpu_that_was_full_is_tried_again():
         assert model_fault(model, gpu.device) == ""
 
 
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda there: there + torch.ones(2),
+        lambda there: torch.ones(2)[there.long()],
+        lambda there: there.numpy(),
+        lambda there: there.double(),
+        lambda there: torch.rand(2, device=there.device, generator=torch.Generator()),
+    ],
+)
+def test_the_pretended_gpu_refuses_what_a_real_one_would(mistake):
+    with PretendGpu("mps") as gpu, pytest.raises(RuntimeError):
+        mistake(torch.ones(2).to(gpu.device) * 1)
+    assert len(gpu.faults) == 1
+
+
 def test_only_a_device_that_is_there_can_be_named():
     with PretendGpu():
         assert devices.choose_device().type == devices.choose_device("cuda:0").type == "cuda"
