@@ -1,9 +1,12 @@
 """The bundled models and images."""
 
+from functools import cache
+
 from fissure import resources
 from fissure.engine.app.setup.request import Request
+from fissure.engine.core.files import sha256
 from fissure.engine.data.shapes import Framing
-from fissure.engine.models.info import ModelOptions
+from fissure.engine.models.info import ModelInfo, ModelOptions
 
 # We trained these models, so nothing about them has to be assumed.
 DEMO = Request(
@@ -20,3 +23,20 @@ PHOTO_DEMO = Request(
         scale=1, mean=(0,), std=(1,), channels="rgb", framing=Framing("crop"), filter="bilinear"
     ),
 )
+# What can go wrong with a fixed camera over a belt, where nobody is trying to cheat
+_GEARS_AUDIT = {
+    "require": ("ordinary", "conditions"),
+    "conditions": ("noise", "blur", "low-light", "colour-cast"),
+    "further_checks": False,
+}
+_GEARS_SETTINGS = {"audit": _GEARS_AUDIT, "harden": _GEARS_AUDIT | {"minutes": 2}}
+
+
+@cache
+def _gears_hash() -> str:
+    return sha256(resources.GEARS_MODEL)
+
+
+def suggested_settings(model: ModelInfo | None) -> dict[str, dict[str, object]]:
+    """By method, what its form opens with for the photo demo. Other models get the usual."""
+    return _GEARS_SETTINGS if model and model.sha256 == _gears_hash() else {}

@@ -43,6 +43,7 @@ class MethodPanel(QFrame):
         self._bench = bench
         self._methods: list[MethodView] = []
         self._forms: dict[str, MethodForm] = {}
+        self._suggested: dict[str, dict[str, object]] = {}
         self._last_used: dict[str, str] = {}
         self._kept_open: set[str] = set()  # other methods' forms make way for their results
         self._estimated: object = None
@@ -98,8 +99,16 @@ class MethodPanel(QFrame):
             self._last_used[method.step] = method.name
         self._update()
 
+    def _follow_suggestions(self) -> None:
+        earlier, self._suggested = self._suggested, self._bench.overview.suggested
+        if earlier != self._suggested:
+            for name in self._forms.keys() & {*earlier, *self._suggested}:
+                self._forms[name].reset()
+                self._forms[name].fill(self._suggested.get(name, {}))
+
     def _update(self) -> None:
         bench = self._bench
+        self._follow_suggestions()
         known = bench.catalogue.methods if bench.catalogue else ()
         methods = [method for method in known if method.step == bench.step]
         if methods != self._methods:
@@ -156,6 +165,7 @@ class MethodPanel(QFrame):
         titles = {known.name: known.title for known in self._bench.catalogue.methods}
         form = self._forms[method.name] = MethodForm(method, titles)
         form.follow(self._bench)
+        form.fill(self._suggested.get(method.name, {}))
         form.edited.connect(self._check)
         form.submitted.connect(self.run_button.click)
         self._body.addWidget(form)
@@ -191,7 +201,7 @@ class MethodPanel(QFrame):
         """Opens a method's form with these settings, and the usual ones for the rest."""
         if self.open(name):
             self.form.reset()
-            self.form.fill(settings)
+            self.form.fill({**self._suggested.get(name, {}), **settings})
             self._unfold_changes()
 
     def _bring_up(self, name: str) -> None:

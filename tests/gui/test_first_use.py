@@ -236,3 +236,14 @@ def test_thumbnails_are_upright_as_the_model_sees_them(user, digits, tmp_path):
     user.wait(lambda: None not in thumbnails())
     assert thumbnails() == [to_image(digits[0][0][..., None])] * 8
     assert set(user.shown("prediction")) == {digits[1][0]}
+
+
+def test_the_photo_demo_suggests_its_own_audit_and_leaves_other_models_the_usual_one(user):
+    user.click(user.window.start_page.photo_demo)
+    user.settle()
+    assert user.space.setup.decisions.heading.text() == "Nothing to decide"
+    user.click(user.space.setup.next)
+    assert user.panel.form.values()["require"] == ("ordinary", "conditions")
+    user.bench.close_project()
+    user.settle()
+    assert not user.panel.form.changed()

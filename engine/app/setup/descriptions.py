@@ -1,7 +1,7 @@
 """What was understood of a model and its images, in words."""
 
 from fissure.engine.data.info import DataInfo
-from fissure.engine.data.shapes import shape_text
+from fissure.engine.data.shapes import is_large, shape_text
 from fissure.engine.importers.preprocessing.sanity_checks import queries_class_order
 from fissure.engine.jobs.run_info import Inputs
 from fissure.engine.models.architectures import ARCHITECTURES
@@ -103,9 +103,17 @@ def warnings(project: Project, inputs: Inputs) -> list[str]:
             )
         if data.purpose == "evaluation" and not data.set_aside:
             found.append(data.split_text())
-        if model and data.purpose == "evaluation" and data.shape not in (None, model.input_shape):
+        if model and data.purpose == "evaluation" and _needs_unusual_conversion(data, model):
             found.append(_conversion(data, model))
     return list(dict.fromkeys(found + _differing_depths(project, inputs)))
+
+
+def _needs_unusual_conversion(data: DataInfo, model: ModelInfo) -> bool:
+    """Photos are always resized, which is no cause for alarm if it is known how."""
+    if data.shape is None or data.shape == model.input_shape:
+        return False
+    photos = is_large(max(data.shape[1:])) and data.shape[0] == model.input_shape[0]
+    return not (photos and model.framing_stated and model.filter_stated)
 
 
 def _differing_depths(project: Project, inputs: Inputs) -> list[str]:

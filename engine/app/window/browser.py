@@ -8,6 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from fissure.engine import catalogue
+from fissure.engine.app.demo import suggested_settings
 from fissure.engine.app.export.report_examples import ShownImages
 from fissure.engine.app.setup import descriptions
 from fissure.engine.app.setup.input_warnings import set_warnings
@@ -143,6 +144,7 @@ class ProjectBrowser:
             counterpart=counterpart(project, chosen.model),
             audited_version=audited_version(project, chosen),
             automatic=automatic,
+            suggested=suggested_settings(model),
             equivalent_models=equivalent_models,
             clean_run=scoring[-1] if scoring else None,
             training_part=None if chosen.train_data else self._setup.training_part,

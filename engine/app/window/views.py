@@ -102,6 +102,7 @@ class Overview:
     samples: dict[str, list[np.ndarray]] = field(default_factory=dict)  # of the chosen data
     obstacles: dict[str, str] = field(default_factory=dict)  # method -> why it cannot run
     automatic: dict[str, dict[str, object]] = field(default_factory=dict)  # what "auto" would be
+    suggested: dict[str, dict[str, object]] = field(default_factory=dict)  # settings, by method
     equivalent_models: tuple[str, ...] = ()  # the chosen model, and any that predicts alike
     can_score: bool = False
     can_audit: bool = False

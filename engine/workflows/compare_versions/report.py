@@ -114,7 +114,7 @@ def describe(job: Job, _: Params) -> Result:
         Note(f"The audits are runs {versions.earlier.audit} and {versions.new.audit}."),
     ]
     sets = ((state.UNCHANGED, unchanged), (state.DAMAGED, damaged))
-    return Result(summary, tuple(blocks), tuple(job.shown(*one) for one in sets if one[1]))
+    return Result(summary, tuple(blocks), tuple(job.shown(key, one) for key, one in sets if one))
 
 
 def _version_summary(version: Version) -> dict[str, Any]:
