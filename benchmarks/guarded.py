@@ -43,7 +43,7 @@ def measured(name: str, results: Path) -> str:
     plain = outputs_and_seconds(results / ANTS_BEES[0], images[:TIMED])[1]
     size = path.stat().st_size / (results / ANTS_BEES[0]).stat().st_size
     same = f"{(flagged == expected).sum()} of {len(images)}, with {expected.sum()} flagged"
-    return f"| `{name}` | {same} | {seconds / plain:.1f}× | {size:.2f}× |"
+    return f"| {ROWS[name].title} | {same} | {seconds / plain:.1f}× | {size:.2f}× |"
 
 
 def main() -> None:

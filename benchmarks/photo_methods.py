@@ -53,6 +53,10 @@ class Row:
     quality: Callable[[Summary], tuple[str, bool]]  # in words, and whether it meets its aim
     settings: dict[str, object] = field(default_factory=dict)
 
+    @property
+    def title(self) -> str:
+        return " ".join([f"`{self.method}`", *(f"`{k}={v}`" for k, v in self.settings.items())])
+
 
 def _interval(bounds: list[float]) -> str:
     return f"({bounds[0]:.2f}–{bounds[1]:.2f})"
@@ -239,8 +243,7 @@ def table(found: dict[str, dict[str, Any]], pass_seconds: float) -> tuple[str, b
             row.quality(one["summary"]),
         ]
         all_met &= all(met for _, met in cells)
-        title = " ".join([f"`{row.method}`", *(f"`{k}={v}`" for k, v in row.settings.items())])
-        lines.append(f"| {title} | {' | '.join(marked(*cell) for cell in cells)} |")
+        lines.append(f"| {row.title} | {' | '.join(marked(*cell) for cell in cells)} |")
     lines += ["", f"One pass took {pass_seconds:.1f} processor seconds ({machine()})."]
     return "\n".join(lines), all_met
 

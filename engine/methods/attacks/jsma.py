@@ -11,6 +11,7 @@ from typing import Annotated, Any, ClassVar, Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from fissure.engine.core.errors import UserError
 from fissure.engine.core.progress import Steps
@@ -33,6 +34,7 @@ _CANDIDATES = 256  # the table of all pairs would have the square of the image's
 _TABLES_AT_ONCE = 16
 _USUAL_STEPS = 25
 _GROWTH_IF_COSTLY = 0.5
+_FURTHEST_NEIGHBOUR = 8  # pixels
 
 declare_column("values_changed", "Values changed", "How many pixel values the attack changed.")
 
@@ -150,10 +152,11 @@ def jsma(judge: Judge, params: JsmaParams, random: torch.Generator) -> Steps[Non
             done |= threat_model.length(images - judge.clean[rows]) >= threat_model.epsilon
         gain, rest = _slopes(judge, rows, leaf, logits, targets)
         sign = math.copysign(1, params.theta)
-        if counts[step] == 2:
+        if not params.growth:
             chosen = best_pairs(sign * gain, sign * rest, unused)
         else:
-            chosen = most_salient(sign * gain, sign * rest, unused, counts[step])
+            room = ((images + params.theta).clamp(0, 1) - images).abs() * unused
+            chosen = most_salient(sign * gain, sign * rest, room, counts[step])
         images, unused = (images + params.theta * chosen).clamp_(0, 1), unused & ~chosen
         done |= ~chosen.flatten(1).any(1)
         rows, images, targets, unused = (part[~done] for part in (rows, images, targets, unused))
@@ -206,8 +209,18 @@ def best_pairs(gain: Tensor, rest: Tensor, allowed: Tensor) -> Tensor:
     return (torch.zeros_like(allowed).scatter_(1, pair, True) & (value > 0)[:, None]).view(shape)
 
 
-def most_salient(gain: Tensor, rest: Tensor, allowed: Tensor, count: int) -> Tensor:
-    """A mask of so many of each image's values, each salient by itself; fewer if too few are."""
-    saliency = (gain.clamp_min(0).sqrt() * (-rest).clamp_min(0).sqrt() * allowed).flatten(1)
-    values, places = saliency.topk(count)
-    return torch.zeros_like(allowed).flatten(1).scatter(1, places, values > 0).view(gain.shape)
+def most_salient(gain: Tensor, rest: Tensor, room: Tensor, count: int) -> Tensor:
+    """A mask of so many of each image's values, or fewer if too few are salient.
+
+    Neighbours would mostly do the same job twice, so each must be the best of its surroundings.
+    """
+    saliency = gain.clamp_min(0).sqrt() * (-rest).clamp_min(0).sqrt() * room
+    reach = min(int(math.sqrt(gain[0, 0].numel() / count) / 4), _FURTHEST_NEIGHBOUR)
+    if reach:
+        best = saliency.amax(1, keepdim=True)
+        for window in ((2 * reach + 1, 1), (1, 2 * reach + 1)):
+            best = F.max_pool2d(best, window, 1, (window[0] // 2, window[1] // 2))
+        saliency = saliency * (saliency == best)
+    values, places = saliency.flatten(1).topk(count)
+    chosen = torch.zeros_like(gain, dtype=torch.bool).flatten(1)
+    return chosen.scatter(1, places, values > 0).view(gain.shape)

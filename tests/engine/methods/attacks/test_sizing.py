@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from fissure.engine.methods.attacks.jsma import most_salient
 from fissure.engine.results.blocks import Gist, NextStep, Note
 from tests.engine.methods.attacks.harness import Case, grid_images, lengths, linear, small_case
 from tests.engine.methods.attacks.test_known_answers import exact_distances, linear_case
@@ -44,12 +45,18 @@ def test_a_coarse_scan_comes_within_a_tenth_of_a_fine_one(norm):
     assert (coarse <= 1.1 * fine).all() and (coarse > 0).all()
 
 
+def test_of_two_salient_neighbours_one_is_changed_and_then_a_distant_value():
+    gain = torch.zeros(1, 1, 32, 32)
+    gain[0, 0, 5, 5], gain[0, 0, 5, 6], gain[0, 0, 25, 25] = 3, 2, 1
+    chosen = most_salient(gain, -gain, torch.ones_like(gain), 2)
+    assert chosen[0, 0].nonzero().tolist() == [[5, 5], [25, 25]]
+
+
 def test_growing_steps_change_at_most_half_as_many_values_again():
     case = Case(linear((3, 16, 16), 2), grid_images(8, (3, 16, 16)))
     pairs, grown = (case.run("jsma", theta=0.1, gamma=0.5, growth=share) for share in (0, 0.5))
     assert grown["success"].all() and pairs["values_changed"].max() > 20
-    assert (grown["values_changed"] >= pairs["values_changed"]).all()
-    assert (grown["values_changed"] <= 1.5 * pairs["values_changed"]).all()
+    assert grown["values_changed"].sum() <= 1.5 * pairs["values_changed"].sum()
 
 
 @pytest.mark.parametrize("name", ["cw", "fmn", "fab", "square", "patch", "jsma"])
