@@ -8,9 +8,9 @@ It needs only the standard library, and is quick once everything is in place.
 
 from __future__ import annotations
 
-import ctypes
 import hashlib
 import importlib.util
+import json
 import os
 import shutil
 import signal
@@ -19,10 +19,12 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
+from scripts.first_start import computer, failures, repair, torch_builds
+
 ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".venv"
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-LEAST_PYTHON = (3, 11)
+ESSENTIAL = ("torch", "PySide6", "msgspec")
 
 # Debian's package for each library that Qt loads
 QT_LIBRARIES = {
@@ -57,41 +59,110 @@ def succeeds(*command: str | Path, quiet: bool = False) -> bool:
         return False
 
 
-def suitable_python() -> str:
-    check = f"import sys; sys.exit(sys.version_info < {LEAST_PYTHON})"
-    for name in (sys.executable, "python3.11", "python3.12", "python3.13", "python3.14"):
-        if succeeds(name, "-c", check, quiet=True):
-            return name
-    sys.exit("Fissure needs Python 3.11 or later. Install it from python.org, and try again.")
+def stop_if(fault: str) -> None:
+    if fault:
+        sys.exit(fault)
+
+
+def pip_install(*arguments: str) -> str:
+    """Returns why it failed, or nothing. Only wheels are taken: a user has no compiler."""
+    command = [str(PYTHON), "-m", "pip", "install", "--only-binary", ":all:", *arguments]
+    complaints = []
+    with subprocess.Popen(
+        command, cwd=ROOT, stdout=sys.stderr, stderr=subprocess.PIPE, text=True, errors="replace"
+    ) as pip:
+        for line in pip.stderr or ():
+            say(line.rstrip())
+            complaints.append(line)
+    return failures.cause(pip.returncode, "".join(complaints)) if pip.returncode else ""
+
+
+def site_packages() -> Path | None:
+    """None unless the environment's Python starts."""
+    code = "import json, sysconfig; print(json.dumps(sysconfig.get_path('purelib')))"
+    answer = computer.answer_of(PYTHON, "-I", "-c", code)
+    site = Path(json.loads(answer.splitlines()[-1])) if answer else None
+    # Without its pyvenv.cfg, that Python would install into the system's own folders.
+    return site if site and ENVIRONMENT.resolve() in site.resolve().parents else None
+
+
+def usable_environment() -> Path:
+    """Mends the environment, or makes it anew. Returns its folder of packages."""
+    site, python = site_packages(), computer.python_at(PYTHON)
+    if site and python and not python.fault:
+        if broken := repair.forget_broken_packages(site):
+            say(f"These were left incomplete, and are installed again: {', '.join(broken)}")
+        if "pip" not in broken and succeeds(PYTHON, "-m", "pip", "--version", quiet=True):
+            return site
+    base = computer.suitable_python()
+    if not succeeds(*base, "-c", "import ensurepip, venv", quiet=True):
+        sys.exit("This Python lacks venv. On Debian or Ubuntu: sudo apt-get install python3-venv")
+    say(f"Making an environment in {ENVIRONMENT}")
+    if not succeeds(*base, "-m", "venv", "--clear", ENVIRONMENT) or not (site := site_packages()):
+        sys.exit("That failed. Check that you may write there, and that Fissure is not running.")
+    return site
+
+
+def install_torch(wanted: str, present: str | None, versions: dict[str, str]) -> bool:
+    """Says whether it did. Otherwise the build that is there stays, or PyPI's is taken later."""
+    if present and wanted in (present, torch_builds.CPU):  # every build can use the CPU
+        return False
+    if wanted == torch_builds.on_pypi():
+        exact = [f"{name}=={version}" for name, version in versions.items()]
+        return bool(present) and not pip_install("--no-deps", "--force-reinstall", *exact)
+    if torch_builds.is_offered(wanted, versions["torch"]):
+        say(f"Installing the {wanted} build of PyTorch.")
+        exact = [f"{name}=={version}+{wanted}" for name, version in versions.items()]
+        source = ("--index-url", torch_builds.index_of(wanted), "--retries", "2", "--timeout", "20")
+        if not pip_install("--no-deps", *source, *exact):
+            return True
+    say(f"The {wanted} build of PyTorch could not be had from {torch_builds.index_of(wanted)}.")
+    if wanted == torch_builds.CPU:
+        say("The usual build is taken instead. It works as well, but is several gigabytes larger.")
+    else:
+        say("So Fissure will use the CPU, and not the NVIDIA card. Run this again to try anew.")
+    return False
+
+
+def require_space(build: str) -> None:
+    stop_if(computer.space_fault(ROOT, gigabytes=3 if build == torch_builds.CPU else 8))
 
 
 def install_python_packages(for_tests: bool) -> None:
     recipe = [(ROOT / name).read_bytes() for name in ("pyproject.toml", "constraints.txt")]
-    wanted = hashlib.sha256(b"".join([*recipe, os.fsencode(ROOT)])).hexdigest()
+    current = hashlib.sha256(b"".join([*recipe, os.fsencode(ROOT)])).hexdigest()
     stamp = ENVIRONMENT / "installed.txt"
-    installed = stamp.read_text() if stamp.is_file() and PYTHON.exists() else ""
-    if installed == f"{wanted} dev" or (installed == wanted and not for_tests):
-        return
-    if not succeeds(PYTHON, "-m", "pip", "--version", quiet=True):
-        say(f"Making an environment in {ENVIRONMENT}")
-        if not succeeds(suitable_python(), "-m", "venv", "--clear", ENVIRONMENT):
-            sys.exit(
-                "That failed. On Debian or Ubuntu, first run: sudo apt-get install python3-venv"
-            )
-    say("Installing what Fissure needs. The first time, this fetches several gigabytes.")
-    target = ".[dev]" if for_tests else "."
-    if not succeeds(PYTHON, "-m", "pip", "install", "-c", "constraints.txt", "-e", target):
-        sys.exit("That failed. Check the network and the free disk space, and try again.")
-    stamp.write_text(f"{wanted} dev" if for_tests else wanted)
+    installed = stamp.read_text() if stamp.is_file() else ""
+    for_tests = for_tests or installed.endswith(" dev")
+    done = f"{current} dev" if for_tests else current
+    versions = torch_builds.pins(ROOT / "constraints.txt")
+    wanted, remark = torch_builds.wanted()
+
+    site = site_packages() if installed == done else None
+    if site and all((site / name).is_dir() for name in ESSENTIAL):
+        present = torch_builds.installed(site, versions)
+        if present and not install_torch(wanted, present, versions):
+            return
+
+    stop_if(computer.system_fault(ENVIRONMENT))
+    stamp.unlink(missing_ok=True)
+    site = usable_environment()
+    if remark:
+        say(remark)
+    present = torch_builds.installed(site, versions)
+    if not present:
+        require_space(wanted)
+    if not install_torch(wanted, present, versions) and not present:
+        require_space(torch_builds.on_pypi())
+    say("Installing what Fissure needs. The first time, this takes some minutes.")
+    stop_if(pip_install("-c", "constraints.txt", "-e", ".[dev]" if for_tests else "."))
+    if not succeeds(PYTHON, "-c", "import torch, torchvision"):
+        sys.exit(f"PyTorch does not load, as it says above. Delete {ENVIRONMENT}, and try again.")
+    stamp.write_text(done)
 
 
 def missing_system_packages() -> list[str]:
-    missing = []
-    for library, package in QT_LIBRARIES.items():
-        try:
-            ctypes.CDLL(library)
-        except OSError:
-            missing.append(package)
+    missing = [package for name, package in QT_LIBRARIES.items() if not computer.can_load(name)]
     has_fonts = any(Path("/usr/share/fonts").rglob("*.[to]t[fc]"))
     return missing if has_fonts else [*missing, "fonts-dejavu-core"]
 
@@ -122,7 +193,7 @@ def hand_over(*arguments: str | Path) -> NoReturn:
 
 def enter_environment() -> None:
     """For main.py: go on in .venv, if this Python lacks what Fissure needs."""
-    if all(map(importlib.util.find_spec, ("torch", "PySide6", "msgspec"))):
+    if all(map(importlib.util.find_spec, ESSENTIAL)):
         return
     if not PYTHON.exists() or Path(sys.prefix).resolve() == ENVIRONMENT.resolve():
         sys.exit("Fissure is not set up yet. Run: python bootstrap.py")
@@ -144,4 +215,7 @@ def main(arguments: list[str]) -> NoReturn:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    try:
+        main(sys.argv[1:])
+    except KeyboardInterrupt:
+        sys.exit("Stopped. Run this again to go on.")
