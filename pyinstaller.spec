@@ -7,7 +7,7 @@ from pathlib import Path
 sys.path.insert(0, SPECPATH)
 
 from fissure import __version__, resources
-from scripts.executable import contents, licences
+from scripts.executable import contents, dlls, licences
 from scripts.executable.icon import draw_icon
 
 root, work = Path(SPECPATH), Path(workpath)
@@ -23,6 +23,8 @@ analysis = Analysis(
     module_collection_mode={"fpdf": "py"},  # the LGPL asks that it can be replaced
 )
 files = contents.each_library_once(contents.needed(analysis.binaries + analysis.datas))
+if sys.platform == "win32":
+    files = dlls.with_one_runtime(files)
 
 components, strays = licences.trace(contents.third_party_sources(analysis.pure + files))
 files += contents.version_records(component.name for component in components)

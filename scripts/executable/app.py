@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 _PROGRAM = {"win32": "fissure/fissure.com", "darwin": "Fissure.app/Contents/MacOS/fissure"}
-_ALWAYS_SET = ("SYSTEMROOT", "TEMP", "USERNAME", "OMP_NUM_THREADS")  # by Windows; by a shared host
+# By Windows; by a shared host; for Wine
+_ALWAYS_SET = ("SYSTEMROOT", "TEMP", "USERNAME", "OMP_NUM_THREADS", "KMP_AFFINITY")
 PATIENCE = 900  # seconds
 
 
@@ -21,9 +22,13 @@ def expect(holds: object, complaint: str) -> None:
         raise Failed(complaint)
 
 
+def program_in(dist: Path) -> Path:
+    return dist.resolve() / _PROGRAM.get(sys.platform, "fissure/fissure")
+
+
 class App:
-    def __init__(self, dist: Path, home: Path) -> None:
-        self.program = dist.resolve() / _PROGRAM.get(sys.platform, "fissure/fissure")
+    def __init__(self, program: Path, home: Path) -> None:
+        self.program = program
         self.home = home
         self.environment = {name: os.environ[name] for name in _ALWAYS_SET if name in os.environ}
         self.environment |= {"HOME": str(home), "USERPROFILE": str(home)}

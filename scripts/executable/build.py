@@ -2,7 +2,8 @@
 
     python -m scripts.executable.build cpu|cuda
 
-It needs only the standard library, and for `cpu` on Linux micromamba, mamba or conda.
+It needs only the standard library, and for `cpu` NSIS on Windows, or on Linux micromamba, mamba or
+conda.
 """
 
 import argparse
@@ -16,13 +17,15 @@ import tomllib
 from pathlib import Path
 
 from fissure import __version__
+from scripts.executable.installer import make_installer
+from scripts.first_start import torch_builds
 
 ROOT = Path(__file__).resolve().parents[2]
 SYSTEM = {"win32": "windows", "darwin": "macos"}.get(sys.platform, "linux")
 # PyPI's torch has CUDA on Linux and nowhere else, so the other builds come from these.
 CONDA_CPU = ("python=3.11", "pip", "pytorch=2.13.*=cpu_mkl*", "torchvision=0.28.*=cpu*")
-WINDOWS_CUDA_INDEX = "https://download.pytorch.org/whl/cu130"
-TORCH = ("torch", "torchvision")
+WINDOWS_CUDA_INDEX = torch_builds.index_of("cu130")
+TORCH = torch_builds.PACKAGES
 
 
 def call(*command: str | Path, **environment: str) -> None:
@@ -88,8 +91,13 @@ def main() -> None:
     # Where conda and the system both have a library, such as OpenSSL, the app needs conda's.
     first = {"LD_LIBRARY_PATH": str(python.parents[1] / "lib")} if SYSTEM == "linux" else {}
     call(python, "-m", "PyInstaller", "--noconfirm", *places, "pyinstaller.spec", **first)
+    check: tuple[str | Path, ...] = (python, "-m", "scripts.executable.check", dist)
+    # NSIS holds at most 2 GB, which is too little for CUDA.
+    if (SYSTEM, options.kind) == ("windows", "cpu") and not options.no_archive:
+        check += ("--installer", installer := make_installer(dist / "fissure"))
+        print(f"Made {installer}")
     if not options.no_check:
-        call(python, "-m", "scripts.executable.check", dist)
+        call(*check)
     print(f"Made {dist if options.no_archive else pack(dist / 'fissure', options.kind)}")
 
 

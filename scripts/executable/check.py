@@ -1,6 +1,6 @@
 """Tries a built app as its user would: from another folder, with an empty environment.
 
-python -m scripts.executable.check dist/cpu [--only NAME…] [--skip NAME…]
+python -m scripts.executable.check dist/cpu [--installer FILE] [--only NAME…] [--skip NAME…]
 """
 
 import argparse
@@ -15,10 +15,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import torch
+from safetensors.torch import save_file
 
 from fissure import __version__, resources
-from scripts.executable import samples, window
-from scripts.executable.app import App, Failed, expect
+from scripts.executable import dlls, installation, samples, window
+from scripts.executable.app import App, Failed, expect, program_in
 
 TEST_FILES = Path(__file__).resolve().parents[2] / "tests/engine"
 KERAS_FILES = TEST_FILES / "importers/keras/releases"
@@ -51,6 +53,12 @@ class Checks:
         np.savez(app.home / "digits.npz", images=images, labels=labels)
         np.savez(app.home / "few.npz", images=images[:10], labels=labels[:10])
         shutil.copy(resources.DEMO_MODEL, app.home / "lenet5.pt")
+
+    def libraries(self) -> None:
+        """On Windows. That the app starts proves nothing, since its builder has more than users."""
+        if sys.platform == "win32":
+            lacking = dlls.missing(dlls.imports_in(self._app.program.parent))
+            expect(not lacking, f"These are neither in the app nor part of Windows: {lacking}")
 
     def version(self) -> None:
         said = self._app.run("--version").stdout
@@ -103,6 +111,22 @@ class Checks:
         for model in samples.transformers_folders(self._app.home):
             found = self._app.json("check", "--model", model, "--data", f"{model}.npz")
             expect(found["accuracy"] == 1, str(found))
+
+    def ultralytics(self) -> None:
+        model = samples.yolo_checkpoint(self._app.home)
+        found = self._app.json("check", "--model", model, "--data", "yolo.npz")
+        expect(found["accuracy"] == 1, str(found))
+
+    def teachable_machine(self) -> None:
+        """Its zip holds a TF.js model."""
+        model = samples.teachable_machine_zip(self._app.home)
+        found = self._app.json("check", "--model", model, "--data", "shades")
+        expect(found["accuracy"] == 1, str(found))
+
+    def safetensors(self) -> None:
+        save_file(torch.load(resources.DEMO_MODEL), self._app.home / "lenet5.safetensors")
+        found = self._app.json("check", "--model", "lenet5.safetensors", "--data", "digits.npz")
+        expect(found["accuracy"] > 0.95, str(found))
 
     def images(self) -> None:
         """HEIC and JPEG-LS each need a compiled decoder."""
@@ -160,33 +184,43 @@ NAMES = [name for name in vars(Checks) if not name.startswith("_")]
 
 
 @contextmanager
-def installed(dist: Path) -> Iterator[App]:
+def installed(dist: Path, installer: Path | None) -> Iterator[App]:
     """A copy, in a folder with an awkward name, so that nothing is found by its old place."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         home, name = (
             Path(scratch, "Zoë 图片"),
             "Fissure.app" if sys.platform == "darwin" else "fissure",
         )
-        shutil.copytree(dist / name, home / "apps" / name, symlinks=True)
-        yield App(home / "apps", home)
+        if installer:
+            with installation.installed_by(installer, home / "apps" / name):
+                yield App(program_in(home / "apps"), home)
+        else:
+            shutil.copytree(dist / name, home / "apps" / name, symlinks=True)
+            yield App(program_in(home / "apps"), home)
+
+
+def failures(checks: Checks, names: list[str]) -> list[str]:
+    failed = []
+    for name in names:
+        try:
+            getattr(checks, name)()
+        except (Failed, OSError, LookupError, ValueError, subprocess.SubprocessError):
+            traceback.print_exc()
+            failed.append(name)
+        print(f"{name}: {'FAILED' if name in failed else 'passed'}", flush=True)
+    return failed
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("dist", type=Path, help="the folder that holds the app, such as dist/cpu")
+    parser.add_argument("--installer", type=Path, help="on Windows: install it, and uninstall it")
     parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES)
     parser.add_argument("--skip", nargs="+", choices=NAMES, default=[])
     options = parser.parse_args()
-    failed = []
-    with installed(options.dist) as app:
-        checks = Checks(app, options.dist)
-        for name in (name for name in NAMES if name in options.only and name not in options.skip):
-            try:
-                getattr(checks, name)()
-            except (Failed, OSError, LookupError, ValueError, subprocess.SubprocessError):
-                traceback.print_exc()
-                failed.append(name)
-            print(f"{name}: {'FAILED' if name in failed else 'passed'}", flush=True)
+    names = [name for name in NAMES if name in options.only and name not in options.skip]
+    with installed(options.dist, options.installer) as app:
+        failed = failures(Checks(app, options.dist), names)
     if failed:
         sys.exit(f"The app failed these checks: {', '.join(failed)}")
 

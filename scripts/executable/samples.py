@@ -1,5 +1,7 @@
 """Small files for the app's checks, each with images that its own library has labelled."""
 
+import json
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,10 +10,12 @@ import numpy as np
 import pydicom
 import torch
 import transformers
+from PIL import Image
 from pydicom.encaps import encapsulate
 
 from tests.engine.importers.tflite import support as lite
 from tests.engine.importers.transformers import support as hub
+from tests.engine.importers.ultralytics import support as yolo
 
 
 def int8_tflite(folder: Path) -> str:
@@ -31,6 +35,38 @@ def transformers_folders(folder: Path) -> Iterator[str]:
         pixels = torch.from_numpy(images).permute(0, 3, 1, 2) / 127.5 - 1
         np.savez(folder / f"{family}.npz", images=images, labels=model(pixels).logits.argmax(1))
         yield family
+
+
+def yolo_checkpoint(folder: Path) -> str:
+    images = np.random.default_rng(0).integers(0, 256, (8, 32, 32, 3), np.uint8)
+    network = yolo.classifier()
+    labels = network(torch.from_numpy(images).permute(0, 3, 1, 2) / 255).argmax(1)
+    np.savez(folder / "yolo.npz", images=images, labels=labels)
+    return yolo.save(folder / "best.pt", network).name
+
+
+def teachable_machine_zip(folder: Path) -> str:
+    """Its model tells dark from light by the mean pixel, which it gets between -1 and 1."""
+    pool = {"name": "pool", "batch_input_shape": [None, 224, 224, 3]}
+    dense = {"name": "dense", "units": 2, "use_bias": False, "activation": "softmax"}
+    layers = [
+        {"class_name": "GlobalAveragePooling2D", "config": pool},
+        {"class_name": "Dense", "config": dense},
+    ]
+    weights = [{"name": "dense/kernel", "shape": [3, 2], "dtype": "float32"}]
+    model = {
+        "modelTopology": {"class_name": "Sequential", "config": {"name": "net", "layers": layers}},
+        "weightsManifest": [{"paths": ["weights.bin"], "weights": weights}],
+    }
+    shades = {"dark": 40, "light": 220}
+    with zipfile.ZipFile(folder / "tm-my-image-model.zip", "w") as archive:
+        archive.writestr("model.json", json.dumps(model))
+        archive.writestr("metadata.json", json.dumps({"tmVersion": "2.4.7", "labels": [*shades]}))
+        archive.writestr("weights.bin", np.array([[-1, 1]] * 3, "<f4").tobytes())
+    for name, shade in shades.items():
+        (folder / "shades" / name).mkdir(parents=True)
+        Image.new("RGB", (32, 32), (shade,) * 3).save(folder / "shades" / name / "1.jpg")
+    return "tm-my-image-model.zip"
 
 
 def jpeg_ls_dicom(path: Path) -> None:

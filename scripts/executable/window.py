@@ -19,7 +19,7 @@ import psutil
 from PIL import Image, ImageColor, ImageGrab
 
 from fissure.gui.common.theme import LIGHT
-from scripts.executable.app import PATIENCE, App, Failed, expect
+from scripts.executable.app import PATIENCE, App, Failed, expect, program_in
 
 T = TypeVar("T")
 
@@ -107,7 +107,9 @@ def work_on_the_demo(app: App, screenshot: Path) -> None:
 def seconds_to_start_page(dist: Path) -> float:
     with tempfile.TemporaryDirectory() as home, virtual_screen() as screen:
         start = time.perf_counter()
-        with ending(App(dist, Path(home)).open_window(DISPLAY=screen.display)) as process:
+        with ending(
+            App(program_in(dist), Path(home)).open_window(DISPLAY=screen.display)
+        ) as process:
             wait_for("the start page was drawn", screen.accented_button, process)
             return time.perf_counter() - start
 
