@@ -21,8 +21,8 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        # An app runs on its builder's system and on later ones, so these are the oldest on offer.
-        system: [ubuntu-22.04, windows-2022]
+        # An app runs on its builder's system and on later ones, so these are the oldest that will last.
+        system: [ubuntu-24.04, windows-2022]
         kind: [cpu, cuda]
         include:
           - { system: macos-15, kind: cpu }
@@ -45,6 +45,9 @@ jobs:
           python -c 'import bootstrap; bootstrap.install_system_packages()'
           sudo apt-get update
           sudo apt-get install --yes xvfb xdotool
+      - name: Install NSIS
+        if: runner.os == 'Windows' && matrix.kind == 'cpu'
+        run: choco install nsis --yes --no-progress
       - name: Build, check and pack
         run: python -m scripts.executable.build ${{ matrix.kind }}
         env:
@@ -82,7 +85,7 @@ jobs:
           find downloads -type f -exec mv --target-directory=release {} +
           cd release
           sha256sum fissure-* >SHA256SUMS
-          # GitHub takes no file of 2 GiB or more.
+          # GitHub takes no file of 2 GiB or more. Only the CUDA builds are so large.
           find . -size +2000M -exec split --bytes=2000M --numeric-suffixes=1 --suffix-length=3 {} {}. \; -delete
           gh release create "$GITHUB_REF_NAME" --draft --verify-tag --title "Fissure $GITHUB_REF_NAME" \
             --notes "Which file to take, and how to start it: $GITHUB_SERVER_URL/$GH_REPO/blob/$GITHUB_REF_NAME/docs/guide/install.md" \
