@@ -14,7 +14,8 @@ _WORD = r"""(?:[^\s/\\'"“”]|(?<=\w)')+"""
 _SUFFIX = r"\.(?:[a-z][a-z\d]{1,10}|[A-Z][A-Z\d]{1,3})"
 _IMAGE_SUFFIX = r"\.(?i:jpe?g|png|bmp|gif|tiff?|webp|avif|hei[cf]|dcm)"
 # A folder's name may hold spaces, but does not go on past a file's suffix or a colon.
-_WORD_AND_SPACE = rf"(?!\S*(?:[:;]|{_SUFFIX}[^\w\s]*) ){_WORD} +"
+# The first look ahead only spares the second, which reads on to the next space however far.
+_WORD_AND_SPACE = rf"(?={_WORD} )(?!\S*(?:[:;]|{_SUFFIX}[^\w\s]*) ){_WORD} +"
 _FRACTION = r"(?<= )\d+/\d+(?![\w/\\]|\.\w)"
 _FOLDER = rf"(?:{_WORD_AND_SPACE}){{0,9}}(?!{_FRACTION}){_WORD}(?<!:)[\\/]+"
 _FILE = rf"(?:{_WORD}{_SUFFIX}|(?:{_WORD_AND_SPACE}){{1,9}}{_WORD}{_IMAGE_SUFFIX})(?![\w/\\]|\.\w)"
