@@ -120,7 +120,7 @@ class Checks:
     def teachable_machine(self) -> None:
         """Its zip holds a TF.js model."""
         model = samples.teachable_machine_zip(self._app.home)
-        found = self._app.json("check", "--model", model, "--data", "shades")
+        found = self._app.json("check", "--model", model, "--data", "colours")
         expect(found["accuracy"] == 1, str(found))
 
     def safetensors(self) -> None:

@@ -46,7 +46,7 @@ def yolo_checkpoint(folder: Path) -> str:
 
 
 def teachable_machine_zip(folder: Path) -> str:
-    """Its model tells dark from light by the mean pixel, which it gets between -1 and 1."""
+    """Its model tells blue from red by the mean pixel."""
     pool = {"name": "pool", "batch_input_shape": [None, 224, 224, 3]}
     dense = {"name": "dense", "units": 2, "use_bias": False, "activation": "softmax"}
     layers = [
@@ -58,14 +58,14 @@ def teachable_machine_zip(folder: Path) -> str:
         "modelTopology": {"class_name": "Sequential", "config": {"name": "net", "layers": layers}},
         "weightsManifest": [{"paths": ["weights.bin"], "weights": weights}],
     }
-    shades = {"dark": 40, "light": 220}
+    colours = ["blue", "red"]
     with zipfile.ZipFile(folder / "tm-my-image-model.zip", "w") as archive:
         archive.writestr("model.json", json.dumps(model))
-        archive.writestr("metadata.json", json.dumps({"tmVersion": "2.4.7", "labels": [*shades]}))
-        archive.writestr("weights.bin", np.array([[-1, 1]] * 3, "<f4").tobytes())
-    for name, shade in shades.items():
-        (folder / "shades" / name).mkdir(parents=True)
-        Image.new("RGB", (32, 32), (shade,) * 3).save(folder / "shades" / name / "1.jpg")
+        archive.writestr("metadata.json", json.dumps({"tmVersion": "2.4.7", "labels": colours}))
+        archive.writestr("weights.bin", np.array([[-1, 1], [0, 0], [1, -1]], "<f4").tobytes())
+    for name in colours:
+        (folder / "colours" / name).mkdir(parents=True)
+        Image.new("RGB", (32, 32), name).save(folder / "colours" / name / "1.jpg")
     return "tm-my-image-model.zip"
 
 
