@@ -144,6 +144,8 @@ STOPS = [
     Stop("input-transformation", "in its proof", has("kept/child-*", 4)),
     Stop("pixel-deflection", "in its proof", has("kept/child-*", 4)),
     Stop("compare", "in its proof", has("kept/child-*", 6)),
+    Stop("compare-versions", "between its audits", has("kept/child-new")),
+    Stop("ask", "between questions", has("kept/try")),
     Stop("plan", "in a later step", reaches("3/kept/history", "steps", 1), _PLAN),
     Stop("reproduce", "in a step", has("0/kept/child-patch")),
     Stop("pgd", "killed", shard("attack"), killed=True),
