@@ -60,7 +60,7 @@ class AdversarialParams(TuningParams):
         About(
             "Attack steps",
             "For each batch. More is stronger and slower. Auto is 7, 3 for a costly model, and "
-            "1 with a band of greys.",
+            "1 or 3 with a band of greys.",
             low=1,
             high=1000,
             advanced=True,
@@ -163,7 +163,7 @@ class AdversarialParams(TuningParams):
             )
         return replace(
             params,
-            steps=self.steps or (BAND_STEPS if self.placement else STEPS),
+            steps=self.steps or (BAND_STEPS[self.placement] if self.placement else STEPS),
             ramp=ramp,
             band=self.band or "none",
             beta=(1.0 if grey else 6.0) if self.beta is None else self.beta,

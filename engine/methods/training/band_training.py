@@ -2,8 +2,8 @@
 
 Each value that leaves the band's layers rises with its pixels, so the darkest and the brightest
 image within ε give a box round all that an attacker can do to them. The training attack searches
-that box, and so meets no threshold that hides its gradient. Few values have room to move, which
-is why one step is about as good as many.
+that box, and so meets no threshold that hides its gradient. Few values have room to move, so
+few steps are needed.
 """
 
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from fissure.engine.jobs.context import Job
 from fissure.engine.methods.attacks.gradient_masking.smooth_backward import attacker_view
 from fissure.engine.methods.attacks.threat_model import ThreatModel
 from fissure.engine.methods.training.adversarial_losses import AdversarialConfig
-from fissure.engine.methods.training.band import banded
+from fissure.engine.methods.training.band import Placement, banded
 from fissure.engine.methods.training.history import TrainingHistory
 from fissure.engine.methods.training.recipes import TrainingRecipe
 from fissure.engine.methods.training.trainer import Damage, Diverged, TrainingBatch, train
@@ -27,7 +27,11 @@ from fissure.engine.methods.training.validation import Validation
 from fissure.engine.models.classifier import Classifier, as_logits
 from fissure.engine.models.gradients import input_gradient, log_odds_loss
 
-BAND_STEPS = 1
+# After a first layer, the box is wider than an attacker's reach, which makes up for a short search.
+# After an added one it is exact, and the model would learn to withstand one step alone.
+BAND_STEPS: dict[Placement, int] = {"first-layer": 1, "added-layer": 3}
+_ONE_STEP_UNTIL = 0.25  # of the training
+_STEP_SIZE = 0.5  # of the box's width, so that the first reaches a corner
 _SAMPLE_VALUES = 2**17
 
 
@@ -49,12 +53,12 @@ class BandTraining:
         epsilon = self.config.threat_model_at(self.threat_model, batch.done).epsilon
         low, high = self.box(batch.images, epsilon)
         values, width = (low + high) / 2, high - low
-        for step in range(self.config.steps):
+        for _step in range(1 if batch.done < _ONE_STEP_UNTIL else self.config.steps):
             with torch.enable_grad():
                 leaf = values.detach().requires_grad_()
                 loss = log_odds_loss(self._logits(leaf), batch.labels)
                 direction = input_gradient(loss, leaf).sign_()
-            values = values.addcmul(direction, width, value=0.5 / (1 + step)).clamp_(low, high)
+            values = values.addcmul(direction, width, value=_STEP_SIZE).clamp_(low, high)
             yield None
         return values
 

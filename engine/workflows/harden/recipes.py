@@ -107,7 +107,9 @@ def _with_band(model: Classifier, params: HardenParams) -> RecipeCandidate | Non
     placement: Placement = "added-layer" if params.add_layer else "first-layer"
     if not suits_band(model, params.threat_model, placement):
         return None
-    config = AdversarialConfig(steps=BAND_STEPS, overshoot=OVERSHOOT, ramp=0, band=placement)
+    config = AdversarialConfig(
+        steps=BAND_STEPS[placement], overshoot=OVERSHOOT, ramp=0, band=placement
+    )
     title = f"PGD behind a band of greys{', in an added layer' * params.add_layer}"
     return RecipeCandidate(title, band_recipe(model.info), config)
 

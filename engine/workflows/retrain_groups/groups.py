@@ -34,16 +34,16 @@ _EFFORT: dict[str, dict[str, object]] = {
     "cw": {"steps": 100, "rounds": 4, "constant": 1, "learning_rate": 0.05}
 }
 _EFFORT_IF_COSTLY: dict[str, dict[str, object]] = {
-    "cw": {"steps": 20, "rounds": 1, "constant": 1, "learning_rate": 0.005},
+    "cw": {"search": "solved"},
     "bim": {"steps": 2},
 }
 _TENTH_OF_ADAM = 0.0001
-_CASES, _CASES_ON_RESNET18, _FEWEST_CASES = 200, 12, 8
+_CASES, _CASES_ON_RESNET18, _FEWEST_CASES = 200, 8, 8
 
 
 @dataclass(frozen=True, kw_only=True)
 class GroupsParams(TuningParams):
-    attacked_on_resnet18: ClassVar[int] = 20  # for each of nine models
+    attacked_on_resnet18: ClassVar[int] = 16  # for each of nine models
 
     groups: Annotated[
         tuple[Literal[Pattern, GroupAttack], ...],

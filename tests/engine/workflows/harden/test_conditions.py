@@ -1,16 +1,18 @@
 import numpy as np
 import pytest
 import torch
+from msgspec.structs import replace
 from torch import nn
 
 from fissure import UserError
 from fissure.engine.core.progress import finish
 from fissure.engine.jobs.params import build
+from fissure.engine.methods.slices.state import found_slices
 from fissure.engine.methods.training.feature_matching import RandomDamage
 from fissure.engine.methods.training.history import ValidationResult
 from fissure.engine.results.blocks import Note, Verdict
 from fissure.engine.results.stats import Rate
-from fissure.engine.workflows.harden import recipes
+from fissure.engine.workflows.harden import recipes, weaknesses
 from fissure.engine.workflows.harden.course import _Course
 from fissure.engine.workflows.harden.state import HardenParams
 from fissure.engine.workflows.harden.weaknesses import Weaknesses, find_weaknesses
@@ -89,7 +91,7 @@ def test_batch_norm_keeps_its_statistics_unless_that_recipe_wins(digits):
     assert moved == {title: "BatchNorm" in title for title in moved} and any(moved.values())
 
 
-def test_earlier_runs_name_the_kinds_and_the_weak_slice(digits):
+def test_earlier_runs_name_the_kinds_and_the_weak_slice(digits, monkeypatch):
     images = digits[0][:300].copy()
     images[::4] //= 40
     bench = Bench(
@@ -104,6 +106,13 @@ def test_earlier_runs_name_the_kinds_and_the_weak_slice(digits):
     worst = job.imported("training").take(np.array(next(iter(found.slices.values()))))
     assert len(worst) >= 10 and (worst.source % 4 == 0).mean() > 0.8
     assert len(Weaknesses({}, slices={"a": (1, 2), "b": (2,)}).emphasised(worst)) == len(worst) + 4
+
+    def as_cluster(job):  # which has no rule, so that only its looks can place other images
+        return [replace(found_slices(job)[0], kind="cluster", rule=(), column="")]
+
+    monkeypatch.setattr(weaknesses, "found_slices", as_cluster)
+    (rows,) = finish(find_weaknesses(job, params, job.imported("training"))).slices.values()
+    assert len(rows) >= 10 and (np.array(rows) % 4 == 0).mean() > 0.8
 
 
 def test_ordinary_images_alone_give_nothing_to_harden_against():
