@@ -45,6 +45,7 @@ from fissure.engine.workflows.harden.state import (
 from fissure.engine.workflows.harden.weaknesses import Weaknesses, find_weaknesses
 
 _RESERVE = 0.02  # of the time, for the last step and for storing the model
+_LEAST_FINAL_SHARE = 0.5  # of the time, however long the reading and the trials took
 _TRIAL_EPOCHS = 0.3  # of the most, against an attacker
 _SPARED, _SPARED_IF_ATTACKED = 0.25, 0.5  # of a batch, from damage
 _COLLAPSE_PENALTY = 10
@@ -54,17 +55,21 @@ def run_course(job: Job, params: HardenParams, model: Classifier) -> Work[Traini
     phases = Phases({"plan": 0, "trials": TRIALS_SHARE, "restore": 0, "final": 1 - TRIALS_SHARE})
     course = yield from phases.run("plan", _prepare(job, params))
     if (final := job.kept_as(FINAL, FinalTraining)) is None:
-        trials = yield from phases.run("trials", course.run_trials())
+        trials = (
+            [] if course.plan.hurried else (yield from phases.run("trials", course.run_trials()))
+        )
         scores = [(not result.diverged, course.score(result.check)) for result in trials]
-        left = (1 - _RESERVE) * 60 * params.minutes - job.run.seconds - course.plan.check_seconds
-        # Never nothing: with a budget too short for this model, one step is still taken.
-        final = FinalTraining(scores.index(max(scores)), max(left, 1e-3), job.run.seconds)
+        seconds = 60 * params.minutes
+        left = (1 - _RESERVE) * seconds - job.run.seconds - course.plan.check_seconds
+        best = scores.index(max(scores)) if scores else 0
+        final = FinalTraining(best, max(left, _LEAST_FINAL_SHARE * seconds), job.run.seconds)
         job.keep(FINAL, Record(final))
     winner = course.plan.candidates[final.winner]
-    if not winner.band:  # which always starts from the original
+    if not winner.band and not course.plan.hurried:  # a band always starts from the original
         yield from phases.run("restore", course.run_trial(final.winner, model))
     recipe = replace(winner.recipe, seconds=final.seconds, epochs=params.most_epochs)
-    training = course.train(model, replace(winner, recipe=recipe), course.validation(final=True))
+    validation = None if course.plan.hurried else course.validation(final=True)
+    training = course.train(model, replace(winner, recipe=recipe), validation)
     return (yield from phases.run("final", training))
 
 

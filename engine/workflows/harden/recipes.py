@@ -36,6 +36,8 @@ _SHORTFALL_WEIGHT = 2
 _RELATIVE_RATE, _RELATIVE_RATE_IF_LARGE = 0.004, 0.001  # ten times that ruins a ResNet-18
 _LEFT_AFTER_EARLY = 0.4  # of the network's operations
 _FEWEST_COMPARED = 64
+_PASSES_PER_COMPARED = 3  # clean, through the original, and damaged
+_MOST_FOR_CHECKS = 0.3  # of the time
 
 
 class RecipeCandidate(Struct, frozen=True):
@@ -65,6 +67,7 @@ class HardenPlan(Struct, frozen=True):
     probed: int
     check_seconds: float
     forecast: str = ""  # a warning, if the time and the images will buy little
+    hurried: bool = False  # trials and checks would take the time, so there are none
 
 
 def make_plan(
@@ -142,6 +145,8 @@ def plan_for_conditions(
     affordable = int(_SCORING_SHARE * each / speed.forward)
     scored = max(min(affordable, training_images // 4, _MOST_PROBED), _FEWEST_COMPARED)
     candidates = tuple(RecipeCandidate(title, recipe, None) for title, recipe in recipes.items())
+    if _PASSES_PER_COMPARED * scored * speed.forward > _MOST_FOR_CHECKS * each:
+        return HardenPlan(candidates[:1], scored, probed=0, check_seconds=0, hurried=True)
     return HardenPlan(candidates, scored, probed=0, check_seconds=2 * scored * speed.forward)
 
 

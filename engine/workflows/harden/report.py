@@ -33,6 +33,7 @@ from fissure.engine.workflows.harden.state import (
 )
 
 _WITHHELD = "Hardening did not improve the model, so no new one was made. Keep the original."
+_HURRIED = "The time was too short to try several recipes, so all of it went to the usual one."
 _CHANGES = {
     "clean_accuracy": "of unchanged images",
     "degraded_accuracy": "under the damage that it trained on",
@@ -52,7 +53,7 @@ def describe_hardening(job: Job, params: HardenParams) -> Result:
     evaluation = _before_and_after(job, params)
     summary: dict[str, Any] = {"verdict": "inconclusive", "model": model_made(job)}
     summary |= evaluation.summary | training_summary(history) | left_out_summary(job)
-    summary["recipe"] = trials[final.winner].title if final else None
+    summary["recipe"] = plan.candidates[final.winner].title if plan and final else None
     summary["training_seconds"] = final.spent + history.seconds if final else None
     summary["trials"] = [_trial_summary(result) for result in trials]
     summary["withheld"] = withheld = job.kept_as(WITHHELD, str)
@@ -84,7 +85,9 @@ def describe_hardening(job: Job, params: HardenParams) -> Result:
     if plan and plan.forecast and summary["verdict"] != "pass":
         blocks.append(Note(plan.forecast, "warning"))
     blocks += [*evaluation.blocks, *learning_curves(history)]
-    if plan and len(trials) < len(plan.candidates):
+    if plan and plan.hurried:
+        blocks.append(Note(_HURRIED))
+    elif plan and len(trials) < len(plan.candidates):
         trial = history_of(job, trial_name(len(trials)))
         blocks += learning_curves(trial, f": trying {plan.candidates[len(trials)].title}")
     if trials:
@@ -111,12 +114,12 @@ def _merged(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
 
 def _progress(plan: HardenPlan, tried: int, history: TrainingHistory) -> str:
     """For a run that has no verdict yet, whether it goes on or was stopped."""
-    if tried < len(plan.candidates):
+    if tried < len(plan.candidates) and not plan.hurried:
         return f"Of {len(plan.candidates)} ways to train the model, {tried} have had their trial."
     if history.diverged:
         return "Training went out of control, so the new model was not audited."
     if not history.finished:
-        return f"The best way to train the model has been chosen, and is {history.done:.0%} done."
+        return f"Training is {history.done:.0%} done, and the new model has yet to be tested."
     return "The new model has been trained, and has no verdict until its audit ends."
 
 

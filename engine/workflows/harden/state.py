@@ -47,7 +47,7 @@ class HardenParams(AuditParams):
     kinds: Annotated[
         tuple[str, ...] | None,
         About(
-            "Damage to train on",
+            "Damage that it may train on",
             "Auto takes those of the poor conditions under which the latest audit saw the model "
             "break, and those that harm it on the training images.",
             choices=lambda: tuple(TITLES),
@@ -60,7 +60,8 @@ class HardenParams(AuditParams):
         float,
         About(
             "Minutes of training",
-            "Training ends within this time, and the audit follows. Longer is usually better.",
+            "Training takes this time, and the audit follows. Longer is usually better. Against an "
+            "attacker, photos need thousands of training images and hours on a GPU.",
             low=0,
             high=100_000,
         ),

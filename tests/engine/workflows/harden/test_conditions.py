@@ -13,7 +13,8 @@ from fissure.engine.methods.training.history import ValidationResult
 from fissure.engine.results.blocks import Note, Verdict
 from fissure.engine.results.stats import Rate
 from fissure.engine.workflows.harden import recipes, weaknesses
-from fissure.engine.workflows.harden.course import _Course
+from fissure.engine.workflows.harden.course import _Course, run_course
+from fissure.engine.workflows.harden.report import describe_hardening
 from fissure.engine.workflows.harden.state import HardenParams
 from fissure.engine.workflows.harden.weaknesses import Weaknesses, find_weaknesses
 from tests.engine.methods.training.bench import Bench
@@ -78,7 +79,7 @@ def test_batch_norm_keeps_its_statistics_unless_that_recipe_wins(digits):
     parts = ([part[rows] for part in digits] for rows in (slice(12), slice(200, 216)))
     bench = Bench(plain(nn.Sequential(*layers).eval()), *parts)
     job = bench.job(bench.start("harden", POOR))
-    plan = recipes.plan_for_conditions(job.model, 60, type("Speed", (), {"forward": 1}), 16)
+    plan = recipes.plan_for_conditions(job.model, 60, type("Speed", (), {"forward": 1e-4}), 16)
     images = job.imported("training")
     course = _Course(
         job, HardenParams(), plan, images, images, 0, RandomDamage({"noise": 1}, True, 0)
@@ -89,6 +90,17 @@ def test_batch_norm_keeps_its_statistics_unless_that_recipe_wins(digits):
         finish(course.train(model, brief, name=str(number)))
         moved[candidate.title] = bool(model.graph.layers[1].running_mean.any())
     assert moved == {title: "BatchNorm" in title for title in moved} and any(moved.values())
+
+
+def test_a_short_time_goes_to_training_and_not_to_trials(digits, monkeypatch):
+    monkeypatch.setattr(recipes, "_MOST_FOR_CHECKS", 0)
+    bench = Bench.of_digits(digits, slice(12), slice(200, 216))
+    job = bench.job(run := bench.start("harden", POOR | {"epochs": 3}))
+    params = build(HardenParams, job.run.params)
+    history = finish(run_course(job, params, job.load_model(job.inputs.model)))
+    summary = describe_hardening(bench.job(run), params).summary
+    assert (history.epochs, history.checks, summary["trials"]) == (3, [], [])
+    assert summary["recipe"] == "All but the head"
 
 
 def test_earlier_runs_name_the_kinds_and_the_weak_slice(digits, monkeypatch):
