@@ -11,7 +11,7 @@ from fissure.engine.app.window.editing import label_of
 from fissure.engine.core.errors import UserError
 from fissure.engine.core.files import replacing
 from fissure.engine.jobs.method import method_named
-from fissure.engine.jobs.run_info import RunInfo, SetRef, run_key
+from fissure.engine.jobs.run_info import RunInfo, SetRef, id_order, run_key
 from fissure.engine.project.project import Project
 from fissure.engine.workflows.plans.format import FORMAT, SUBJECT
 
@@ -27,7 +27,7 @@ def save_as_plan(project: Project, run_ids: Sequence[str], target: Path) -> list
     check_target(target)
     runs = [project.run_info(id) for id in run_ids] or [r for r in project.runs() if not r.parent]
     writer, warnings = _PlanWriter(project), []
-    for run in sorted(runs, key=lambda run: (len(run.id), run.id)):
+    for run in sorted(runs, key=lambda run: id_order(run.id)):
         before = dict(writer.steps), writer.subject
         try:
             writer.step_of(run)
@@ -50,7 +50,7 @@ class _PlanWriter:
         self.subject: tuple[str | None, str | None] = None, None  # the model and the images
 
     def step_of(self, run: RunInfo) -> str:
-        name, inputs = f"{run.method}-{run.id}", run.inputs
+        name, inputs = f"{run.method}-{run.id.replace('.', '-')}", run.inputs  # TOML splits at dots
         if name in self.steps:
             return name
         method = method_named(run.method)

@@ -238,6 +238,20 @@ def test_saved_runs_are_repeated_on_another_model(demo, tmp_path):
         assert (again.params, again.result.summary) == (run.params, project.result(run.id).summary)
 
 
+def test_a_run_on_the_images_of_a_numbered_part_can_be_saved(demo, tmp_path):
+    project, inputs = demo
+    few = replace(inputs, limit=2)
+    whole = runner.start(project, "accuracy", {}, few, numbers_its_parts=True)
+    part = runner.start(project, "fgsm", {}, few, link=(whole, "attack"))
+    finish(runner.execute(project, part, CPU))
+    scored = by_hand(project, "accuracy", replace(inputs, sets=project.sets_of(part)))
+    assert part == f"{whole}.1" and not save_as_plan(project, [scored], tmp_path / "p.toml")
+    assert [step.method for step in read_plan(tmp_path / "p.toml").steps.values()] == [
+        "fgsm",
+        "accuracy",
+    ]
+
+
 def test_every_preset_is_sound_and_has_its_layouts():
     assert tuple(PAPER_TITLES) == PAPERS
     for paper in PAPERS:
