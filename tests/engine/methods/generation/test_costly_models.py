@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from msgspec.structs import replace
 from torch import nn
 
 from fissure.engine.core.progress import finish
@@ -85,12 +86,13 @@ def test_a_comparison_gives_all_the_same_few_seeds_and_no_clock(costly):
     assert fuzzer["seeds"] == attack["seeds"] == 8 and "seconds and" not in notes(result)
 
 
-@pytest.mark.parametrize("paper", ["kuk", "robot"])
+@pytest.mark.parametrize("paper", ["kuk", "kuk-follow-up", "robot"])
 def test_the_papers_keep_their_own_settings(paper, costly, monkeypatch):
-    project, inputs = costly
+    project, inputs = costly[0], replace(costly[1], train_data=costly[1].data)
     choices = ReproduceParams(paper=paper, size="full", subject="mnist-lenet5")
     tasks = schedule_of(choices.plan(), choices, None).tasks
-    generators = {t.name: t for t in tasks if t.method in (*FUZZERS, "kuk", "kuk-gradient")}
+    sized = (*FUZZERS, "kuk", "kuk-gradient", "retrain-groups")
+    generators = {t.name: t for t in tasks if t.method in sized}
 
     def settled():
         return [
