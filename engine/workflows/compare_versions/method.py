@@ -163,7 +163,8 @@ def _store_unchanged(job: Job, earlier: RunView, new: RunView) -> None:
             same = [np.array_equal(inside, columns[group.column]) for group in groups]
             if any(same):
                 known = groups[same.index(True)]
-                groups[same.index(True)] = WeakGroup(known.name, known.column, ("earlier", "new"))
+                found_in = tuple(dict.fromkeys((*known.found_in, version)))
+                groups[same.index(True)] = WeakGroup(known.name, known.column, found_in)
             elif inside.any():
                 groups.append(WeakGroup(name, f"weak_group_{len(groups) + 1}", (version,)))
                 columns[groups[-1].column] = inside

@@ -26,10 +26,15 @@ from fissure.engine.results.blocks import (
     where,
 )
 from fissure.engine.results.paired_difference import PairedChange
-from fissure.engine.results.stats import Rate, aligned_percent, percent
+from fissure.engine.results.stats import Rate, aligned_percent
 from fissure.engine.workflows.audit.answers import SUBJECTS
 from fissure.engine.workflows.compare_versions import state
-from fissure.engine.workflows.compare_versions.state import Figure, Version, Versions
+from fissure.engine.workflows.compare_versions.state import (
+    Figure,
+    ScenarioSummary,
+    Version,
+    Versions,
+)
 
 _MOST_CLASSES = 20
 _MENDED = where(correct_before=False, correct=True)
@@ -37,6 +42,7 @@ _REGRESSED = where(correct_before=True, correct=False)
 _UNCHANGED, _DAMAGED = where(set=state.UNCHANGED_NAME), where(set=state.DAMAGED_NAME)
 _SIDES = ("Earlier version", "New version")
 _OUTCOMES = {"pass": "passes", "fail": "fails", "inconclusive": "is inconclusive"}
+_WEAKER_ATTACK = frozenset({"quick", "cut_short", "no_gradients", "masked_gradients"})
 _PAIRED = (
     "Both versions saw the same images, so the 95% interval of a change rests on those where they "
     "differ. If it includes 0, the difference may be chance."
@@ -105,7 +111,7 @@ def describe(job: Job, _: Params) -> Result:
     blocks: list[Block] = [
         _gist(versions, whole),
         _next_step(job, versions),
-        *_scenario_headlines(versions),
+        *_scenario_headlines(versions, whole),
         *_findings(whole.change, damaged),
         _answers_table(job, versions),
         _classes_table(classes),
@@ -129,10 +135,13 @@ def _gist(versions: Versions, whole: _Pair) -> Gist:
     if was != now:
         audit = f"its audit {_OUTCOMES[now]}, where the earlier one's {_OUTCOMES[was]}"
     low, high = whole.change.bounds()
-    how = "more often than" if low > 0 else "less often than" if high < 0 else "about as often as"
+    how = "right more often" if low > 0 else "right less often"
+    if low <= 0 <= high:  # which too few images also give, so it does not show them to be alike
+        how = "not shown to be right more or less often"
+    after, before = (aligned_percent(rate.value) for rate in (whole.after, whole.before))
     return Gist(
-        f"The new version is right {how} the earlier one ({percent(whole.after.value)} against "
-        f"{percent(whole.before.value)} of {counted(whole.change.total, 'image')}), and {audit}.",
+        f"The new version is {how} than the earlier one ({after} against {before} of "
+        f"{counted(whole.change.total, 'image')}), and {audit}.",
         _UNCHANGED,
     )
 
@@ -155,17 +164,23 @@ def _next_step(job: Job, versions: Versions) -> NextStep:
     )
 
 
-def _scenario_headlines(versions: Versions) -> Iterator[Headline]:
+def _worst_figure(key: str, scenario: ScenarioSummary | None) -> str:
+    if scenario is None or not scenario.whole:
+        return "not known"
+    value = min(figure.measured for figure in scenario.whole)
+    # A version that is slower, or that hides its gradients, must not seem the more robust for it.
+    loose = key == "attacker" and value and _WEAKER_ATTACK.intersection(scenario.doubts)
+    return f"{'at most ' if loose else ''}{aligned_percent(value)}"
+
+
+def _scenario_headlines(versions: Versions, whole: _Pair) -> Iterator[Headline]:
     for answer in versions.new.answers.scenarios:
         both = [one.scenarios.get(answer.key) for one in (versions.earlier, versions.new)]
         outcomes = " → ".join(one.verdict.capitalize() if one else "Not known" for one in both)
-        worst = [
-            min((f.measured for f in one.whole), default=None) if one else None for one in both
-        ]
-        figures = " → ".join(
-            "not known" if value is None else aligned_percent(value) for value in worst
-        )
-        detail = f"{figures} right{' at worst' * (answer.key == 'conditions')}"
+        figures = [_worst_figure(answer.key, one) for one in both]
+        if answer.key == "ordinary":  # under a time budget, one audit may have scored more images
+            figures = [aligned_percent(rate.value) for rate in (whole.before, whole.after)]
+        detail = f"Right{' at worst' * (answer.key == 'conditions')}: {' → '.join(figures)}"
         images = {"ordinary": _UNCHANGED, "conditions": _DAMAGED}.get(answer.key)
         yield Headline(
             SUBJECTS[answer.key].capitalize(),
@@ -193,6 +208,9 @@ def _findings(change: PairedChange, damaged: ImageSet | None) -> Iterator[Findin
 
 def _answers_table(job: Job, versions: Versions) -> Table:
     earlier, new = (quoted(job.model_info(v.model).name) for v in (versions.earlier, versions.new))
+    if earlier == new:
+        earlier += f" (model {versions.earlier.model})"
+        new += f" (model {versions.new.model})"
     pairs = zip(versions.earlier.answers.scenarios, versions.new.answers.scenarios, strict=True)
     return Table(
         "The audit's three questions",

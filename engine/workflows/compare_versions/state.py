@@ -30,11 +30,12 @@ class Figure(Struct, frozen=True):
 class ScenarioSummary(Struct, frozen=True):
     verdict: Outcome
     criteria: tuple[Figure, ...]
+    doubts: tuple[str, ...] = ()
 
     @property
     def whole(self) -> list[Figure]:
-        """Those that are not of one class."""
-        return [one for one in self.criteria if one.class_name is None]
+        """Those that were measured, and are not of one class."""
+        return [one for one in self.criteria if one.class_name is None and one.images]
 
 
 class _AuditSummary(Struct):

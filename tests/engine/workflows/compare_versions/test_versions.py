@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 import torch
 
+import fissure
 from fissure.engine.app.export.report_examples import columns_of
 from fissure.engine.app.window.editing import delete_runs, purge
 from fissure.engine.jobs import runner
 from fissure.engine.project.project import Project
-from fissure.engine.results.blocks import Finding, Gist, matching
+from fissure.engine.results.blocks import Finding, Gist, Headline, matching
 from tests.engine.workflows.audit import subjects
 from tests.support import evaluation_rows
 
@@ -84,3 +85,15 @@ def test_only_a_finished_audit_can_be_repeated(command, audited, tmp_path):
     second = write_model(tmp_path / "v2.onnx")
     given = ("--project", audited, "--against", second, "--set", "audit=2")
     assert "not a finished audit" in command.refused("run", "compare-versions", *given)
+
+
+def test_too_few_images_and_a_brief_attack_are_not_read_as_findings(tmp_path):
+    earlier, new = subjects.model(), subjects.model(hidden=True)
+    settings = {"preset": "quick", "conditions": "noise", "further_checks": False}
+    data = fissure.load_data(*subjects.problem(60)[:2])
+    with fissure.open_project(tmp_path / "p.h5") as project:
+        fissure.run("audit", earlier, data, project=project, epsilon="5/255", **settings)
+        run = fissure.run("compare-versions", against=new, project=project)
+        (gist,), headlines = subjects.blocks(run, Gist), subjects.blocks(run, Headline)
+    assert "is not shown to be right more or less often" in gist.text
+    assert [one.detail.count("at most") for one in headlines] == [0, 0, 2]
