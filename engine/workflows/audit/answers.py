@@ -47,6 +47,7 @@ _DOUBTS = {
     "cut_short": "the time ran out",
     "quick": "a Quick audit does too little to confirm that",
 }
+_UNMEASURED = ("self_labelled", "cut_short")  # the doubts that can leave a scenario without figures
 
 
 def unsettled(key: ScenarioKey, params: AuditParams) -> Scenario:
@@ -84,6 +85,7 @@ def _deciding(found: ScenarioConclusion) -> Criterion | None:
 def _sentence(found: ScenarioConclusion, deciding: Criterion | None, params: AuditParams) -> str:
     doubt = next((words for key, words in _DOUBTS.items() if key in found.doubts), None)
     if deciding is None:
+        doubt = next((_DOUBTS[key] for key in _UNMEASURED if key in found.doubts), doubt)
         return f"This could not be measured, as {doubt}." if doubt else "This was not examined."
     if not deciding.measured.total:
         return f"There are no images of “{deciding.class_name}”, which has a criterion of its own."
