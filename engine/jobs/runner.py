@@ -27,7 +27,7 @@ from fissure.engine.jobs.params import Params, build
 from fissure.engine.jobs.run_info import Inputs, RunInfo, run_key
 from fissure.engine.jobs.workspace import Workspace
 from fissure.engine.models.probe import model_fault
-from fissure.engine.results.blocks import Note, Result, with_one_opening
+from fissure.engine.results.blocks import Block, Gist, Note, Result, with_one_opening
 
 _LEAST_REFRESH_GAP = 0.4  # seconds between live results; longer if describing is slow
 
@@ -248,11 +248,23 @@ def describe(job: Job) -> Result:
 
 def _described(job: Job, method: Method, params: Params) -> Result:
     result = _with_edits(job, method.describe(job, params))
-    blocks = with_one_opening(result.blocks)
+    blocks = _without_labels(job, method, with_one_opening(result.blocks))
     if job.run.gpu_fault and not job.run.parent:
         text = f"The CPU was used in place of the GPU, because {job.run.gpu_fault}."
         blocks = (*blocks, Note(f"{text} That is slower, but the results are as sound."))
     return replace(result, blocks=blocks)
+
+
+def _without_labels(job: Job, method: Method, blocks: tuple[Block, ...]) -> tuple[Block, ...]:
+    """An opening sentence is often all that is read, so it says itself what "right" means."""
+    data = job.inputs.data if job.inputs.seeds != "training" else None
+    if method.explains_missing_labels or job.run.parent or not data or job.data.labelled:
+        return blocks
+    aside = " (the images have no labels, so the model's own answers count as right)."
+    return tuple(
+        replace(one, text=one.text.removesuffix(".") + aside) if isinstance(one, Gist) else one
+        for one in blocks
+    )
 
 
 def _with_edits(job: Job, result: Result) -> Result:

@@ -16,6 +16,7 @@ from fissure.engine.jobs.context import Batch, Findings, Job
 from fissure.engine.jobs.method import Method, Step, register
 from fissure.engine.jobs.params import Params
 from fissure.engine.jobs.review_marks import with_unmarked
+from fissure.engine.jobs.run_info import SetRef
 from fissure.engine.methods.alarms import (
     AlarmClassKey,
     Alarms,
@@ -130,7 +131,7 @@ def describe(job: Job, params: AccuracyParams) -> Result:
     wrong = Rate.of(~images["correct"], images.groups).headline(
         "Mistakes", "The images that the model gets wrong as they are.", where(correct=False)
     )
-    blocks: list[Block] = [_gist(job, accuracy), *_next_steps(job), right, wrong]
+    blocks: list[Block] = [_gist(job, images, accuracy), *_next_steps(job), right, wrong]
     if accuracy.hits < accuracy.total:
         blocks.append(_surest_mistakes(images, job.info))
     if duplicates:
@@ -143,11 +144,14 @@ def describe(job: Job, params: AccuracyParams) -> Result:
     return Result(summary | evidence.summary(), (*blocks, *evidence.blocks()), shown)
 
 
-def _gist(job: Job, accuracy: Rate) -> Gist:
+def _gist(job: Job, images: ImageSet, accuracy: Rate) -> Gist:
     subject = "The model" if job.run.complete else "So far, the model"
     mistakes = where(correct=False) if accuracy.hits < accuracy.total else None
-    images = counted(accuracy.total, "image")
-    return Gist(f"{subject} is right on {accuracy.hits:,} of {images}.", mistakes)
+    does = "is right on" if job.data_of(images).labelled else "gives its first answer for"
+    text = f"{subject} {does} {accuracy.hits:,} of {counted(accuracy.total, 'image')}"
+    if job.inputs.sets:
+        text += f" that another run {'changed' if SetRef(images.bank.key).run else 'chose'}"
+    return Gist(f"{text}.", mistakes)
 
 
 def _next_steps(job: Job) -> list[NextStep]:

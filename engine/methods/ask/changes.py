@@ -76,5 +76,5 @@ def change_words(params: AskParams, model: ModelInfo) -> list[str]:
         left, top, right, bottom = box
         words.append(f"{math.ceil(round(100 * (right - left) * (bottom - top), 6))}% covered")
     if params.levels:
-        words.append(f"an attack of {params.levels}/255")
+        words.append(f"a quick attack of {params.levels}/255")
     return words

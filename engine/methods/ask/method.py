@@ -49,6 +49,7 @@ register(
         describe=describe,
         begin=begin,
         usual_limit=None,
+        explains_missing_labels=True,
         rank=0,
     )
 )

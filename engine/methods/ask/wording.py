@@ -15,11 +15,12 @@ from fissure.engine.methods.ask.state import (
     SmallestChange,
     Unanswered,
 )
+from fissure.engine.methods.attacks.epsilon import UNSEEN_LEVELS
 from fissure.engine.methods.corruptions.kinds import NAMED, SEVERITIES
 from fissure.engine.models.info import ModelInfo
 from fissure.engine.results.blocks import NextStep, Tone
 
-_UNSEEN_LEVELS, _FAINT_LEVELS = 4, 16
+_FAINT_LEVELS = 16
 _MILD = 3  # the severity that an audit judges
 _MOST_NAMED = 3
 
@@ -64,7 +65,7 @@ def reply_to(finding: Finding, answer: Answer, model: ModelInfo) -> Reply:
 
 
 def visibility(levels: int) -> str:
-    if levels <= _UNSEEN_LEVELS:
+    if levels <= UNSEEN_LEVELS:
         return "a change too small to see"
     return "a faint change" if levels <= _FAINT_LEVELS else "a visible change"
 

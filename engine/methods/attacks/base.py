@@ -286,7 +286,7 @@ def describe(
         summary["unresolved"] = doubts
     summary["withheld_effort"] = withheld
     few_pixels = isinstance(params, FewPixelsParams)
-    opening = gist(job, images, params.norm, params.target, few_pixels=few_pixels)
+    opening = gist(job, images, params.norm, params.target, caveat, few_pixels=few_pixels)
     step = next_step(job, images, withheld, ensemble)
     headlines = [block for block in blocks if isinstance(block, Headline)]
     *others, chart = (block for block in blocks if not isinstance(block, Headline))

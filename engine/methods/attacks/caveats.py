@@ -34,6 +34,11 @@ class AttackCaveat:
     def measure(self) -> str:
         return "Black-box accuracy" if self.unknown else "Robust accuracy"
 
+    @property
+    def loose(self) -> bool:
+        """Whether a stronger attack may well do far better."""
+        return bool(self.black_box or self.doubted or self.unknown)
+
     def summary(self, robust: Rate) -> dict[str, Any]:
         figures = robust.summary("robust_accuracy")
         if self.unknown:
@@ -48,7 +53,7 @@ class AttackCaveat:
         if self.black_box:
             label += f", against {self.black_box} alone"
         plain = robust.headline(label, ROBUST_HELP, images)
-        if self.black_box or self.doubted:
+        if self.loose:
             return replace(plain, detail=f"{plain.detail} · only a loose upper bound")
         return plain
 

@@ -8,6 +8,7 @@ from fissure.engine.models.info import ModelInfo
 
 # Methods that need their attacks to succeed, such as detectors, give digits more than an audit.
 GENEROUS_ON_DIGITS = 0.3
+UNSEEN_LEVELS = 4  # the most that a pixel moves in a change that is called too small to see
 
 
 def epsilon_field(*, auto: str, advanced: bool = False) -> About:

@@ -101,8 +101,8 @@ def compare(
     }
     blocks: list[Block] = [
         Gist(
-            f"The model's inner parts go through {summary['kmnc']:.0%} of their usual range on "
-            f"{counted(summary['images'], 'image')}, and the rest of that range is untested.",
+            f"The model's inner parts go through {aligned_percent(summary['kmnc'])} of their "
+            f"usual range on {counted(summary['images'], 'image')}, and the rest is untested.",
             sets[lead].where(),
         ),
         NextStep(

@@ -79,7 +79,8 @@ def _headlines(found: DataCheckSummary) -> list[Headline]:
 def _gist(found: DataCheckSummary) -> Gist:
     images = counted(found.images, "image")
     if not found.to_review:
-        return Gist(f"Nothing among the {images} is left to look into.")
+        unchecked = ", but they have no labels to check" * (found.doubtful_labels is None)
+        return Gist(f"The check leaves nothing to look into among the {images}{unchecked}.")
     kinds = {
         "wrongly labelled": found.doubtful_labels or found.conflicting,
         "repeated": found.duplicates,

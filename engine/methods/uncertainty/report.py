@@ -98,7 +98,8 @@ def opening(unchanged: ImageSet, others: list[ImageSet]) -> tuple[Gist, NextStep
 
     text = f"on {unsure([benign], 'right answer')}"
     if any(len(part.images) for part in adversarial):
-        text = f"on {unsure(adversarial, 'wrong answer')}, and {text}"
+        right = f", and {text}" if len(benign.images) else ""
+        text = f"on {unsure(adversarial, 'wrong answer')}{right}"
     step = NextStep(
         "Have a person look first at the images on which it is least sure.",
         "Mistakes tend to gather there.",

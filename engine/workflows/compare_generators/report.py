@@ -165,6 +165,8 @@ def _opening(job: Job, results: list[_GeneratorResult]) -> tuple[Gist, NextStep]
         method="audit",
         button="Audit the model",
     )
+    if not any(result.broken.total for result in results):
+        return Gist("No image that the model gets right has been searched."), step
     if not working:
         return Gist(f"In {searches}, no changed image got a wrong answer."), step
     text = (

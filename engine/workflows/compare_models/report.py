@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.methods.training import report
 from fissure.engine.methods.training.evaluation import NEW, ORIGINAL, ModelEvaluation, ModelScores
+from fissure.engine.methods.training.outcome import collapsed
 from fissure.engine.models.info import ModelInfo
 from fissure.engine.results.blocks import (
     SAVE_A_REPORT,
@@ -95,7 +96,7 @@ def comparison(
         "the first. The fresh attack is made anew for each, and is the one to go by."
     )
     blocks: list[Block] = [
-        _gist(clean, attacked),
+        _gist(evaluation, clean, attacked),
         _next_step(clean, attacked),
         _headline(
             f"Under a fresh attack, {evaluation.params.threat_model}", old, new, "fresh", attacked
@@ -113,15 +114,21 @@ def comparison(
     return Result(summary, tuple(blocks), (*shown, *replayed))
 
 
-def _gist(clean: PairedOutcomes, attacked: PairedOutcomes) -> Gist:
+def _gist(evaluation: ModelEvaluation, clean: PairedOutcomes, attacked: PairedOutcomes) -> Gist:
     def reading(paired: PairedOutcomes) -> str:
         low, high = paired.change().bounds()
         return "better" if low > 0 else "worse" if high < 0 else "not clearly different"
 
-    return Gist(
-        f"The second model is {reading(clean)} on unchanged images, and {reading(attacked)} when "
-        "someone tries to fool it."
-    )
+    text = f"The second model is {reading(clean)} on unchanged images"
+    if collapsed(evaluation, NEW):
+        return Gist(f"{text}, by so much that it is of no use, however hard it is to fool.")
+    sides = {ORIGINAL: "the first", NEW: "the second"}
+    if doubted := [side for name, side in sides.items() if evaluation.unresolved(name)]:
+        return Gist(
+            f"{text}, but which is harder to fool is not known, since the attack may have missed "
+            f"much in {' and '.join(doubted)}."
+        )
+    return Gist(f"{text}, and {reading(attacked)} when someone tries to fool it.")
 
 
 def _next_step(clean: PairedOutcomes, attacked: PairedOutcomes) -> NextStep:

@@ -37,6 +37,7 @@ from fissure.engine.workflows.defence_matrix.rows import UNDEFENDED, MatrixRow
 from fissure.engine.workflows.gradient_masking import masking_warnings
 
 PLAN = "plan"
+_USABLE = 0.8  # the share of benign images below which the opening names what a defence costs
 _HARDEN = NextStep(
     "If someone could tamper with the model's images, train it against that.",
     "Defences that only filter or flag images seldom stop an attacker who knows of them.",
@@ -197,12 +198,20 @@ def _opening(matrix: _StoredMatrix) -> list[Block]:
             rate, row = max(scored, key=lambda pair: pair[0].value)
             text = (
                 f"The best of {counted(len(scored), 'defence')} stopped {attacker} on "
-                f"{rate.hits:,} of {counted(rate.total, 'image')}."
+                f"{rate.hits:,} of {counted(rate.total, 'image')}, {_but(matrix, row)}."
             )
             if not rate.hits:
                 text = f"No defence that was tried stopped {attacker}."
             return [Gist(text, part.missed(row)), _HARDEN]
-    return [Gist("No defence has met an attack that fools the model."), _HARDEN]
+    return [Gist("No defence has been tried against an attack that fools the model."), _HARDEN]
+
+
+def _but(matrix: _StoredMatrix, row: MatrixRow) -> str:
+    """A defence that refuses everything stops every attack."""
+    benign = matrix.benign.rate(row)
+    if benign and benign.value < _USABLE:
+        return f"but it also fails on {benign.total - benign.hits:,} of {benign.total:,} good ones"
+    return "though a stronger attack may get through"
 
 
 def _figures(matrix: _StoredMatrix, row: MatrixRow) -> dict[str, Any]:

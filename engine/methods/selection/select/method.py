@@ -240,6 +240,8 @@ def _opening(
     job: Job, pool: ImageSet, count: int, size: int, chosen: Where
 ) -> tuple[Gist, NextStep]:
     text = f"Out of {counted(size, 'image')}, {count:,} made the list to train the model on."
+    if not (count or job.run.complete):
+        text = "No image has been chosen to train the model on yet."
     if job.data_of(pool).purpose == "training":
         advice = "Train the model on them.", "They come from the training images, so it may."
         return Gist(text, chosen), NextStep(*advice, method="retrain", button="Retrain…")

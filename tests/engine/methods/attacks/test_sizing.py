@@ -78,7 +78,7 @@ def test_a_setting_of_the_papers_search_keeps_that_search(like_resnet18):
     assert (params["search"], params["steps"]) == ("rounds", 1000)
 
 
-@pytest.mark.parametrize(("levels", "unseen"), [(4, True), (80, False)])
+@pytest.mark.parametrize(("levels", "unseen"), [(4, True), (8, False), (80, False)])
 def test_the_gist_calls_only_a_small_change_too_small_to_see(levels, unseen):
     outcome = small_case().run("fgsm", epsilon=levels / 255)
     text = only(outcome, Gist).text
