@@ -171,7 +171,13 @@ def describe(job: Job, params: SqueezingParams) -> Result:
     words = {"bit-depth": f"{params.bits}-bit depth", "median": "2×2 median"}
     used = ", ".join(words.get(name, "non-local means") for name in params.squeezers)
     text = f"Squeezers: {used}. An image is flagged if one moves its probabilities by more than "
-    return extended(result, {}, Note(f"{text}{threshold:.3g}, out of a possible 2."))
+    text += f"{threshold:.3g}, out of a possible 2."
+    if "non-local-means" in params.squeezers:
+        text += (
+            " In an exported file, non-local means takes far longer than most networks do, on top "
+            "of their operations: leave it out of “Squeezers” where time matters."
+        )
+    return extended(result, {}, Note(text))
 
 
 register_detector(
