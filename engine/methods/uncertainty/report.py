@@ -92,21 +92,41 @@ def uncertainty_map(unchanged: ImageSet, others: list[ImageSet]) -> Scatter:
 def opening(unchanged: ImageSet, others: list[ImageSet]) -> tuple[Gist, NextStep]:
     benign, adversarial = _parts(unchanged, others)
 
-    def unsure(parts: list[_Subset], noun: str) -> str:
-        count = sum(int((part.images["pattern"] != "HL").sum()) for part in parts)
-        return f"{count:,} of its {counted(sum(len(part.images) for part in parts), noun)}"
+    right = benign.images["pattern"] != "HL"
+    wrong = np.concatenate([part.images["pattern"] != "HL" for part in adversarial])
 
-    text = f"on {unsure([benign], 'right answer')}"
-    if any(len(part.images) for part in adversarial):
-        right = f", and {text}" if len(benign.images) else ""
-        text = f"on {unsure(adversarial, 'wrong answer')}{right}"
-    step = NextStep(
-        "Have a person look first at the images on which it is least sure.",
-        "Mistakes tend to gather there.",
-        method="prioritise",
-        button="Rank the images…",
+    def on(unsure: np.ndarray, noun: str) -> str:
+        return f"on {int(unsure.sum()):,} of its {counted(len(unsure), noun)}"
+
+    text = on(right, "right answer")
+    if len(wrong):
+        text = on(wrong, "wrong answer") + (f", and {text}" if len(right) else "")
+    gist = Gist(f"The model hesitates or wavers {text}.", (Condition("pattern", "≠", "HL"),))
+    return gist, _next_step(right, wrong)
+
+
+def _next_step(right: np.ndarray, wrong: np.ndarray) -> NextStep:
+    """Each has, for such an answer, whether the model was unsure of it."""
+    if not len(wrong):
+        return NextStep(
+            "Find out whether it is as sure when it is wrong.",
+            "It gave no wrong answer here. An attack makes some.",
+            method="worst-case",
+            button="Try to fool it…",
+        )
+    if wrong.mean() > (right.mean() if len(right) else 0.5):
+        return NextStep(
+            "Have a person look first at the images on which it is least sure.",
+            "Here its mistakes gather among those.",
+            method="prioritise",
+            button="Rank the images…",
+        )
+    return NextStep(
+        "Do not count on it to hesitate. Look for what its mistakes have in common.",
+        f"Here it looked sure of {int((~wrong).sum()):,} of {counted(len(wrong), 'wrong answer')}.",
+        method="slices",
+        button="Find weak groups…",
     )
-    return Gist(f"The model hesitates or wavers {text}.", (Condition("pattern", "≠", "HL"),)), step
 
 
 def compare(unchanged: ImageSet, others: list[ImageSet]) -> tuple[dict[str, Any], list[Block]]:
@@ -159,7 +179,7 @@ def _auroc_table(parts: list[_Subset], summaries: dict[str, dict[str, Any]]) -> 
     for part in parts:
         areas, intervals = (summaries[part.name][key] for key in ("auroc", "auroc_interval"))
         texts = [part.name, f"{len(part.images):,}"]
-        texts += [f"{areas[m]:.3f}\n{intervals[m][0]:.2f}–{intervals[m][1]:.2f}" for m in SIGNS]
+        texts += [f"{areas[m]:.3f}\n{intervals[m][0]:.3f}–{intervals[m][1]:.3f}" for m in SIGNS]
         rows.append(tuple(Cell(text, part.where) for text in texts))
     return Table(
         "Telling them from benign images (AUROC)",

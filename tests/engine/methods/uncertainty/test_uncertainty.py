@@ -7,10 +7,12 @@ from torch import nn
 import fissure
 from fissure import resources
 from fissure.engine.core.progress import finish
+from fissure.engine.data.imageset import ImageSet
 from fissure.engine.importers.pytorch.tracing.trace import capture
 from fissure.engine.methods.uncertainty.insert_dropout import dropout_sites, has_own_dropout
 from fissure.engine.methods.uncertainty.mc_dropout import DropoutConfig, DropoutSampler
 from fissure.engine.methods.uncertainty.metrics import DropoutTally, patterns, pcs
+from fissure.engine.methods.uncertainty.report import opening
 from fissure.engine.models.architectures import ARCHITECTURES
 from fissure.engine.models.layers import Dropout
 from tests.support import demo_network, demo_project, plain
@@ -118,3 +120,15 @@ def test_calibrated_dropout_and_the_auroc_table(tmp_path):
         low, high = of_attack["auroc_interval"][name]
         assert low <= expected <= high
     assert of_attack["auroc"]["pcs"] > 0.98 and of_attack["auroc"]["vro"] > of_attack["auroc"]["mi"]
+
+
+@pytest.mark.parametrize(
+    ("unsure", "wrong", "advised"),
+    [([0, 1], [0, 2], "prioritise"), ([0, 1], [2, 3], "slices"), ([0], [], "worst-case")],
+)
+def test_the_least_sure_are_advised_only_where_the_mistakes_are(unsure, wrong, advised):
+    rows = np.arange(10)
+    columns = {"pattern": np.where(np.isin(rows, unsure), "LH", "HL")}
+    columns["correct"] = ~np.isin(rows, wrong)
+    _, step = opening(ImageSet("All", "1", None, rows, rows % 2, rows, columns), [])
+    assert step.method == advised
