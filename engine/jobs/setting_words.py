@@ -64,7 +64,8 @@ def differences(runs: Sequence[RunInfo], fields: Mapping[str, Sequence[Field]]) 
     found = {}
     for (method, _), family in families.items():
         words = [
-            [_briefly(field, run.params.get(field.key)) for field in fields.get(method, ())]
+            # A run from before a setting existed worked as its default does.
+            [_briefly(one, run.params.get(one.key, one.default)) for one in fields.get(method, ())]
             + [f"{run.inputs.limit or 'all'} images", f"seed {run.seed}"]
             for run in family
         ]
