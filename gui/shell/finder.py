@@ -29,22 +29,25 @@ class Entry(NamedTuple):
     about: str
     take: Callable[[], object] | None  # None while it cannot be used
     other_names: str = ""
+    choices: str = ""  # of its settings, which is where some methods of the field are
 
 
 def matches(entries: Sequence[Entry], query: str) -> list[Entry]:
     """Those that hold every word. The closer the title is to the query, the earlier."""
-    words = query.casefold().split()
+    words = query.casefold().replace("&", "").split()  # "C&W" is "cw"
     phrase = " ".join(words)
 
     def holds(*texts: str) -> bool:
-        return all(word in " ".join(texts).casefold() for word in words)
+        return all(word in " ".join(texts).casefold().replace("&", "") for word in words)
 
     def distance(entry: Entry) -> tuple[bool, ...]:
         title = entry.title.casefold()
         in_names = holds(title, entry.other_names)
-        return title != phrase, not title.startswith(phrase), not holds(title), not in_names
+        in_words = holds(title, entry.other_names, entry.place, entry.about)
+        nearness = title == phrase, title.startswith(phrase), holds(title), in_names, in_words
+        return tuple(not near for near in nearness)
 
-    found = (one for one in entries if holds(one.title, one.place, one.about, one.other_names))
+    found = (e for e in entries if holds(e.title, e.place, e.about, e.other_names, e.choices))
     return sorted(found, key=distance)
 
 
@@ -55,7 +58,8 @@ def _methods(window: MainWindow) -> Iterator[Entry]:
         about = f"{QUESTIONS.get(method.name, '')} {method.about}".strip()
         take = partial(window.workspace.method_panel.open, method.name)
         names = f"{method.name} {method.step} {method.paper}"
-        yield Entry(method.title, step.title, step.icon, about, take, names)
+        choices = " ".join(choice for field in method.fields for choice in field.choices)
+        yield Entry(method.title, step.title, step.icon, about, take, names, choices)
 
 
 def _runs(window: MainWindow) -> Iterator[Entry]:

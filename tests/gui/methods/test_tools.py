@@ -76,6 +76,9 @@ def test_ctrl_k_finds_a_method_a_run_and_a_command(user, few_digits):
     assert (user.bench.step, user.panel.method.name) == (Step.ATTACK, "pgd")
     second = find("pgd", Qt.Key.Key_Down).shown[1]
     assert user.panel.method.title == second.title != "PGD"
+    find("C&W")
+    assert user.panel.method.name == "cw"
+    assert "prioritise" in find("DeepGini").shown[0].other_names
     find("labels sound")
     assert user.panel.method.name == "data-check"
     find("run 1")
