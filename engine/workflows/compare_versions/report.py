@@ -43,6 +43,7 @@ _UNCHANGED, _DAMAGED = where(set=state.UNCHANGED_NAME), where(set=state.DAMAGED_
 _SIDES = ("Earlier version", "New version")
 _OUTCOMES = {"pass": "passes", "fail": "fails", "inconclusive": "is inconclusive"}
 _WEAKER_ATTACK = frozenset({"quick", "cut_short", "no_gradients", "masked_gradients"})
+_UNMOVED = {"pass": "Still passes", "fail": "Still fails", "inconclusive": "Still inconclusive"}
 _PAIRED = (
     "Both versions saw the same images, so the 95% interval of a change rests on those where they "
     "differ. If it includes 0, the difference may be chance."
@@ -113,11 +114,11 @@ def describe(job: Job, _: Params) -> Result:
         _next_step(job, versions),
         *_scenario_headlines(versions, whole),
         *_findings(whole.change, damaged),
-        _answers_table(job, versions),
+        _answers_table(versions),
         _classes_table(classes),
         *_groups_table(groups, versions),
         *_conditions_table(versions),
-        Note(f"The audits are runs {versions.earlier.audit} and {versions.new.audit}."),
+        _which_is_which(job, versions),
     ]
     sets = ((state.UNCHANGED, unchanged), (state.DAMAGED, damaged))
     return Result(summary, tuple(blocks), tuple(job.shown(key, one) for key, one in sets if one))
@@ -144,6 +145,16 @@ def _gist(versions: Versions, whole: _Pair) -> Gist:
         f"{counted(whole.change.total, 'image')}), and {audit}.",
         _UNCHANGED,
     )
+
+
+def _which_is_which(job: Job, versions: Versions) -> Note:
+    earlier, new = (quoted(job.model_info(v.model).name) for v in (versions.earlier, versions.new))
+    if earlier == new:
+        earlier += f" (model {versions.earlier.model})"
+        new += f" (model {versions.new.model})"
+    audits = f"Their audits are runs {versions.earlier.audit} and {versions.new.audit}."
+    text = f"The earlier version is {earlier}, and the new one is {new}. {audits}"
+    return Note(text, prominent=True)
 
 
 def _next_step(job: Job, versions: Versions) -> NextStep:
@@ -176,7 +187,8 @@ def _worst_figure(key: str, scenario: ScenarioSummary | None) -> str:
 def _scenario_headlines(versions: Versions, whole: _Pair) -> Iterator[Headline]:
     for answer in versions.new.answers.scenarios:
         both = [one.scenarios.get(answer.key) for one in (versions.earlier, versions.new)]
-        outcomes = " → ".join(one.verdict.capitalize() if one else "Not known" for one in both)
+        was, now = (one.verdict if one else "not known" for one in both)
+        outcomes = f"{was.capitalize()} → {now.capitalize()}"
         figures = [_worst_figure(answer.key, one) for one in both]
         if answer.key == "ordinary":  # under a time budget, one audit may have scored more images
             figures = [aligned_percent(rate.value) for rate in (whole.before, whole.after)]
@@ -184,7 +196,7 @@ def _scenario_headlines(versions: Versions, whole: _Pair) -> Iterator[Headline]:
         images = {"ordinary": _UNCHANGED, "conditions": _DAMAGED}.get(answer.key)
         yield Headline(
             SUBJECTS[answer.key].capitalize(),
-            outcomes.replace("Inconclusive", "Not sure"),
+            _UNMOVED.get(now, outcomes) if was == now else outcomes,
             detail if answer.required else f"{detail} · not required",
             f"{answer.question} The earlier version, and then the new one.",
             images,
@@ -206,16 +218,11 @@ def _findings(change: PairedChange, damaged: ImageSet | None) -> Iterator[Findin
             yield Finding(text, _DAMAGED + conditions, order="source")
 
 
-def _answers_table(job: Job, versions: Versions) -> Table:
-    earlier, new = (quoted(job.model_info(v.model).name) for v in (versions.earlier, versions.new))
-    if earlier == new:
-        earlier += f" (model {versions.earlier.model})"
-        new += f" (model {versions.new.model})"
+def _answers_table(versions: Versions) -> Table:
     pairs = zip(versions.earlier.answers.scenarios, versions.new.answers.scenarios, strict=True)
     return Table(
         "The audit's three questions",
-        f"The earlier version is {earlier}, and the new one is {new}. They were judged by the "
-        "same criteria.",
+        "Both versions were judged by the same criteria.",
         ("Question", *_SIDES),
         tuple((Cell(now.question), Cell(was.answer), Cell(now.answer)) for was, now in pairs),
     )
