@@ -38,8 +38,12 @@ AlarmThresholdKey = Annotated[
 ]
 
 _COLUMNS = ("probability_0", "probability_1")
-declare_column(_COLUMNS[0], "Probability of the first class", "As the model gives it.")
-declare_column(_COLUMNS[1], "Probability of the second class", "As the model gives it.")
+declare_column(
+    _COLUMNS[0], "Probability of the first class", "As the model gives it.", is_share=True
+)
+declare_column(
+    _COLUMNS[1], "Probability of the second class", "As the model gives it.", is_share=True
+)
 
 _FAULT = re.compile(
     r"\b(abnormal|anomal\w*|bad|broken|crack\w*|damage\w*|defect\w*|disease\w*|fail\w*|fake"

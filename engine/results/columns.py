@@ -13,14 +13,17 @@ class Column:
     label: str
     help: str = ""
     holds_class: bool = False
+    is_share: bool = False  # from 0 to 1, and shown as a percentage
     yes_or_no: bool = False  # seen from the values: joining sets may turn truths into numbers
 
 
 _KNOWN: dict[str, Column] = {}
 
 
-def declare_column(name: str, label: str, help: str, *, holds_class: bool = False) -> None:
-    _KNOWN[name] = Column(label, help, holds_class)
+def declare_column(
+    name: str, label: str, help: str, *, holds_class: bool = False, is_share: bool = False
+) -> None:
+    _KNOWN[name] = Column(label, help, holds_class, is_share)
 
 
 def column_about(name: str) -> Column:
@@ -50,4 +53,6 @@ declare_column("source", "Image number", "The position of its original in the im
 declare_column("label", "True class", "The class that the image really shows.", holds_class=True)
 declare_column("prediction", "Prediction", "The class that the model answers.", holds_class=True)
 declare_column("correct", "Correct", "Whether the model answers the true class.")
-declare_column("confidence", "Confidence", "The probability that the model gives its answer.")
+declare_column(
+    "confidence", "Confidence", "The probability that the model gives its answer.", is_share=True
+)

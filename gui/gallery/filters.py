@@ -1,14 +1,15 @@
 """Above the gallery: how many images are shown, why those, and in what order."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QComboBox, QPushButton, QWidget
+from PySide6.QtCore import QSize, Qt
+from PySide6.QtGui import QResizeEvent
+from PySide6.QtWidgets import QComboBox, QPushButton, QSizePolicy, QWidget
 
 from fissure.engine.app.window.views import ResultView, value_text
 from fissure.engine.jobs.params import parse_number
-from fissure.engine.report.style import shortened
 from fissure.engine.results.blocks import OPERATORS, Condition
 from fissure.engine.results.columns import Column
 from fissure.gui.common.theme import GAP
@@ -19,6 +20,7 @@ from fissure.gui.common.widgets import (
     column,
     empty,
     holder,
+    literal,
     named,
     restyle,
     row,
@@ -26,7 +28,7 @@ from fissure.gui.common.widgets import (
 )
 from fissure.gui.state.selection import Selection
 
-_CHIP_LETTERS = 44
+_WIDEST_CHIP, _CHIP_PADDING, _CROSS = 440, 22, "  ×"
 _TOOLTIP = Qt.ItemDataRole.ToolTipRole
 
 
@@ -60,6 +62,31 @@ def _choices(view: ResultView, name: str) -> dict[str, bool | int | str]:
     return {"yes": True, "no": False} if view.about[name].yes_or_no else {}
 
 
+class _Chip(QPushButton):
+    """Where room is short it gives up the end of its words, and never its cross."""
+
+    def __init__(self, words: str, remove: Callable[[], object]) -> None:
+        super().__init__(literal(words + _CROSS))
+        self._words = words
+        self.setProperty("role", "chip")
+        self.setToolTip(tip(f"{words}\nClick to remove."))
+        self.setCursor(Qt.CursorShape.PointingHandCursor)
+        self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        self.setAutoDefault(True)
+        self.setMinimumWidth(1)
+        self.clicked.connect(lambda: remove())
+
+    def sizeHint(self) -> QSize:
+        wanted = self.fontMetrics().horizontalAdvance(self._words + _CROSS) + _CHIP_PADDING
+        return QSize(min(wanted + 2, _WIDEST_CHIP), super().sizeHint().height())
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        metrics = self.fontMetrics()
+        room = self.width() - _CHIP_PADDING - metrics.horizontalAdvance(_CROSS)
+        words = metrics.elidedText(self._words, Qt.TextElideMode.ElideRight, room)
+        self.setText(literal(words + _CROSS))
+
+
 class FilterBar(QWidget):
     def __init__(self, selection: Selection, size: QWidget, expand: QWidget) -> None:
         super().__init__()
@@ -89,11 +116,11 @@ class FilterBar(QWidget):
         self._editor = holder(row(*parts, self._complaint, STRETCH))
         self._editor.hide()
 
-        chips = holder(self._chips)
-        chips.setMinimumWidth(1)
+        chips = holder(row(self._chips, STRETCH, gap=0))  # in the room that the controls leave
+        chips.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
         sorting = (Text("Sort by", "muted"), self.order, self.direction)
         controls = (Text("Size", "muted"), size, self.filter_button, *sorting, expand)
-        layout = column(row(self._count, chips, STRETCH, *controls), self._editor, gap=GAP // 2)
+        layout = column(row(self._count, chips, *controls, grow=chips), self._editor, gap=GAP // 2)
         layout.setContentsMargins(0, 0, GAP, 0)
         self.setLayout(layout)
         selection.rows_changed.connect(self._show)
@@ -122,14 +149,13 @@ class FilterBar(QWidget):
             self._chip_texts = list(chips)
             empty(self._chips)
             for text, remove in chips.items():
-                label = f"{shortened(text, _CHIP_LETTERS)}  ×"
-                self._chips.addWidget(button(label, remove, "chip", f"{text}\nClick to remove."))
+                self._chips.addWidget(_Chip(text, remove))
 
     def _words(self, condition: Condition) -> str:
         view = self._selection.view
         assert view
         about = view.about[condition.column]
-        value = value_text(condition.value, about, view.class_names)
+        value = value_text(condition.value, about, view.class_names, aligned=False)
         return f"{about.label} {condition.op} {value}"
 
     def _sort(self) -> None:
@@ -164,5 +190,7 @@ class FilterBar(QWidget):
             self._complaint.setText("Choose from the list." if words else "Type a number.")
             return
         self._complaint.clear()
+        if view.about[name].is_share and isinstance(value, float) and value > 1:
+            value /= 100  # it is shown as a percentage, so 90 means 90%
         condition = Condition(name, list(OPERATORS)[self.operator.currentIndex()], value)  # type: ignore[arg-type]
         self._selection.set_filters(tuple(dict.fromkeys((*self._selection.filters, condition))))

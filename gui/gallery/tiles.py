@@ -144,5 +144,8 @@ class TileDelegate(QStyledItemDelegate):
         if name := view.file_name(row):
             lines.append((name.rpartition("/")[2], theme.muted))
         if order in view.columns:
-            lines.append((_cell(view, order, row), theme.muted))
+            value = _cell(view, order, row)
+            labelled = f"{view.about[order].label} {value}"
+            fits = self._metrics.horizontalAdvance(labelled) <= self._size.width() - GAP
+            lines.append((labelled if fits else value, theme.muted))
         return lines

@@ -14,6 +14,10 @@ _LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter
 _RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 
 
+def _rounded(share: float) -> str:
+    return ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
+
+
 class ClassBars(QWidget):
     def __init__(self, lines: int) -> None:
         super().__init__()
@@ -37,7 +41,7 @@ class ClassBars(QWidget):
         theme, metrics = colours(), self.fontMetrics()
         widest = max((metrics.horizontalAdvance(self._names[c]) for c in self.classes), default=0)
         names = max(min(widest + 2, self.width() // 3), 2 * GAP)
-        figure = metrics.horizontalAdvance("100%") + GAP // 2
+        figure = metrics.horizontalAdvance(">99%") + GAP // 2
         with QPainter(self) as painter:
             for line, number in enumerate(self.classes, 1):
                 painter.setPen(theme.text)
@@ -50,7 +54,7 @@ class ClassBars(QWidget):
                 painter.drawText(QRectF(left, 0, width, self._line), _LEFT, title)
                 for line, number in enumerate(self.classes, 1):
                     cell = QRectF(left, line * self._line, width, self._line)
-                    painter.drawText(cell, _RIGHT, f"{shares[number]:.0%}")
+                    painter.drawText(cell, _RIGHT, _rounded(shares[number]))
                     bar = cell.adjusted(0, 4, -figure, -4)
                     painter.fillRect(bar, QColor(theme.window))
                     bar.setWidth(bar.width() * float(shares[number]))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from copy import copy
 from typing import Any
 
-from PySide6.QtCore import Signal
+from PySide6.QtCore import QTimer, Signal
 from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QBoxLayout, QWidget
 
@@ -91,6 +91,7 @@ class ResultBoard(QWidget):
         self._chosen: QWidget | None = None
         selection.view_changed.connect(self._show)
         selection.current_changed.connect(self._note_chosen)
+        self.area.verticalScrollBar().actionTriggered.connect(self._forget_chosen)
 
     def rebuild(self) -> None:
         """Plots take their colours when they are made."""
@@ -165,9 +166,17 @@ class ResultBoard(QWidget):
         cards = self.cards.values()
         self._chosen = next((card for card in cards if card.underMouse() or card.hasFocus()), None)
 
+    def _forget_chosen(self) -> None:
+        self._chosen = None
+
     def resizeEvent(self, event: QResizeEvent) -> None:
         self._arrange()
         # The gallery that a click on a card brings up must not cover that card.
-        card, self._chosen = self._chosen, None
+        QTimer.singleShot(0, self, self._keep_chosen_in_sight)  # once the cards are laid out
+
+    def _keep_chosen_in_sight(self) -> None:
+        card = self._chosen
         if card and card in self.cards.values() and card.height() < self.height():
-            self.area.ensureWidgetVisible(card, 0, GAP)
+            bar = self.area.verticalScrollBar()
+            bottom = card.geometry().bottom() + GAP // 2
+            bar.setValue(min(max(bar.value(), bottom - bar.pageStep()), card.y()))

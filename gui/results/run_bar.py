@@ -40,7 +40,7 @@ class RunBar(QWidget):
         buttons = (self.resume, self.use_model, self.images, self.report, self.export, self.edit)
         words = column(self._title, self.state, gap=0)
         layout = row(words, row(*buttons, gap=GAP // 2), grow=words)
-        layout.setContentsMargins(GAP + 2, 2, GAP, 2)
+        layout.setContentsMargins(GAP + 2, GAP // 2, GAP, GAP // 2)
         self.setLayout(layout)
         bench.changed.connect(self._update)
         bench.selection.rows_changed.connect(self._update)

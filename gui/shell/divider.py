@@ -84,7 +84,7 @@ class Divider(QSplitter):
     def _scroll_down(self) -> None:
         unseen = self._scroll_bar.value() + self._scroll_bar.pageStep()
         self._give_way()
-        self._scroll_bar.setValue(unseen)
+        self._scroll_bar.setSliderPosition(unseen)  # which counts as the reader's own scrolling
 
     def _give_way(self) -> None:
         """Whoever scrolls wants the cards, so they get back the room that the gallery took."""

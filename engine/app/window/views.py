@@ -16,6 +16,7 @@ from fissure.engine.models.guesses import Guess
 from fissure.engine.models.info import ModelInfo
 from fissure.engine.results.blocks import Block, Headline, Result, Scenarios
 from fissure.engine.results.columns import Column, Columns
+from fissure.engine.results.stats import aligned_percent, percent
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,7 @@ class Overview:
     automatic: dict[str, dict[str, object]] = field(default_factory=dict)  # what "auto" would be
     suggested: dict[str, dict[str, object]] = field(default_factory=dict)  # settings, by method
     equivalent_models: tuple[str, ...] = ()  # the chosen model, and any that predicts alike
+    latest: dict[str, str] = field(default_factory=dict)  # each model, under its latest settings
     can_score: bool = False
     can_audit: bool = False
     counterpart: str | None = None  # the model that it would be compared with
@@ -120,6 +122,12 @@ class Overview:
     def can_split(self) -> bool:
         data = self.data.get(self.chosen.data or "")
         return bool(data and data.labelled and not self.chosen.train_data)
+
+    @property
+    def subject(self) -> str:
+        """The chosen model and images, by name."""
+        model, data = self.chosen.model, self.data.get(self.chosen.data or "")
+        return " on ".join(filter(None, (model and self.model_name(model), data and data.name)))
 
     def model_name(self, id: str) -> str:
         return self.model_labels[id].name or self.models[id].name
@@ -226,7 +234,10 @@ class Inspection:
         return not np.array_equal(self.original, self.result)
 
 
-def value_text(value: object, about: Column, class_names: tuple[str, ...]) -> str:
+def value_text(
+    value: object, about: Column, class_names: tuple[str, ...], *, aligned: bool = True
+) -> str:
+    """An `aligned` figure keeps its last zeros, because it stands beside its like."""
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, int | float):
@@ -236,5 +247,9 @@ def value_text(value: object, about: Column, class_names: tuple[str, ...]) -> st
             return "yes" if value else "no"
         if about.holds_class and 0 <= value < len(class_names):
             return class_names[int(value)]
-        return f"{value:.0f}" if float(value).is_integer() else f"{value:.4g}"
+        if about.is_share:
+            return aligned_percent(value) if aligned else percent(value)
+        if float(value).is_integer():
+            return f"{value:.0f}"
+        return f"{value:#.4g}".removesuffix(".") if aligned else f"{value:.4g}"
     return str(value)

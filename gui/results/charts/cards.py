@@ -55,6 +55,7 @@ _CHARTS: dict[type, Any] = {
     Heatmap: HeatmapChart,
     Table: TableChart,
 }
+_PHOTO_SIDE, _SMALL_SIDE = 86, 60  # of a finding's pictures
 _PICTURES = 8
 
 Export = Callable[[Chart], None]
@@ -120,7 +121,9 @@ class FindingCard(Card):
     def __init__(self, selection: Selection, thumbnails: Thumbnails) -> None:
         super().__init__()
         self._selection, self._thumbnails = selection, thumbnails
-        self._text, self._strip = Text(wrap=True), ImageStrip(60)
+        photos = selection.view and selection.view.has_photos
+        self._text = Text(wrap=True)
+        self._strip = ImageStrip(_PHOTO_SIDE if photos else _SMALL_SIDE)
         self._text.setAlignment(Qt.AlignmentFlag.AlignTop)
         self._ids: list[int] = []
         self.setLayout(column(self._text, self._strip, margin=GAP))
@@ -139,6 +142,7 @@ class FindingCard(Card):
         rows = np.flatnonzero(matching(block.images, view.columns))
         first = ordered(view, rows, block.order, block.descending)[:_PICTURES]
         self._ids = view.ids[first].tolist()
+        self._strip.setVisible(bool(self._ids))
         self._draw()
 
     def _draw(self) -> None:

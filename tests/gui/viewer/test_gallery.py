@@ -1,5 +1,6 @@
 from PySide6.QtCore import QPoint, Qt
 
+from fissure.engine.results.blocks import where
 from fissure.gui.common.widgets import Card
 from fissure.gui.state import thumbnails
 
@@ -69,3 +70,13 @@ def test_the_gallery_cuts_no_card(photographer):
     user.click_thumbnail(0)
     user.settle()
     assert not any(map(is_cut, cards))
+
+
+def test_a_long_reason_for_a_choice_of_images_keeps_its_start_and_its_cross(photographer):
+    user = photographer
+    user.selection.pick("The model is wrong " + "on these images " * 9, where(correct=False))
+    user.settle()
+    (chip,) = user.gallery.bar.chips()
+    assert chip.text().startswith("The model") and chip.text().endswith("×")
+    assert chip.fontMetrics().horizontalAdvance(chip.text()) < chip.width()
+    assert chip.visibleRegion().boundingRect().width() == chip.width()
