@@ -92,8 +92,9 @@ class Scenarios(Struct, frozen=True, tag=True):
 class NextStep(Struct, frozen=True, tag=True):
     """Advice, with the figure that it rests on.
 
-    Its `button` opens the form of `method` with `settings`. With `review` it opens the review of
-    labels instead, and with `report` it saves a report.
+    Its `button` opens the form of `method` with `settings`, for the run's model or, with
+    `on_new_model`, for the one that the run made. With `review` it opens the review of labels
+    instead, and with `report` it saves a report.
     """
 
     text: str
@@ -104,6 +105,7 @@ class NextStep(Struct, frozen=True, tag=True):
     review: bool = False
     button: str = ""
     report: bool = False
+    on_new_model: bool = False
 
     @property
     def can_be_taken(self) -> bool:

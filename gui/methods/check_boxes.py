@@ -19,17 +19,19 @@ class CheckBoxes(QWidget):
         super().__init__()
         self.offered = dict(offered)
         self.boxes = {key: QCheckBox(literal(words)) for key, words in offered.items()}
-        answers = flow(across=2 * GAP, down=2)
+        answers = flow(across=2 * GAP, down=GAP * 3 // 4)
+        widest = max(box.sizeHint().width() for box in self.boxes.values())
         for box in self.boxes.values():
+            box.setMinimumWidth(widest if len(offered) > _FEW else 0)  # many stand in columns
             box.toggled.connect(self.edited)
             answers.addWidget(box)
-        heading = row(Text(question, bold=True), gap=GAP // 2)
+        heading = row(Text(question, scale=1.1, bold=True), gap=GAP // 2)
         for text, keys in (("All", list(offered)), ("None", [])) if len(offered) > _FEW else ():
             shortcut = button(text, partial(self.choose, keys), "quiet")
             shortcut.setStyleSheet("padding: 0 4px")
             heading.addWidget(shortcut)
         heading.addStretch()
-        self.setLayout(column(heading, answers, gap=2))
+        self.setLayout(column(heading, answers, gap=GAP * 3 // 4))
         self.setAccessibleName(question)
 
     @property

@@ -60,11 +60,15 @@ class SettingsForm(QWidget):
         self._fields = {field.key: field for field in fields}
         self.editors = {field.key: self._editor(field) for field in fields}
         self._usual = {key: _entered(editor) for key, editor in self.editors.items()}
+        self._suggested: dict[str, object] = {}
         self._cells: dict[str, QWidget] = {}
         self._unfolded = False
         self._flow = flow(across=GAP, down=GAP // 2)
-        questions = column()
-        self.setLayout(column(questions, self._flow))
+        # A form with questions never stands above a result, so it can afford more room.
+        gap = 2 * GAP if self.asks_questions else 0
+        questions = column(gap=gap)
+        self.setLayout(column(questions, self._flow, gap=gap))
+        self.setContentsMargins(gap // 4, gap // 2, 0, gap // 4)
         for widget in extra:
             self._flow.addWidget(widget)
         for field in fields:
@@ -152,8 +156,15 @@ class SettingsForm(QWidget):
             self._fields[key], self._usual[key] = field, "" if value is None else field.show(value)
             self.fill({key: value} if untouched else {})
 
+    def suggest(self, values: Mapping[str, object]) -> None:
+        """Starts afresh from these, in place of the defaults, and goes back to them on a reset."""
+        self._suggested = dict(values)
+        self.reset()
+        self._usual = {key: _entered(editor) for key, editor in self.editors.items()}
+        self.edited.emit()
+
     def reset(self) -> None:
-        self.fill({key: field.default for key, field in self._fields.items()})
+        self.fill({key: field.default for key, field in self._fields.items()} | self._suggested)
 
     def unfold(self, open: bool) -> None:
         self._unfolded = open
@@ -194,7 +205,8 @@ class SettingsForm(QWidget):
         values, complaints = {}, []
         for key, editor in self.editors.items():
             field, entered = self._fields[key], _entered(editor)
-            if isinstance(editor, CheckBoxes) and entered == self._usual[key]:
+            untouched = entered == self._usual[key] and key not in self._suggested
+            if isinstance(editor, CheckBoxes) and untouched:
                 entered = field.show(field.default)  # which may be "auto", shown as all ticked
             try:
                 values[key] = field.parse(entered)

@@ -68,6 +68,14 @@ class MethodForm(SettingsForm):
                 self.models.choose([overview.counterpart])
             self._first_model = first
 
+    def set_against(self, model: str | None) -> None:
+        if (
+            self.models
+            and model in self.models.offered
+            and Takes.SECOND_MODEL in self._method.takes
+        ):
+            self.models.choose([model])
+
     def _imported(self, bench: Workbench) -> dict[object, str]:
         if Takes.SEEDS not in self._method.takes:
             return {"evaluation": self._method.without_sets}

@@ -103,8 +103,7 @@ class MethodPanel(QFrame):
         earlier, self._suggested = self._suggested, self._bench.overview.suggested
         if earlier != self._suggested:
             for name in self._forms.keys() & {*earlier, *self._suggested}:
-                self._forms[name].reset()
-                self._forms[name].fill(self._suggested.get(name, {}))
+                self._forms[name].suggest(self._suggested.get(name, {}))
 
     def _update(self) -> None:
         bench = self._bench
@@ -165,7 +164,7 @@ class MethodPanel(QFrame):
         titles = {known.name: known.title for known in self._bench.catalogue.methods}
         form = self._forms[method.name] = MethodForm(method, titles)
         form.follow(self._bench)
-        form.fill(self._suggested.get(method.name, {}))
+        form.suggest(self._suggested.get(method.name, {}))
         form.edited.connect(self._check)
         form.submitted.connect(self.run_button.click)
         self._body.addWidget(form)
@@ -197,11 +196,15 @@ class MethodPanel(QFrame):
         self._bring_up(name)
         return True
 
-    def propose(self, name: str, settings: Mapping[str, object]) -> None:
-        """Opens a method's form with these settings, and the usual ones for the rest."""
+    def propose(self, name: str, settings: Mapping[str, object], other: str | None = None) -> None:
+        """Opens a method's form with these settings, and the usual ones for the rest.
+
+        `other` is the second model, for a method that takes one.
+        """
         if self.open(name):
             self.form.reset()
-            self.form.fill({**self._suggested.get(name, {}), **settings})
+            self.form.fill(settings)
+            self.form.set_against(self._bench.overview.latest.get(other or ""))
             self._unfold_changes()
 
     def _bring_up(self, name: str) -> None:

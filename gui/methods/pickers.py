@@ -12,7 +12,7 @@ from fissure.engine.data.info import Role
 from fissure.engine.jobs.run_info import SetRef
 from fissure.gui.common.widgets import disable, literal, tip
 
-_WIDEST = 190  # pixels of text
+_WIDEST = 300  # pixels of text
 
 
 class _TickMenu(QMenu):

@@ -89,7 +89,7 @@ TOOLS = {
     ),
     Step.HARDEN: (
         Tool("harden", "Can I get a model that copes better?", "training images"),
-        Tool("compare", "What got better, and what got worse?", "a second model", 300, 20),
+        Tool("compare", "Which of two models is harder to fool?", "a second model", 300, 20),
         Tool("retrain", "Does learning from its failures help?", "training images"),
     ),
 }

@@ -7,7 +7,7 @@ from fissure.engine.app.window.views import MethodView, RunEntry
 from fissure.engine.jobs.method import Step, Takes
 from fissure.gui.common.theme import GAP, icon
 from fissure.gui.common.widgets import STRETCH, Text, button, column, holder, row
-from fissure.gui.methods.tools import STEPS
+from fissure.gui.methods.tools import QUESTIONS, STEPS
 from fissure.gui.setup.adding import split_button
 from fissure.gui.state.workbench import Workbench
 
@@ -69,8 +69,12 @@ class Placeholder(QWidget):
     def for_method(self, method: MethodView, action: str, *, ready: bool) -> None:
         """`action` is the text of the button that runs it."""
         overview, heading = self._bench.overview, STEPS[method.step].purpose
+        if not method.gives_verdict:
+            heading = QUESTIONS.get(method.name, heading)
         if ready:
-            self._say(heading, f"Press {action}. Results fill in here as it goes.")
+            several = len(overview.models) > 1 and Takes.MODEL in method.takes
+            subject = f"\nYou are working with {overview.subject}." if several else ""
+            self._say(heading, f"Press {action}. Results fill in here as it goes.{subject}")
         elif method.name not in overview.obstacles:
             self._say(heading, f"Correct the setting that is marked above, and press {action}.")
         elif Takes.TRAINING in method.takes and overview.can_split:

@@ -62,9 +62,10 @@ class DecisionsCard(Card):
             if guess.topic == "preprocessing" and model.preset in PIPELINES:
                 reading = f"For now: as for models from {PIPELINES[model.preset].title}"
             self._ask(guess.topic, guess.heading, reading, "Choose…", partial(self._choose, guess))
-        self._introduce(blocks_pass, warned=bool(overview.warnings))
+        self._introduce(blocks_pass, alone=not (overview.warnings or overview.audited_version))
 
-    def _introduce(self, blocks_pass: bool, *, warned: bool) -> None:
+    def _introduce(self, blocks_pass: bool, *, alone: bool) -> None:
+        """Without a question it shows only if it is `alone`, with no warning or offer beside it."""
         count = len(self.confirm)
         heading = f"{count} questions for you" if count > 1 else "One question for you"
         text = "The file does not say, so Fissure has guessed. "
@@ -74,7 +75,7 @@ class DecisionsCard(Card):
             text += "An audit is quicker and surer once you have answered."
         else:
             heading, text = "Nothing to decide", "The model and the images are ready for an audit."
-            self.setVisible(not warned)
+            self.setVisible(alone)
         self.heading.setText(heading)
         self._text.setText(text)
         restyle(self, "tone", "warning" if blocks_pass else "" if count else "good")

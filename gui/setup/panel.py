@@ -106,11 +106,13 @@ class SetupPanel(QWidget):
         self.offer.show_offer(overview)
         model = overview.model
         name = overview.model_name(str(overview.chosen.model)) if model else overview.waiting_model
-        state = (overview.path, overview.chosen, name, overview.facts, overview.guesses)
+        offered = overview.audited_version
+        state = (overview.path, overview.chosen, name, overview.facts, overview.guesses, offered)
         if state == self._shown:
             return
         self._shown = state
         self.next.setVisible(model is not None and overview.can_audit)
+        restyle(self.next, "role", "" if offered else "primary")
         self.images.show_data(overview, overview.chosen.data)
         self.training.show_data(overview, overview.chosen.train_data)
         self.model.show_model(overview, name)

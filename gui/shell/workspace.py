@@ -1,5 +1,7 @@
 """The three columns of an open project: steps, the selected run, and the inspector."""
 
+from functools import partial
+
 from PySide6.QtCore import QByteArray, QEvent, Qt
 from PySide6.QtGui import QKeyEvent
 from PySide6.QtWidgets import QSplitter, QStackedWidget, QWidget
@@ -144,12 +146,19 @@ class WorkspacePage(QSplitter):
         self._update()
 
     def _take_step(self, step: NextStep) -> None:
-        if step.review and self._bench.shown_run:
-            self._bench.review_wanted.emit(self._bench.shown_run)
+        bench = self._bench
+        run = bench.overview.run(bench.shown_run)
+        if run is None:
+            return
+        if step.review:
+            bench.review_wanted.emit(run.info.id)
         elif step.report:
             self.run_bar.report.click()
         elif step.method:
-            self.method_panel.propose(step.method, step.settings)
+            inputs, made = run.info.inputs, run.model_made
+            model, other = (made, inputs.model) if step.on_new_model else (inputs.model, made)
+            propose = partial(self.method_panel.propose, step.method, step.settings, other)
+            bench.work_with(model, inputs.data, propose)
 
     def _open_gallery(self) -> None:
         if self._bench.selection.current is not None:
@@ -162,7 +171,7 @@ class WorkspacePage(QSplitter):
         # The cards describe what is chosen now, and must not stand beside another model's score.
         self.setup.setVisible(setting_up and bench.shown_run in (None, bench.overview.clean_run))
         self.method_panel.setVisible(not setting_up)
-        imageless = run and run.info.complete and view and not view.result.sets
+        imageless = view and not view.result.sets
         if bench.shown_run != self._shown_run:
             self._shown_run = bench.shown_run
             self.run_bar.images.setChecked(False)

@@ -211,11 +211,14 @@ class Workbench(QObject):
             baseline = next(method for method in self.catalogue.methods if method.is_baseline)
             self.start(baseline.name, {}, Inputs())
 
-    def change_set_up(self, title: str, call: ServiceCall) -> None:
+    def change_set_up(
+        self, title: str, call: ServiceCall, then: Callable[[], None] | None = None
+    ) -> None:
+        """Unless something else is to follow, Set up then shows the effect."""
         if self.activities.locked:
-            return self.activities.when_unlocked(partial(self.change_set_up, title, call))
+            return self.activities.when_unlocked(partial(self.change_set_up, title, call, then))
         ahead = [activity.title for activity in self.activities.all if activity.run]
-        self.perform(self.engine.jobs, title, call, lambda _: self.refresh(self.score))
+        self.perform(self.engine.jobs, title, call, lambda _: self.refresh(then or self.score))
         if ahead:
             self.told.emit(f"“{title}” waits until {ahead[-1]} has finished, or is stopped.")
 
@@ -251,6 +254,21 @@ class Workbench(QObject):
             self.change_set_up(_SWITCHING, lambda s: s.setup.choose(**ids))
         else:
             self.go_to(Step.SET_UP)
+
+    def work_with(self, model: str | None, data: str | None, then: Callable[[], None]) -> None:
+        """Goes on once these are chosen, as they were for an earlier run. None leaves one as is."""
+        overview = self.overview
+        wanted = {"model": overview.latest.get(model or ""), "data": data}
+        ids = {k: id for k, id in wanted.items() if id and id != getattr(overview.chosen, k)}
+        if not ids:
+            return then()
+
+        def switched() -> None:
+            self.changed.emit()  # forms must know of the switch before they are filled in
+            then()
+            self.told.emit(f"You are now working with {self.overview.subject}.")
+
+        self.change_set_up(_SWITCHING, lambda s: s.setup.choose(**ids), switched)
 
     def drop(self, paths: Sequence[Path]) -> None:
         self.perform(

@@ -244,6 +244,7 @@ def test_the_photo_demo_suggests_its_own_audit_and_leaves_other_models_the_usual
     assert user.space.setup.decisions.heading.text() == "Nothing to decide"
     user.click(user.space.setup.next)
     assert user.panel.form.values()["require"] == ("ordinary", "conditions")
+    assert user.panel.more.text() == "More settings" and not user.panel.usual.isVisible()
     user.bench.close_project()
     user.settle()
-    assert not user.panel.form.changed()
+    assert "attacker" in user.panel.form.values()["require"]

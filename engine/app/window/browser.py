@@ -13,7 +13,7 @@ from fissure.engine.app.export.report_examples import ShownImages
 from fissure.engine.app.setup import descriptions
 from fissure.engine.app.setup.input_warnings import set_warnings
 from fissure.engine.app.setup.other_models import audited_version, counterpart, with_counterpart
-from fissure.engine.app.setup.request import chosen_inputs
+from fissure.engine.app.setup.request import chosen_inputs, latest_settings
 from fissure.engine.app.window import pictures
 from fissure.engine.app.window.automatic import automatic_settings
 from fissure.engine.app.window.editing import label_of
@@ -146,6 +146,7 @@ class ProjectBrowser:
             automatic=automatic,
             suggested=suggested_settings(model),
             equivalent_models=equivalent_models,
+            latest={id: latest_settings(project, id) for id in models},
             clean_run=scoring[-1] if scoring else None,
             training_part=None if chosen.train_data else self._setup.training_part,
             waiting_model=self._setup.waiting_model,

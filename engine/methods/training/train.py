@@ -140,10 +140,11 @@ def _opening(job: Job, scoring: RunView | None, history: TrainingHistory) -> lis
     if not scoring or not scoring.complete:
         return unscored(history)
     step = NextStep(
-        "Press “Work with the new model”, and audit it.",
+        "Audit the new model.",
         "That shows how it copes with poor images, and with someone who tries to fool it.",
         method="audit",
         button="Audit…",
+        on_new_model=True,
     )
     right = accuracy_in(scoring).counts()
     return [Gist(f"The new model gets {right} images right that it never learned from."), step]

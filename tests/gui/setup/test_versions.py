@@ -1,5 +1,7 @@
 import numpy as np
 
+from fissure.engine.results.blocks import NextStep
+from fissure.gui.results.charts.answers import NextStepCard
 from fissure.gui.results.charts.cards import FindingCard
 from tests.engine.workflows.audit import subjects
 from tests.engine.workflows.compare_versions.test_versions import SHIFT, expected, write_model
@@ -26,3 +28,21 @@ def test_a_second_model_is_offered_the_first_ones_audit_and_its_regressions_are_
     assert set(user.shown("source")) == expected()[1]
     user.go_to("Set up")
     assert not offer.isVisible()
+
+
+def test_a_next_step_is_taken_with_its_runs_model_and_not_the_chosen_one(user, tmp_path):
+    images, labels, _ = subjects.problem(60)
+    np.savez(tmp_path / "d.npz", images=images, labels=labels)
+    user.set_up(write_model(tmp_path / "v1.onnx", shift=SHIFT), tmp_path / "d.npz")
+    user.run("Attack", "FGSM", limit=10)
+    attack = user.view.entry.info
+    user.set_up(write_model(tmp_path / "v2.onnx"))
+    assert user.bench.overview.chosen.model != attack.inputs.model
+
+    user.bench.show_run(attack.id)
+    user.settle()
+    step = next(block for block in user.view.result.blocks if isinstance(block, NextStep))
+    user.click(user.cards(NextStepCard)[0].action)
+    user.settle()
+    assert user.bench.overview.chosen.model == attack.inputs.model
+    assert user.panel.method.name == step.method and user.panel.form.isVisible()
