@@ -27,3 +27,7 @@ def counted(count: int, noun: str) -> str:
 
 def joined(words: list[str], joint: str = "and") -> str:
     return f"{', '.join(words[:-1])} {joint} {words[-1]}" if words[1:] else "".join(words)
+
+
+def how_sure(confidence: float) -> str:
+    return "over 99% sure" if confidence >= 0.995 else f"{confidence:.0%} sure"

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fissure.engine.core.progress import Steps, Work
-from fissure.engine.core.wording import counted
+from fissure.engine.core.wording import counted, how_sure
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.jobs.context import Batch, Findings, Job
 from fissure.engine.jobs.method import Method, Step, register
@@ -171,7 +171,7 @@ def _surest_mistakes(images: ImageSet, model: ModelInfo) -> Pictures:
         pictures.append(
             Picture(
                 f"Taken for {model.class_names[answer]}",
-                f"Labelled {model.class_names[images.labels[row]]}\n{sure:.0%} sure",
+                f"Labelled {model.class_names[images.labels[row]]}\n{how_sure(sure)}",
                 shown=where(source=int(images.source[row]), prediction=answer),
                 images=where(correct=False),
             )

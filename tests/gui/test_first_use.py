@@ -31,7 +31,7 @@ def test_the_demo_is_one_click_away_and_fits_a_laptop(user):
     assert user.view.result.summary["images"] == 5000
     assert user.view.result.summary["accuracy"] > 0.985
     assert not user.bench.overview.assumptions
-    assert list(user.bench.overview.obstacles) == ["compare"]  # it has only one model
+    assert set(user.bench.overview.obstacles) == {"compare", "compare-versions"}  # one model
     for step in Step:
         user.go_to(step)
         user.settle()

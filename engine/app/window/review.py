@@ -9,6 +9,7 @@ from PIL import Image
 from fissure.engine.app.edits import DataEditor
 from fissure.engine.app.window.review_views import Photo, ReviewItem, ReviewView
 from fissure.engine.core.errors import UserError
+from fissure.engine.core.wording import how_sure
 from fissure.engine.data.edits import Decision
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.data.pixels import as_bytes, decoded, fitted
@@ -118,7 +119,7 @@ class _Items:
             photo=photo,
             label=label,
             suggested=None if suggested == label else suggested,
-            answer=f"{self._model.class_names[found['prediction']]} ({sure:.0%} sure)",
+            answer=f"{self._model.class_names[found['prediction']]} ({how_sure(sure)})",
             reasons=(*reasons, *(told[kind] for kind in kinds)) or (_EARLIER,),
             twin=self._twin(found["twin"], found["training_twin"]),
             batch=_BATCHES.get(kinds[0], "") if kinds else "",

@@ -130,7 +130,10 @@ class Overview:
         return " on ".join(filter(None, (model and self.model_name(model), data and data.name)))
 
     def model_name(self, id: str) -> str:
-        return self.model_labels[id].name or self.models[id].name
+        """Some tools give every export the same file name, so namesakes are numbered."""
+        names = {key: self.model_labels[key].name or one.name for key, one in self.models.items()}
+        has_namesake = list(names.values()).count(names[id]) > 1 and not self.models[id].parent
+        return f"{names[id]} (model {id})" if has_namesake else names[id]
 
     def run(self, id: str | None) -> RunEntry | None:
         return next((run for run in self.runs if run.info.id == id), None)

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 
-from fissure.engine.core.wording import counted, joined, quoted
+from fissure.engine.core.wording import counted, how_sure, joined, quoted
 from fissure.engine.methods.ask.reply import Exhibit, Reply
 from fissure.engine.methods.ask.state import (
     Answer,
@@ -26,7 +26,7 @@ _MOST_NAMED = 3
 
 
 def sure(answer: Answer) -> str:
-    return "over 99% sure" if answer.confidence >= 0.995 else f"{answer.confidence:.0%} sure"
+    return how_sure(answer.confidence)
 
 
 def called(answer: Answer, model: ModelInfo) -> str:

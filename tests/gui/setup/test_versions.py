@@ -36,8 +36,11 @@ def test_a_next_step_is_taken_with_its_runs_model_and_not_the_chosen_one(user, t
     user.set_up(write_model(tmp_path / "v1.onnx", shift=SHIFT), tmp_path / "d.npz")
     user.run("Attack", "FGSM", limit=10)
     attack = user.view.entry.info
-    user.set_up(write_model(tmp_path / "v2.onnx"))
-    assert user.bench.overview.chosen.model != attack.inputs.model
+    (tmp_path / "new").mkdir()
+    user.set_up(write_model(tmp_path / "new" / "v1.onnx"))
+    overview = user.bench.overview
+    assert overview.chosen.model != attack.inputs.model
+    assert len({overview.model_name(id) for id in overview.models}) == 2
 
     user.bench.show_run(attack.id)
     user.settle()
