@@ -36,7 +36,7 @@ class _Gear:
 
 
 def draw(fault: str, night: bool, random: np.random.Generator) -> np.ndarray:
-    """One picture as RGB bytes. At night the lamp is weak and yellow, and the sensor is noisy."""
+    """One picture as RGB bytes. At night the lamp is orange, and the sensor is noisy."""
     centre = np.array([WIDTH, HEIGHT]) / 2 + random.uniform(-9, 9, 2)
     x, y = _ACROSS - np.float32(centre[0]), _DOWN - np.float32(centre[1])
     gear = _Gear(centre, random.uniform(78, 92), np.hypot(x, y), np.arctan2(y, x))
@@ -145,8 +145,8 @@ def _belt(cover: np.ndarray, lamp: float, random: np.random.Generator) -> np.nda
 
 def _photographed(light: np.ndarray, night: bool, random: np.random.Generator) -> np.ndarray:
     off_centre = np.hypot(_ACROSS / WIDTH - 0.5, _DOWN / HEIGHT - 0.5)
-    lamp = np.array((1, 0.85, 0.6) if night else (1, 1, 1), np.float32)
-    exposure = random.uniform(0.07, 0.22) if night else random.uniform(0.8, 1.15)
+    lamp = np.array((1, 0.55, 0.2) if night else (1, 1, 1), np.float32)
+    exposure = random.uniform(0.6, 0.95) if night else random.uniform(0.8, 1.15)
     light = light * (1 - off_centre**2)[..., None] * lamp * exposure
     pixels = cv2.GaussianBlur(np.clip(light, 0, 1) ** (1 / _GAMMA), (0, 0), 0.5)
     pixels += (0.015 if night else 0.004) * random.standard_normal(pixels.shape, np.float32)

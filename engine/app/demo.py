@@ -26,7 +26,7 @@ PHOTO_DEMO = Request(
 # What can go wrong with a fixed camera over a belt, where nobody is trying to cheat
 _GEARS_AUDIT = {
     "require": ("ordinary", "conditions"),
-    "conditions": ("noise", "blur", "low-light", "colour-cast"),
+    "conditions": ("noise", "jpeg", "colour-cast"),
     "further_checks": False,
 }
 _GEARS_SETTINGS = {"audit": _GEARS_AUDIT, "harden": _GEARS_AUDIT | {"minutes": 2}}

@@ -61,28 +61,34 @@ class FeatureMatching:
     original: Classifier
     damage: RandomDamage
     places: tuple[int, ...]  # values of the graph: the last feature map, and what the head takes
+    weak: np.ndarray | None  # for each training image: whether it lies in a weak slice
 
     @classmethod
-    def of(cls, original: Classifier, damage: RandomDamage) -> Self:
+    def of(cls, original: Classifier, damage: RandomDamage, weak: np.ndarray | None = None) -> Self:
         parts, sizes = Parts.of(original), {}
         image = torch.zeros(1, *original.info.input_shape, device=original.device)
         original.graph(image, tap=lambda value, tensor: sizes.update({value: tensor.numel()}))
         if not parts.head:
-            return cls(original, damage, ())
+            return cls(original, damage, (), weak)
         wider = [
             cut for cut in parts.cuts if 0 < cut < parts.head and sizes[cut] > sizes[parts.head]
         ]
-        return cls(original, damage, (*wider[-1:], parts.head))
+        return cls(original, damage, (*wider[-1:], parts.head), weak)
 
     def loss(self, model: Classifier, batch: TrainingBatch) -> Tensor:
         clean, labelled = batch.images, torch.ones_like(batch.labels, dtype=torch.bool)
+        weak = ~labelled
+        if self.weak is not None:
+            weak = torch.as_tensor(self.weak[batch.rows.cpu().numpy()], device=clean.device)
         if is_large(max(clean.shape[2:])):
-            clean, mirrored = _cropped_and_mirrored(clean, batch.random)
+            clean, mirrored = _cropped_and_mirrored(clean, ~weak, batch.random)
             labelled = ~mirrored  # a mirror may change the class, as of a sign
-        losses, _ = self.losses(
+        losses, logits = self.losses(
             model, clean, self.damage(clean, batch.random), batch.labels, labelled
         )
-        return losses.mean()
+        # In a weak slice the original is no teacher, even where it happens to be right.
+        by_label = F.cross_entropy(logits, batch.labels, reduction="none")
+        return torch.where(weak, by_label, losses).mean()
 
     def losses(
         self, model: Classifier, clean: Tensor, damaged: Tensor, labels: Tensor, labelled: Tensor
@@ -116,9 +122,11 @@ def _distance(found: Tensor, wanted: Tensor) -> Tensor:
     return (found - wanted).square().flatten(1).mean(1) / wanted.square().mean().clamp_min(1e-12)
 
 
-def _cropped_and_mirrored(images: Tensor, random: torch.Generator) -> tuple[Tensor, Tensor]:
+def _cropped_and_mirrored(
+    images: Tensor, may_mirror: Tensor, random: torch.Generator
+) -> tuple[Tensor, Tensor]:
     size, across, down, flip = torch.rand(4, len(images), generator=random, device=images.device)
-    size, mirrored = _SMALLEST_CROP + (1 - _SMALLEST_CROP) * size, flip < 0.5
+    size, mirrored = _SMALLEST_CROP + (1 - _SMALLEST_CROP) * size, may_mirror & (flip < 0.5)
     across, down = ((2 * place - 1) * (1 - size) for place in (across, down))
     rows = [torch.where(mirrored, -size, size), 0 * size, across, 0 * size, size, down]
     grid = F.affine_grid(torch.stack(rows, 1).view(-1, 2, 3), [*images.shape], align_corners=False)

@@ -13,6 +13,7 @@ from fissure.engine.workflows.audit.sample import Population
 from fissure.engine.workflows.audit.schedule import (
     ATTACK,
     CLEAN_TOP_UP,
+    CURVE,
     ENOUGH_FOR_EXTRAS,
     SCREEN,
     STEPS,
@@ -128,7 +129,9 @@ def _affordable(step: AuditStep, wanted: int, nominal: Costs) -> int:
     """The images that fit the step's allowance; 0 if it is not worth running with so few."""
     if not step.allowance:
         return wanted
-    allowance = step.allowance[nominal.params.preset]
+    params = nominal.params
+    only_shown = step.name == CURVE and "attacker" not in params.require
+    allowance = step.allowance["quick" if only_shown else params.preset]
     fitting = bisect_right(range(1, wanted + 1), allowance, key=lambda n: step.seconds(nominal, n))
     least = min(step.least_images, wanted)
     return max(fitting, least) if fitting >= least or step.scenario else 0

@@ -56,7 +56,8 @@ def _turns(plan: AuditPlan, require: tuple[ScenarioKey, ...]) -> list[_Turn]:
     if plan.look_every and SCREEN not in plan.seconds:  # the attack is cheap itself, and so first
         steps.sort(key=lambda step: step.scenario != "ordinary" and step.name != ATTACK)
     if "attacker" not in require:  # these are cheap, and say more to the owner than the attack
-        steps.sort(key=lambda step: step.scenario != "ordinary" and step.name not in _ON_THE_IMAGES)
+        first = ("ordinary", *require)
+        steps.sort(key=lambda step: step.scenario not in first and step.name not in _ON_THE_IMAGES)
     for step in steps:
         takers = [other for other in plan.steps if other.input_from == step.name]
         pause = max((plan.count(other) / plan.count(step) for other in takers), default=1.0)

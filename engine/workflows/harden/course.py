@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
+import numpy as np
 from msgspec.structs import replace
 
 from fissure.engine.core.progress import Phases, Progress, Work, with_note, within
@@ -84,17 +85,17 @@ def _prepare(job: Job, params: HardenParams) -> Work["_Course"]:
             plan = plan_for_conditions(job.model, seconds, speed, len(images))
         job.keep(SCHEDULE, Record(plan))
         yield Progress(0, plan.forecast)
-    damage = None
+    damage = weak = None
     if "conditions" in params.require:
         if (weaknesses := job.kept_as(WEAKNESSES, Weaknesses)) is None:
             weaknesses = yield from find_weaknesses(job, params, images)
             job.keep(WEAKNESSES, Record(weaknesses))
         spared = _SPARED_IF_ATTACKED if params.against_attacker else _SPARED
         damage = RandomDamage(weaknesses.kinds, job.info.on_grey, spared)
-        images = weaknesses.emphasised(images)
+        images, weak = weaknesses.emphasised(images)
     calibration = job.imported("calibration").head(plan.scored)
     before = yield from within(Validation(calibration).run(job, job.model, 0), 0, 0)
-    return _Course(job, params, plan, images, calibration, before.clean.value, damage)
+    return _Course(job, params, plan, images, calibration, before.clean.value, damage, weak)
 
 
 @dataclass(frozen=True)
@@ -106,11 +107,12 @@ class _Course:
     calibration: ImageSet
     clean_before: float  # the original's accuracy on the calibration images
     damage: RandomDamage | None
+    weak: np.ndarray | None  # which of `images` lie in a weak slice
 
     @property
     def matching(self) -> FeatureMatching:
         assert self.damage
-        return FeatureMatching.of(self.job.model, self.damage)
+        return FeatureMatching.of(self.job.model, self.damage, self.weak)
 
     def validation(self, *, final: bool = False) -> Validation:
         params, plan = self.params, self.plan

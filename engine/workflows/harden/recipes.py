@@ -34,6 +34,7 @@ _FIRST_LAYER_RATE_SCALE = 5.0
 _GENTLE = 0.2  # of the usual learning rate
 _SHORTFALL_WEIGHT = 2
 _RELATIVE_RATE, _RELATIVE_RATE_IF_LARGE = 0.004, 0.001  # ten times that ruins a ResNet-18
+_RATE_OF_ALL_LAYERS = 0.02
 _LEFT_AFTER_EARLY = 0.4  # of the network's operations
 _FEWEST_COMPARED = 64
 _PASSES_PER_COMPARED = 3  # clean, through the original, and damaged
@@ -131,7 +132,7 @@ def plan_for_conditions(
     )
     if is_large(max(model.info.input_shape[1:])):
         # The loss itself crops and mirrors large images.
-        whole = replace(whole, learning_rate=_RELATIVE_RATE_IF_LARGE, batch_size=8, augment="none")
+        whole = replace(whole, learning_rate=_rate_for_photos(model), batch_size=8, augment="none")
     bold = replace(whole, learning_rate=3 * whole.learning_rate)
     recipes = {"All but the head": whole, "All but the head, larger updates": bold}
     early = [cut for cut in parts.cuts if _LEFT_AFTER_EARLY <= parts.share_after(cut) < 1]
@@ -148,6 +149,12 @@ def plan_for_conditions(
     if _PASSES_PER_COMPARED * scored * speed.forward > _MOST_FOR_CHECKS * each:
         return HardenPlan(candidates[:1], scored, probed=0, check_seconds=0, hurried=True)
     return HardenPlan(candidates, scored, probed=0, check_seconds=2 * scored * speed.forward)
+
+
+def _rate_for_photos(model: Classifier) -> float:
+    """The changes of all layers add up, so a shallow network bears a larger one in each."""
+    layers = sum(node.op in ("Conv2d", "Linear") for node in model.graph.wiring)
+    return min(max(_RATE_OF_ALL_LAYERS / max(layers, 1), _RELATIVE_RATE_IF_LARGE), _RELATIVE_RATE)
 
 
 def selection_score(params: AuditParams, check: ValidationResult) -> float:

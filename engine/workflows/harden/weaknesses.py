@@ -36,10 +36,11 @@ class Weaknesses(Struct, frozen=True):
     runs: tuple[str, ...] = ()  # that were consulted
     slices: dict[str, tuple[int, ...]] = {}  # by name, the rows of the training images in it
 
-    def emphasised(self, images: ImageSet) -> ImageSet:
-        """The training images, with those of the weak slices several times over."""
+    def emphasised(self, images: ImageSet) -> tuple[ImageSet, np.ndarray]:
+        """The training images with those of the weak slices several times over, and which are."""
         weak = np.unique(np.array([row for rows in self.slices.values() for row in rows], np.int64))
-        return images.take(np.concatenate([np.arange(len(images)), np.tile(weak, _SLICE_REPEATS)]))
+        rows = np.concatenate([np.arange(len(images)), np.tile(weak, _SLICE_REPEATS)])
+        return images.take(rows), np.isin(rows, weak)
 
 
 def find_weaknesses(job: Job, params: HardenParams, images: ImageSet) -> Work[Weaknesses]:

@@ -155,7 +155,9 @@ def _headlines(rows: list[_GroupResult]) -> list[Block]:
         best = _best(groups, part)
         if (rate := getattr(best.scores, part)) and (plain := getattr(control.scores, part)):
             detail = f"{best.title} · {rate.counts()} · control {aligned_percent(plain.value)}"
-            blocks.append(Headline(label, aligned_percent(rate.value), detail, help, best.images[part]))
+            blocks.append(
+                Headline(label, aligned_percent(rate.value), detail, help, best.images[part])
+            )
     return [*blocks, *transfer_warning(_best(groups, "transfer").scores)]
 
 

@@ -117,7 +117,9 @@ def test_earlier_runs_name_the_kinds_and_the_weak_slice(digits, monkeypatch):
     assert {"jpeg", "brightness"} <= set(found.kinds)  # by the run, and by the training images
     worst = job.imported("training").take(np.array(next(iter(found.slices.values()))))
     assert len(worst) >= 10 and (worst.source % 4 == 0).mean() > 0.8
-    assert len(Weaknesses({}, slices={"a": (1, 2), "b": (2,)}).emphasised(worst)) == len(worst) + 4
+    repeated, weak = Weaknesses({}, slices={"a": (1, 2), "b": (2,)}).emphasised(worst)
+    assert len(repeated) == len(worst) + 4
+    assert sorted(repeated.source[weak]) == sorted([*worst.source[1:3]] * 3)
 
     def as_cluster(job):  # which has no rule, so that only its looks can place other images
         return [replace(found_slices(job)[0], kind="cluster", rule=(), column="")]
