@@ -78,9 +78,12 @@ def passed_over(job: Job) -> int:
 
 def seeds_in_words(job: Job, count: int, choice: SeedChoice) -> str:
     """As in "3 of the 5 images that the model got right"."""
-    images = "1 image" if count == 1 else f"{count:,} images"
-    narrowly = " most narrowly" if choice == "least-sure" and passed_over(job) else ""
-    return f"{images} that the model got right{narrowly}"
+    images = "image" if count == 1 else "images"
+    if not passed_over(job):
+        return f"{count:,} {images} that the model got right"
+    if choice == "random":
+        return f"{count:,} sampled {images} that the model got right"
+    return f"{count:,} {images} that the model got right most narrowly"
 
 
 def choice_notes(job: Job, choice: SeedChoice) -> Iterator[Note]:

@@ -106,8 +106,8 @@ def _gist(job: Job, params: FuzzParams, counters: FuzzCounters, change: float | 
     outcome = "made the models disagree on" if job.inputs.others else "got a wrong answer from"
     if not counters.now.broken:
         return Gist(f"{search} {outcome} none of the {seeds}.")
-    size = "" if change is None else f", typically by changing one by {100 * change:.2g}%"
-    size = ", typically by changing one greatly" if change and change > _GREAT else size
+    size = "" if change is None else f", with changes of about {100 * change:.2g}%"
+    size = ", with large changes" if change and change > _GREAT else size
     text = f"{search} {outcome} {counters.now.broken:,} of the {seeds}{size}."
     return Gist(text, where(first_finding=True))
 

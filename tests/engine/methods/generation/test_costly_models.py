@@ -76,7 +76,7 @@ def test_each_fuzzer_finds_errors_in_a_sample_and_says_how_to_get_more(name, cos
     assert (answers.numpy() != found.labels).all() and result.summary["skipped"] == 0
     gist, step = result.blocks[:2]
     assert isinstance(gist, Gist) and isinstance(step, NextStep)
-    assert f"{len(set(found.source))} of the {result.summary['seeds']} images" in gist.text
+    assert f"{len(set(found.source))} of the {result.summary['seeds']} " in gist.text
     assert "“Most seeds”" in notes(result) and ("“Step rule”" in notes(result)) == gradient
 
 
