@@ -12,4 +12,7 @@ def thresholds_pixels(model: Classifier) -> bool:
     first = next((layer for layer in model.modules() if isinstance(layer, nn.Conv2d)), None)
     if first is None or first.bias is None or first.groups > 1:
         return False
-    return int(first.weight.flatten(1).count_nonzero(1).max()) == 1
+    # Without a ReLU before the next one, it only rescales the channels, or makes three of one.
+    ops = [node.op for node in model.graph.wiring if node.op in ("Conv2d", "ReLU")]
+    most_read = int(first.weight.flatten(1).count_nonzero(1).max())
+    return ops[:2] == ["Conv2d", "ReLU"] and most_read == 1

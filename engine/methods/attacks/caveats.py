@@ -68,10 +68,12 @@ def had_no_gradients(images: ImageSet) -> bool:
 
 def masking_doubts(masking: GradientMasking) -> list[str]:
     """Warns of masked gradients, for an attack that does not adapt to them."""
-    if not masking.found:
+    if not (masking.found or masking.pixel_thresholds):
         return []
     if masking.unexplained:
         seen = "Its scores change in a way that the gradient does not show."
+    elif not masking.found:
+        seen = "Its first layer thresholds the pixels, so most of them have no gradient."
     else:
         step = "a vote, an argmax or a threshold" if masking.decisions else "a rounding"
         seen = f"It has {step} inside, so this attack followed a smooth stand-in."

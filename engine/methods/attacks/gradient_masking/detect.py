@@ -16,6 +16,7 @@ from fissure.engine.methods.attacks.gradient_masking.finite_differences import (
 )
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.jumps import has_waves, is_rounding, jumps
+from fissure.engine.models.pixel_thresholds import thresholds_pixels
 from fissure.engine.models.runtime_backed import RuntimeBacked
 
 _RECORD = "hiding"  # its name in saved projects
@@ -27,6 +28,7 @@ class GradientMasking(Struct, frozen=True):
     rounding: bool = False  # the graph rounds values or takes their sign
     decisions: bool = False  # it has a vote, an argmax or a threshold
     unexplained: bool = False  # the scores change in a way that no gradient at hand follows
+    pixel_thresholds: bool = False  # its slopes are true, but most pixels lie where there is none
 
     @property
     def found(self) -> bool:
@@ -40,13 +42,14 @@ def stored_masking(job: Job) -> GradientMasking:
 def check_masking(job: Job, stage: str, *, briefly: bool = False) -> Work[GradientMasking]:
     """Examines the model before `stage` is attacked, and keeps the finding with the run.
 
-    With `briefly`, a graph without jumps gets no check by finite differences.
+    With `briefly`, a graph without jumps gets no check by finite differences. That is for single
+    attacks, which pixel thresholds mislead as well.
     """
     seeds, stored = job.seeds, job.kept_as(_RECORD, GradientMasking)
     if stored or "gradients" not in job.info.capabilities or not len(seeds):
         return stored or GradientMasking()
-    graph = graph_of(job.model)
-    if briefly and graph and not jumps(graph):
+    graph, thresholds = graph_of(job.model), briefly and thresholds_pixels(job.model)
+    if briefly and graph and not jumps(graph) and not thresholds:
         return GradientMasking()
     lines = _FEW_LINES if graph else _LINES  # without one, finite differences are all there is
     spaced = np.unique(np.linspace(0, len(seeds) - 1, 2 * lines).astype(np.int64))
@@ -54,6 +57,7 @@ def check_masking(job: Job, stage: str, *, briefly: bool = False) -> Work[Gradie
     masking = yield from within(detect_masking(job.model, images, lines, random), 0, 0)
     if masking.found and job.stage(stage) is not None:  # some images were attacked without BPDA
         masking = replace(masking, unexplained=True)
+    masking = replace(masking, pixel_thresholds=thresholds)
     job.keep(_RECORD, Record(masking))
     return masking
 

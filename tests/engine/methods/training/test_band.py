@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from msgspec.structs import replace
 from safetensors.torch import load
 from torch import nn
 
@@ -12,6 +13,8 @@ from fissure.engine.methods.attacks.threat_model import ThreatModel
 from fissure.engine.methods.training.adversarial_losses import AdversarialConfig
 from fissure.engine.methods.training.band import band_for, banded, can_hold
 from fissure.engine.methods.training.band_training import BandTraining
+from fissure.engine.models.optimise.network import optimised
+from fissure.engine.models.pixel_thresholds import thresholds_pixels
 from fissure.engine.results.blocks import Note
 from tests.engine.methods.attacks.harness import grid_images, linear, seeded
 from tests.engine.methods.training.bench import BRIEF, Bench
@@ -101,3 +104,12 @@ def test_a_network_without_convolutions_takes_it_only_in_front(digits):
     assert can_hold(bench.job(usual).model, "added-layer")
     with pytest.raises(UserError, match="cannot hold"):
         bench.start("adversarial-training", {"epsilon": 0.3, "band": "first-layer"})
+
+
+@pytest.mark.parametrize("placement", PLACEMENTS)
+def test_the_attacks_recognise_it(placement):
+    model = graph_of(demo_network())
+    model.info = replace(model.info, capabilities=("gradients", "layers"))
+    banded(model, placement, 0.3, grid_images(2, (1, 28, 28))).finish(model)
+    assert thresholds_pixels(model)
+    assert thresholds_pixels(optimised(model))
