@@ -20,6 +20,7 @@ from fissure.engine.core.progress import finish
 from fissure.engine.core.records import Record
 from fissure.engine.data.readers.archives import member_names
 from fissure.engine.data.readers.registry import read_data
+from fissure.engine.data.readers.tables.find_files import file_at
 from fissure.engine.project.store import FileRecords
 
 only_on_windows = pytest.mark.skipif(sys.platform != "win32", reason="needs Windows' own paths")
@@ -174,3 +175,10 @@ def test_a_mac_is_asked_to_flush_its_drive(monkeypatch, tmp_path):
             monkeypatch.setattr(fcntl, "fcntl", answer)
             files.sync_file(file)
     assert asked == [51, 51, "fsync"]
+
+
+def test_a_table_gets_a_files_own_name_where_case_does_not_count(monkeypatch, tmp_path):
+    (tmp_path / "cat.png").touch()
+    monkeypatch.setattr(os.path, "isfile", lambda path: path.name.lower() == "cat.png")
+    assert file_at(tmp_path, "cat.png", {}) == tmp_path / "cat.png"
+    assert file_at(tmp_path, "CAT.PNG", {}) is None  # and so is sought among the real names

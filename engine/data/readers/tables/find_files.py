@@ -4,6 +4,7 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 
 from fissure.engine.data.formats import unread_format
@@ -16,11 +17,19 @@ def path_components(cell: str) -> list[str]:
     return [component for component in re.split(r"[/\\]", cell) if component not in ("", ".")]
 
 
-def file_at(root: Path, cell: str) -> Path | None:
+def file_at(root: Path, cell: str, listings: dict[Path, set[str]]) -> Path | None:
+    """Find the file of just that spelling, though Windows and macOS would open it in any case."""
     components = path_components(cell)
     if not components or ".." in components or ":" in components[0]:
         return None
-    path = root.joinpath(*components)
+    path = root
+    for component in components:
+        with suppress(OSError, ValueError):
+            if path not in listings:
+                listings[path] = set(os.listdir(path))  # noqa: PTH208
+            if component not in listings[path]:
+                return None
+        path /= component
     return path if os.path.isfile(path) else None  # noqa: PTH113  (never raises)
 
 

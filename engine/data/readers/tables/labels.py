@@ -292,6 +292,7 @@ def _locate_files(
     warnings: list[str],
 ) -> Work[dict[Path, _LabelledFile]]:
     found: dict[Path, _LabelledFile] = {}
+    listings: dict[Path, set[str]] = {}
     missing, repeats = [], 0
     for done, entry in enumerate(entries):
         if done % 2000 == 0:
@@ -302,7 +303,7 @@ def _locate_files(
                 f"{quoted(entry.written)}.",
                 "Put the table in a folder that holds all the images, and give paths from there.",
             )
-        path = file_at(root, entry.written)
+        path = file_at(root, entry.written, listings)
         if path is None:
             index = index or FileIndex((yield from walk(root)))
             path = _disambiguate(table, root, entry, index.matches(entry.written))
