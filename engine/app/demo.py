@@ -29,7 +29,7 @@ _GEARS_AUDIT = {
     "conditions": ("noise", "jpeg", "colour-cast"),
     "further_checks": False,
 }
-_GEARS_SETTINGS = {"audit": _GEARS_AUDIT, "harden": _GEARS_AUDIT | {"minutes": 2}}
+_GEARS_SETTINGS = {"audit": _GEARS_AUDIT, "harden": _GEARS_AUDIT | {"minutes": 3}}
 
 
 @cache

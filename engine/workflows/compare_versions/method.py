@@ -21,6 +21,7 @@ from fissure.engine.methods import accuracy
 from fissure.engine.methods.corruptions.scoring import Scorer, with_cells, with_keys
 from fissure.engine.methods.corruptions.state import Answers, Cell, answers_of
 from fissure.engine.methods.slices.state import found_slices, members
+from fissure.engine.models.parts import is_costly
 from fissure.engine.workflows.audit.schedule import CLEAN, CONDITIONS, SLICES
 from fissure.engine.workflows.compare_versions import state
 from fissure.engine.workflows.compare_versions.report import describe
@@ -104,10 +105,17 @@ def check(job: Job, params: CompareVersionsParams) -> None:
 
 
 def _made_before(job: Job, plan: _Plan, model: str) -> RunInfo | None:
-    wanted = to_json([plan.settings, plan.on(model), plan.seed, job.run.edits, VERSION])
+    def in_effect(settings: dict[str, Any]) -> dict[str, Any]:
+        """Harden spells out whether its audit stops early, where an audit itself leaves it open."""
+        if settings.get("stop_early") is None:
+            return settings | {"stop_early": costly}
+        return settings
+
+    costly = is_costly(job.load_model(model))
+    wanted = to_json([in_effect(plan.settings), plan.on(model), plan.seed, job.run.edits, VERSION])
     for run in _audits(job):
         release = run.versions.get("fissure")
-        if to_json([run.params, run.inputs, run.seed, run.edits, release]) == wanted:
+        if to_json([in_effect(run.params), run.inputs, run.seed, run.edits, release]) == wanted:
             return run
     return None
 

@@ -12,6 +12,7 @@ from fissure.engine.jobs.context import Job
 from fissure.engine.jobs.params import Params
 from fissure.engine.methods.corruptions.kinds import NAMED
 from fissure.engine.results.blocks import (
+    SAVE_A_REPORT,
     Block,
     Cell,
     Finding,
@@ -158,6 +159,8 @@ def _which_is_which(job: Job, versions: Versions) -> Note:
 
 
 def _next_step(job: Job, versions: Versions) -> NextStep:
+    if versions.new.verdict == "pass":
+        return SAVE_A_REPORT
     conditions = versions.new.scenarios.get("conditions")
     if job.inputs.model == versions.new.model and conditions and conditions.verdict == "fail":
         return NextStep(
