@@ -16,11 +16,12 @@ _RUNTIME = re.compile(r"(vcruntime|msvcp|vcomp|concrt)140(_\w+)?\.dll")
 _OVERLOOKED = "vcruntime140_threads.dll"  # torch imports it, and PyInstaller takes it for Windows'
 # Every Windows 10 and 11 has these. Media Foundation is not here: the N editions lack it.
 _OF_WINDOWS = set(
-    """advapi32 authz bcrypt bcryptprimitives cabinet cfgmgr32 combase comctl32 comdlg32 crypt32
-    d2d1 d3d9 d3d11 d3d12 dbghelp dnsapi dwmapi dwrite dxgi gdi32 icuuc imagehlp imm32 iphlpapi
-    kernel32 mpr msvcrt mswsock ncrypt netapi32 ntdll ole32 oleaut32 opengl32 pdh powrprof propsys
-    psapi rpcrt4 secur32 setupapi shcore shell32 shlwapi ucrtbase uiautomationcore user32 userenv
-    uxtheme version winhttp winmm ws2_32 wsock32 wtsapi32""".split()
+    """advapi32 authz avicap32 bcrypt bcryptprimitives cabinet cfgmgr32 combase comctl32 comdlg32
+    crypt32 d2d1 d3d11 d3d12 d3d9 dbghelp dnsapi dwmapi dwrite dxgi gdi32 icuuc imagehlp imm32
+    iphlpapi kernel32 mpr mscms msvcrt mswsock ncrypt netapi32 ntdll ole32 oleaut32 opengl32 pdh
+    powrprof propsys psapi rpcrt4 secur32 setupapi shcore shell32 shlwapi ucrtbase
+    uiautomationcore user32 userenv usp10 uxtheme version winhttp winmm wintrust ws2_32 wsock32
+    wtsapi32""".split()
 )
 _OF_WINDOWS_TOO = ("api-ms-win-", "ext-ms-win-", "winspool.drv")
 _OF_THE_DRIVER = {"nvcuda", "nvml"}

@@ -152,7 +152,7 @@ class Wine:
                 copy.unlink()
 
     def run(self, *command: str | Path, **options: Any) -> subprocess.CompletedProcess[Any]:
-        told = ("HOME", "DISPLAY", "FISSURE_TEST_DATA", "OMP_NUM_THREADS")
+        told = ("HOME", "DISPLAY", "OMP_NUM_THREADS")
         environment = {name: os.environ[name] for name in told if name in os.environ} | {
             "KMP_AFFINITY": "disabled",  # or torch's OpenMP calls a function that Wine lacks
             "LC_ALL": "C.UTF-8",
@@ -162,6 +162,8 @@ class Wine:
             "WINEPATH": r"C:\python;C:\python\Library\bin",
             "WINEPREFIX": str(self.drive.parent),
         }
+        if data := os.environ.get("FISSURE_TEST_DATA"):
+            environment["FISSURE_TEST_DATA"] = f"Z:{Path(data).resolve()}"
         options = {"cwd": self.checkout, "stdin": subprocess.DEVNULL} | options
         return subprocess.run([self._programs / "wine64", *command], env=environment, **options)
 

@@ -3,6 +3,7 @@ import csv
 import hashlib
 import io
 import json
+import re
 import shlex
 import shutil
 import subprocess
@@ -89,7 +90,11 @@ def test_the_printed_commands_repeat_the_runs(command, project, tmp_path, monkey
     lines = Page(tmp_path / "r.html").commands
     for run, line in zip(before, lines, strict=True):
         words = shlex.split(line)
-        if sys.platform != "win32":
+        if sys.platform == "win32":  # PowerShell doubles a quote inside quotes
+            words = [
+                a.replace("''", "'") or b for a, b in re.findall(r"'((?:''|[^'])*)'|(\S+)", line)
+            ]
+        else:
             shell = subprocess.run(["sh", "-c", f"printf '%s\\n' {line}"], capture_output=True)
             assert shell.stdout.decode().splitlines() == words
         assert words[0] == "fissure"
