@@ -18,11 +18,13 @@ PGD = {"steps": 10, "step_size": EPSILON / 6, "retire": False}
 RETRAINING = {"schedule": "paper", "epochs": 10, "keep": "last", "training_images": POOL}
 HIGHEST_LOSS = -np.log(CLIP)
 CHOICES = (("BE-ST", False), ("BE-ST", True), ("KM-ST", False), ("KM-ST", True), ("random", False))
-FUZZED = 1000
-FUZZERS: dict[str, dict[str, int]] = {
-    "As in the paper": {},
-    "The code's objective and steps": {"top_classes": 1, "steps_per_entry": 2},
-    "6 tries for each seed": {"steps": 6},
+FUZZED, TRIES = 5200, (6000, 12_000, 24_000)  # Table V's budgets
+PAPERS_STEPS = {"step_rule": "raw"}
+CODES_STEPS = {**PAPERS_STEPS, "top_classes": 1, "steps_per_entry": 2, "flat_fol": 0}
+FUZZERS: dict[str, dict[str, Any]] = {
+    "The paper's steps and count": {**PAPERS_STEPS},
+    "The paper's steps, the code's count": {**PAPERS_STEPS, "counted": "code"},
+    "The code's steps and count": {**CODES_STEPS, "counted": "code"},
 }
 
 
@@ -80,6 +82,12 @@ def _bench(name: str) -> Bench:
     return Bench(CACHE / f"causes-{name}.h5", dataclasses.replace(MNIST, train_data=MNIST.data))
 
 
+def _retrained(bench: Bench, cases: tuple[SetRef, ...]) -> Bench:
+    settings = RETRAINING | {"epsilon": EPSILON, "effort": "quick", "attacked": 10}
+    run = bench.run("retrain", cases, 10, quantize=False, **settings)
+    return _with(bench, model=bench.project.model_of_run(run))
+
+
 def clipping() -> Iterator[list[str]]:
     """Chooses cases with our loss or the authors', retrains, and measures FOL either way."""
     bench = _bench("robot")
@@ -90,21 +98,21 @@ def clipping() -> Iterator[list[str]]:
     for strategy, clipped in CHOICES:
         name = strategy + " by clipped FOL" * clipped
         rows = pool.chosen(strategy, pool.clipped if clipped else pool.fol)
-        settings = RETRAINING | {"epsilon": EPSILON, "effort": "quick", "attacked": 10}
-        run = bench.run("retrain", pool.sets(rows), 10, quantize=False, **settings)
-        retrained = _with(bench, model=bench.project.model_of_run(run))
+        retrained = _retrained(bench, pool.sets(rows))
         transfer = tests.withstood_by(retrained)
         loss = f"{np.median(pool.loss[rows]):.1f}"
         yield [name, loss, f"{transfer:.1%}", *_Attacks(retrained, TESTED).spread()]
 
 
 def fuzzing() -> Iterator[list[str]]:
+    """FOL-Fuzz's cases within each of Table V's budgets."""
     bench = _with(_bench("fol-fuzz"), seeds="training")
-    yield ["FOL-Fuzz", "Seeds skipped", "Images tried", "Cases", "Share of those tried"]
+    yield ["FOL-Fuzz", *(f"Cases in {tries:,} tries" for tries in TRIES), "Seeds"]
     for name, settings in FUZZERS.items():
         run = bench.run(
             "fol-fuzz", limit=FUZZED, findings_per_seed=10_000, quantize=False, **settings
         )
-        summary = bench.project.result(run).summary
-        skipped, tried, found = (summary[key] for key in ("skipped", "tried", "findings"))
-        yield [name, f"{skipped:,}", f"{tried:,}", f"{found:,}", f"{found / tried:.1%}"]
+        assert bench.project.result(run).summary["tried"] >= TRIES[-1]
+        cases = bench.project.stage_images(bench.project.sets_of(run)[0])
+        early = [cases.source[cases["found_after"] <= tries] for tries in TRIES]
+        yield [name, *(f"{len(one):,}" for one in early), f"{len(np.unique(early[-1])):,}"]
