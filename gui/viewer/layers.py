@@ -8,6 +8,7 @@ from PySide6.QtCore import QRectF, QSizeF
 from PySide6.QtGui import QImage
 
 from fissure.engine.app.window.views import Inspection
+from fissure.engine.core.wording import how_sure
 from fissure.engine.results.difference_image import magnified
 from fissure.gui.common.widgets import to_image
 
@@ -87,5 +88,5 @@ def _with_answer(layer: Layer, shown: Inspection, probabilities: np.ndarray) -> 
         return layer
     answer = int(probabilities.argmax())
     tone = "muted" if shown.label is None else "good" if answer == shown.label else "bad"
-    note = f"{shown.class_names[answer]}, {probabilities[answer]:.0%}"
+    note = f"{shown.class_names[answer]}, {how_sure(probabilities[answer])}"
     return replace(layer, note=note, tone=tone)
