@@ -46,7 +46,7 @@ class Placeholder(QWidget):
         if self._bench.selection.view is None:
             self._say(run.title, "Its results are being read.")
         elif state == "running":
-            self._say(f"{run.title} is running", "The first results will appear in a moment.")
+            self._say(f"{run.title} is running", "The progress is at the foot of the window.")
         elif state == "waiting":
             self._say(f"{run.title} is waiting", "It starts when the runs before it have ended.")
         elif state == "failed":

@@ -245,6 +245,7 @@ def test_the_photo_demo_suggests_its_own_audit_and_leaves_other_models_the_usual
     user.click(user.space.setup.next)
     assert user.panel.form.values()["require"] == ("ordinary", "conditions")
     assert user.panel.more.text() == "More settings" and not user.panel.usual.isVisible()
+    form = user.panel.form
     user.bench.close_project()
     user.settle()
-    assert "attacker" in user.panel.form.values()["require"]
+    assert "attacker" in form.values()["require"]

@@ -112,7 +112,7 @@ def describe(job: Job, _: Params) -> Result:
     }
     blocks: list[Block] = [
         _gist(versions, whole),
-        _next_step(job, versions),
+        _next_step(job, versions, whole.change),
         *_scenario_headlines(versions, whole),
         *_findings(whole.change, damaged),
         _answers_table(versions),
@@ -158,7 +158,7 @@ def _which_is_which(job: Job, versions: Versions) -> Note:
     return Note(text, prominent=True)
 
 
-def _next_step(job: Job, versions: Versions) -> NextStep:
+def _next_step(job: Job, versions: Versions, change: PairedChange) -> NextStep:
     if versions.new.verdict == "pass":
         return SAVE_A_REPORT
     conditions = versions.new.scenarios.get("conditions")
@@ -170,6 +170,8 @@ def _next_step(job: Job, versions: Versions) -> NextStep:
             settings={"require": ["ordinary", "conditions"]},
             button="Harden…",
         )
+    if not (change.gained or change.lost):
+        return SAVE_A_REPORT
     return NextStep(
         "Check the labels of the images on which the versions differ.",
         "A wrong label makes a mended image look regressed, and the reverse.",
