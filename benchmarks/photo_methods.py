@@ -277,6 +277,8 @@ def main() -> None:
     if given.as_kept:
         names = [name for name in names if (given.results / f"{name}.json").exists()]
     text, met = table({name: kept(name) for name in names}, pass_seconds)
+    if missing := [row.title for name, row in ROWS.items() if name not in names and given.as_kept]:
+        text += f"\n\nNot measured: {', '.join(missing)}."
     print(text)
     if given.publish:
         publish("photo-methods.md", "photo methods", text)
