@@ -77,8 +77,6 @@ def describe_hardening(job: Job, params: HardenParams) -> Result:
         sentence = verdict.sentence.replace("he model", "he hardened model", 1)
         blocks.append(replace(verdict, sentence=sentence, reasons=reasons))
         comparing = comparing_step(evaluation_of(job, params))
-        if not params.against_attacker:
-            comparing = replace(comparing, method="compare-versions", settings={})
         blocks.append(replace(comparing, method="compare-versions", settings={}))
         blocks.append(Note(f"The whole audit of the hardened model is run {audit.run.id}."))
     elif plan:
