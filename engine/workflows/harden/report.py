@@ -116,7 +116,7 @@ def _merged(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
 def _progress(plan: HardenPlan, tried: int, history: TrainingHistory) -> str:
     """For a run that has no verdict yet, whether it goes on or was stopped."""
     if tried < len(plan.candidates) and not plan.hurried:
-        return f"Of {len(plan.candidates)} ways to train the model, {tried} have had their trial."
+        return f"Training is at recipe {tried + 1} of {len(plan.candidates)}; the best will go on."
     if history.diverged:
         return "Training went out of control, so the new model was not audited."
     if not history.finished:
