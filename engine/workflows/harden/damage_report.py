@@ -59,6 +59,8 @@ def describe_damage(job: Job, params: HardenParams) -> Result:
         summary["original"] |= before.summary(key)
         if key != "clean_accuracy" or not params.against_attacker:
             blocks.append(before_and_after(*words, after, before, where(set=CHANGED_NAME)))
+    gain = pooled(trained).change
+    summary |= {"degraded_gain": gain.value, "degraded_gain_interval": list(gain.bounds())}
     summary["conditions"] = [
         {"corruption": kind, "trained": kind in weaknesses.kinds, "images": len(one.images)}
         | one.rates[0].summary("original_accuracy")

@@ -35,7 +35,7 @@ from fissure.engine.workflows.harden.state import (
 _WITHHELD = "Hardening did not improve the model, so no new one was made. Keep the original."
 _HURRIED = "The time was too short to try several recipes, so all of it went to the usual one."
 _CHANGES = {
-    "clean_accuracy": "of unchanged images",
+    "clean_accuracy": "on unchanged images",
     "degraded_accuracy": "under the damage that it trained on",
     "robust_accuracy": "under attack",
 }
@@ -138,15 +138,17 @@ def _trying_again(job: Job, params: HardenParams) -> NextStep:
 
 
 def _changes(summary: dict[str, Any]) -> Iterator[str]:
-    """A verdict says where the model stands. This says how far it has come."""
+    """How far the model has come. It gives no rates, as the audit may have drawn other images."""
     changes = [
-        f"{percent(after)} {where} (was {percent(before)})"
+        f"{100 * (after - before):+.1f} points {where}".replace("-", "−")
         for key, where in _CHANGES.items()
         if (after := summary.get(key)) is not None
         if (before := summary["original"].get(key)) is not None
     ]
+    unsure = summary.get("degraded_gain_interval", [1])[0] <= 0
     if changes:
-        yield f"Beside the original, it is right on {', '.join(changes)}."
+        doubt = " The change under damage may be chance." if unsure else ""
+        yield f"Beside the original: {', '.join(changes)}.{doubt}"
 
 
 def _no_gain(summary: dict[str, Any]) -> Iterator[str]:

@@ -38,6 +38,8 @@ def test_it_mends_the_damage_that_it_trains_on_and_keeps_the_head(digits):
     assert after > before + 0.15 and kept > 0.95
     assert torch.equal(old.graph.layers[-1].weight, new.graph.layers[-1].weight)
     assert summary["degraded_accuracy"] > summary["original"]["degraded_accuracy"] + 0.15
+    gain = f"+{100 * summary['degraded_gain']:.1f} points under the damage"
+    assert gain in bench.project.result(run).blocks[0].reasons[0]
     trained = [one["corruption"] for one in summary["conditions"] if one["trained"]]
     assert trained == ["contrast"] and len(summary["conditions"]) == 13
     assert summary["verdict"] == bench.summary(summary["audit"])["verdict"]
