@@ -1,5 +1,6 @@
 """A course of training: each recipe has a short trial, and the best goes on."""
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -47,6 +48,7 @@ from fissure.engine.workflows.harden.weaknesses import Weaknesses, find_weakness
 
 _RESERVE = 0.02  # of the time, for the last step and for storing the model
 _LEAST_FINAL_SHARE = 0.5  # of the time, however long the reading and the trials took
+_HARMS_SHARE = 0.1  # of the time, at most, for finding what harms the model
 _TRIAL_EPOCHS = 0.3  # of the most, against an attacker
 _SPARED, _SPARED_IF_ATTACKED = 0.25, 0.5  # of a batch, from damage
 _COLLAPSE_PENALTY = 10
@@ -77,6 +79,7 @@ def run_course(job: Job, params: HardenParams, model: Classifier) -> Work[Traini
 def _prepare(job: Job, params: HardenParams) -> Work["_Course"]:
     images = yield from usable_for_training(job, job.imported("training"))
     images = yield from within(in_memory(images), 0, 0, "Reading images")
+    passes = math.inf
     if (plan := job.kept_as(SCHEDULE, HardenPlan)) is None:
         speed, seconds = (yield from measure_speed(job, params.threat_model)), 60 * params.minutes
         if params.against_attacker:
@@ -84,11 +87,12 @@ def _prepare(job: Job, params: HardenParams) -> Work["_Course"]:
         else:
             plan = plan_for_conditions(job.model, seconds, speed, len(images))
         job.keep(SCHEDULE, Record(plan))
+        passes = _HARMS_SHARE * seconds / speed.forward
         yield Progress(0, plan.forecast)
     damage = weak = None
     if "conditions" in params.require:
         if (weaknesses := job.kept_as(WEAKNESSES, Weaknesses)) is None:
-            weaknesses = yield from find_weaknesses(job, params, images)
+            weaknesses = yield from find_weaknesses(job, params, images, passes)
             job.keep(WEAKNESSES, Record(weaknesses))
         spared = _SPARED_IF_ATTACKED if params.against_attacker else _SPARED
         damage = RandomDamage(weaknesses.kinds, job.info.on_grey, spared)

@@ -23,7 +23,7 @@ from fissure.engine.project.contents import DELETED
 from fissure.engine.results.blocks import matching
 from fissure.engine.workflows.harden.state import HardenParams
 
-_PROBED_SEVERITY, _MOST_PROBED = 4, 256
+_PROBED_SEVERITY, _FEWEST_PROBED, _MOST_PROBED = 4, 6, 256
 _HARMFUL = 0.05  # a fall in the mean probability of the right class
 _FEWEST_KINDS = 3
 _NEIGHBOURS = 5
@@ -43,10 +43,16 @@ class Weaknesses(Struct, frozen=True):
         return images.take(rows), np.isin(rows, weak)
 
 
-def find_weaknesses(job: Job, params: HardenParams, images: ImageSet) -> Work[Weaknesses]:
+def find_weaknesses(
+    job: Job, params: HardenParams, images: ImageSet, passes: float = np.inf
+) -> Work[Weaknesses]:
+    """The time allows `passes` images through the network, to see what harms the model."""
     parts = _latest_runs(job)
     names = applicable(params.kinds or params.conditions, job.info)
-    harms = yield from within(_harms(job, images, names), 0, 1, "Finding what harms the model")
+    most = int(np.clip(passes / (len(names) + 1), _FEWEST_PROBED, _MOST_PROBED))
+    harms = yield from within(
+        _harms(job, images, names, most), 0, 1, "Finding what harms the model"
+    )
     chosen = set(names)
     if not params.kinds:
         found = parts["corruptions"].read(conditions_of) if "corruptions" in parts else []
@@ -81,12 +87,12 @@ def _latest_runs(job: Job) -> dict[str, RunView]:
     return {run.method: RunView(job, run.id) for run in usable}
 
 
-def _harms(job: Job, images: ImageSet, names: tuple[str, ...]) -> Steps[dict[str, float]]:
+def _harms(
+    job: Job, images: ImageSet, names: tuple[str, ...], most: int
+) -> Steps[dict[str, float]]:
     """How far each kind lowers the probability of the right class, on some training images."""
     model = job.quick_model
-    count = min(
-        most_images(job.model, len(images), "quick", len(NAMED)) // (2 * len(NAMED)), _MOST_PROBED
-    )
+    count = min(most_images(job.model, len(images), "quick", len(NAMED)) // (2 * len(NAMED)), most)
     some = images.take(random_part(len(images), max(count, 1), "harm", job.run.seed))
     clean, labels = job.tensors(some)
     noise = torch.Generator("cpu").manual_seed(job.run.seed)
