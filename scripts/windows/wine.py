@@ -113,6 +113,8 @@ class Wine:
     def _fetch_python(self) -> None:
         self._conda(self.drive / "python", f"python={_PYTHON}")
         shutil.rmtree(self.drive / "python/lib", ignore_errors=True)  # Linux's place, beside Lib
+        # The app expects it to be part of Windows.
+        shutil.copy(self.drive / "python/ucrtbase.dll", self.drive / "windows/system32")
 
     def _add_icu(self) -> None:
         icu, system = self.folder / "icu", self.drive / "windows/system32"
