@@ -7,9 +7,8 @@ from fissure.engine.jobs.params import About
 from fissure.engine.methods.generation.kuk.params import KukParams
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.info import ModelInfo
-from fissure.engine.models.parts import is_costly
 
-_COSTLY_GRID, _COSTLY_PASSES = 8, 20
+_COSTLY_GRID = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,11 +63,6 @@ class GeneticParams(KukParams):
             advanced=True,
         ),
     ] = None
-
-    def sized(self, model: Classifier) -> Self:
-        params = super().sized(model)
-        few = params.grid and is_costly(model) and self.passes is None
-        return replace(params, passes=_COSTLY_PASSES) if few else params
 
     def for_costly(self, model: Classifier) -> Self:
         return replace(
