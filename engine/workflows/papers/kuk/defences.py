@@ -17,6 +17,7 @@ from fissure.engine.workflows.defence_matrix.report import (
 from fissure.engine.workflows.defence_matrix.rows import MatrixRow
 from fissure.engine.workflows.papers import cells
 from fissure.engine.workflows.papers.kuk import published
+from fissure.engine.workflows.papers.kuk.measures import scan_departures
 from fissure.engine.workflows.papers.kuk.searches import search_departures
 from fissure.engine.workflows.papers.paper import ClaimCheck, Departure, LayoutItem
 from fissure.engine.workflows.plans.step_results import StepResults, StepRun
@@ -111,6 +112,7 @@ def _tables(results: StepResults, name: str) -> Iterator[LayoutItem]:
         for key, reason in matrix.left_out.items():
             yield Note(f"{method_named(key).title} was left out. {reason}", "warning")
     yield from _departures(results)
+    yield from scan_departures(results)
     yield from search_departures(results)
     for step, whose in (("genetic", "KuK's"), ("gradient", "the gradient search's")):
         number = run.input_number(results.run(step)) if run else None

@@ -181,9 +181,18 @@ def _remarks(results: StepResults) -> Iterator[LayoutItem]:
         "The four attacks are Fissure's own, set to seek the smallest change, unrounded.",
         "The paper runs Foolbox with its defaults, which at that time did the same.",
     )
+    yield from scan_departures(results)
     if (cw := results.run("cw")) and any(cw.params[k] != v for k, v in _CW_DEFAULTS.items()):
         yield Departure(
             "C&W takes fewer and longer steps than Foolbox's 5 rounds of 1,000.",
             "It would take longer than the other attacks together. Its images end a little "
             "further past the boundary.",
+        )
+
+
+def scan_departures(results: StepResults) -> Iterator[Departure]:
+    if (fgsm := results.run("attack", attack="fgsm")) and fgsm.params.get("scan") == "coarse":
+        yield Departure(
+            "FGSM seeks its smallest step in ever longer strides.",
+            "On a costly model, trying every length in turn takes too long.",
         )

@@ -120,7 +120,7 @@ def search_departures(results: StepResults) -> Iterator[Departure]:
         yield Departure(
             f"The genetic search changes an image in {cells_across}×{cells_across} blocks, and "
             "compares individuals under the same dropout masks.",
-            "With a gene for each pixel of a photo, a small population makes no progress.",
+            "A photo has too many pixels for a small population to search one by one.",
         )
     if run and run.params.get("placement") == "last-block":
         yield Departure(
