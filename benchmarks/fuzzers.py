@@ -29,7 +29,8 @@ ROWS: dict[str, tuple[str, dict[str, Any]]] = {name: (name, {}) for name in FUZZ
 LENET_ROWS: dict[str, tuple[str, dict[str, Any]]] = {
     "dlfuzz, original": ("dlfuzz", {"form": "original"}),
     "deepxplore, differential": ("deepxplore", {"against": True}),
-    "fol-fuzz, unguided": ("fol-fuzz", {"fol_weight": 0}),
+    "fol-fuzz, raw": ("fol-fuzz", {"step_rule": "raw"}),
+    "fol-fuzz, raw, unguided": ("fol-fuzz", {"step_rule": "raw", "fol_weight": 0}),
     "deephunter, unguided": ("deephunter", {"criterion": "nc", "threshold": 1}),
     "tensorfuzz, 1,000 steps": ("tensorfuzz", {"steps": 1000}),
     "tensorfuzz, 1,000 steps, unguided": ("tensorfuzz", {"steps": 1000, "novelty": 1e9}),
