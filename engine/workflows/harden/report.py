@@ -77,7 +77,8 @@ def describe_hardening(job: Job, params: HardenParams) -> Result:
         sentence = verdict.sentence.replace("he model", "he hardened model", 1)
         blocks.append(replace(verdict, sentence=sentence, reasons=reasons))
         comparing = comparing_step(evaluation_of(job, params))
-        blocks.append(replace(comparing, method="compare-versions", settings={}))
+        comparing = replace(comparing, method="compare-versions", settings={})
+        blocks.append(_trying_again(job, params) if any(_no_gain(summary)) else comparing)
         blocks.append(Note(f"The whole audit of the hardened model is run {audit.run.id}."))
     elif plan:
         blocks.append(Gist(_progress(plan, len(trials), history)))
@@ -127,7 +128,7 @@ def _progress(plan: HardenPlan, tried: int, history: TrainingHistory) -> str:
 def _trying_again(job: Job, params: HardenParams) -> NextStep:
     settings = job.run.params | job.run.asked
     if params.against_attacker:
-        text = "Harden it against poor images alone, which asks far less of the model."
+        text = "Keep the original, or harden it against poor images alone, which asks far less."
         evidence = "Against an attacker it takes thousands of training images, and much time."
         settings |= {"require": ["ordinary", "conditions"]}
     else:
