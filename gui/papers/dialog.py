@@ -26,7 +26,7 @@ Start = Callable[[dict[str, object], int, str], None]  # the settings, the seed 
 
 _WIDTH = 560
 _SIZES = {
-    "quick": "Quick: minutes on the demo model",
+    "quick": "Quick: minutes on the digits demo",
     "full": "Full: the paper's sample sizes, which may take hours",
     "tiny": "Tiny: only shows that the steps work",
 }

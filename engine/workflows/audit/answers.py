@@ -51,7 +51,9 @@ _UNMEASURED = ("self_labelled", "cut_short")  # the doubts that can leave a scen
 
 
 def unsettled(key: ScenarioKey, params: AuditParams) -> Scenario:
-    return Scenario(key, _QUESTIONS[key], None, "Still being worked out.", key in params.require)
+    return Scenario(
+        key, _QUESTIONS[key], None, "The audit has not got this far.", key in params.require
+    )
 
 
 def answered(found: ScenarioConclusion, params: AuditParams, advice: str) -> Scenario:

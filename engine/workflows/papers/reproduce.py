@@ -48,7 +48,7 @@ class ReproduceParams(Choices):
         Literal["tiny", "quick", "full"],
         About(
             "Size",
-            "quick takes minutes on the demo model, and full has the paper's sample sizes. tiny "
+            "quick takes minutes on the digits demo, and full has the paper's sample sizes. tiny "
             "only shows that the steps work.",
         ),
     ] = "quick"
