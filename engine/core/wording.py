@@ -1,5 +1,6 @@
-"""Users' names and values, made fit to be quoted in a one-line message."""
+"""Names, counts and shares, made fit to stand in a sentence."""
 
+import math
 from collections.abc import Iterable
 
 _MOST_LISTED = 20
@@ -31,3 +32,22 @@ def joined(words: list[str], joint: str = "and") -> str:
 
 def how_sure(confidence: float) -> str:
     return "over 99% sure" if confidence >= 0.995 else f"{confidence:.0%} sure"
+
+
+def percent(fraction: float) -> str:
+    """For a sentence. One decimal, or two where a stated share has them or one would look whole.
+
+    So 89.96% is never said to miss 90% as "90%", and nothing is 0% or 100% that is not.
+    """
+    if 0 < fraction < 0.00005 or 0.99995 <= fraction < 1:
+        return "<0.01%" if fraction < 0.5 else ">99.99%"
+    value = 100 * fraction
+    needs_two = math.isclose(value, round(value, 2)) or round(value, 1) % 1 == 0
+    return f"{value:.{2 if needs_two else 1}f}".rstrip("0").rstrip(".") + "%"
+
+
+def aligned_percent(fraction: float) -> str:
+    """For a headline or a cell, which stands beside its like: always with one decimal."""
+    if 0 < fraction < 0.0005 or 0.9995 <= fraction < 1:
+        return "<0.1%" if fraction < 0.5 else ">99.9%"
+    return f"{fraction:.1%}"

@@ -11,12 +11,13 @@ from msgspec.structs import replace
 
 from fissure.engine.core.errors import UserError
 from fissure.engine.core.records import Record, read_meta
+from fissure.engine.core.wording import percent
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.jobs.run_info import SetRef
 from fissure.engine.jobs.workspace import Workspace
 from fissure.engine.results.blocks import Headline
 from fissure.engine.results.columns import declare_column
-from fissure.engine.results.stats import Rate, percent
+from fissure.engine.results.stats import Rate
 
 Mark = Literal["mislabelled", "changed"]
 

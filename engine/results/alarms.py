@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from fissure.engine.core.wording import percent
 from fissure.engine.results.blocks import Block, Cell, Condition, Headline, Table, Threshold
-from fissure.engine.results.stats import Rate, percent
+from fissure.engine.results.stats import Rate
 
 _TABULATED = (0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95)
 

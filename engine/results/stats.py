@@ -1,6 +1,5 @@
 """Rates and areas with their uncertainty."""
 
-import math
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from fissure.engine.core.wording import aligned_percent, percent
 from fissure.engine.results.blocks import Cell, Headline, Where
 
 _BISECTIONS = 30
@@ -46,25 +46,6 @@ def confidence_sequence(hits: float, total: int, chance: float) -> tuple[float, 
         return float(outside)
 
     return edge(seen, 0.0), edge(seen, 1.0)
-
-
-def percent(fraction: float) -> str:
-    """For a sentence. One decimal, or two where a stated share has them or one would look whole.
-
-    So 89.96% is never said to miss 90% as "90%", and nothing is 0% or 100% that is not.
-    """
-    if 0 < fraction < 0.00005 or 0.99995 <= fraction < 1:
-        return "<0.01%" if fraction < 0.5 else ">99.99%"
-    value = 100 * fraction
-    needs_two = math.isclose(value, round(value, 2)) or round(value, 1) % 1 == 0
-    return f"{value:.{2 if needs_two else 1}f}".rstrip("0").rstrip(".") + "%"
-
-
-def aligned_percent(fraction: float) -> str:
-    """For a headline or a cell, which stands beside its like: always with one decimal."""
-    if 0 < fraction < 0.0005 or 0.9995 <= fraction < 1:
-        return "<0.1%" if fraction < 0.5 else ">99.9%"
-    return f"{fraction:.1%}"
 
 
 def effective_count(groups: np.ndarray) -> int:

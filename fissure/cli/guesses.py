@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fissure.cli.printing import aligned
+from fissure.engine.core.wording import percent
 from fissure.engine.models.guesses import Guess, ScoredReading
 from fissure.engine.models.info import ModelOptions, Topic
 from fissure.engine.results.blocks import Cell, Table
-from fissure.engine.results.stats import percent
 
 
 def guess_json(guess: Guess, readings: Sequence[ScoredReading]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from fissure.engine.app.export.model import check_exportable
 from fissure.engine.core.errors import UserError
 from fissure.engine.core.files import replacing
 from fissure.engine.core.progress import Work, within
+from fissure.engine.core.wording import percent
 from fissure.engine.jobs.context import Job
 from fissure.engine.jobs.method import method_named
 from fissure.engine.jobs.params import build
@@ -19,7 +20,6 @@ from fissure.engine.models.network import Network
 from fissure.engine.models.randomness import has_random_layers
 from fissure.engine.models.runtime_backed import RuntimeBacked
 from fissure.engine.project.project import Project
-from fissure.engine.results.stats import percent
 
 _CHECKED = 8  # flagged images, and as many others, on which the file must agree with the detector
 

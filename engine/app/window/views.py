@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fissure.engine.core.wording import aligned_percent, percent
 from fissure.engine.data.info import DataInfo
 from fissure.engine.data.shapes import Box
 from fissure.engine.jobs.method import Step, Takes
@@ -16,7 +17,6 @@ from fissure.engine.models.guesses import Guess
 from fissure.engine.models.info import ModelInfo
 from fissure.engine.results.blocks import Block, Headline, Result, Scenarios
 from fissure.engine.results.columns import Column, Columns
-from fissure.engine.results.stats import aligned_percent, percent
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,8 @@ class Overview:
     def subject(self) -> str:
         """The chosen model and images, by name."""
         model, data = self.chosen.model, self.data.get(self.chosen.data or "")
-        return " on ".join(filter(None, (model and self.model_name(model), data and data.name)))
+        names = (self.model_name(model) if model else "", data.name if data else "")
+        return " on ".join(filter(None, names))
 
     def model_name(self, id: str) -> str:
         """Some tools give every export the same file name, so namesakes are numbered."""

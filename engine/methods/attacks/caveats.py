@@ -5,10 +5,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from fissure.engine.core.wording import percent
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.methods.attacks.gradient_masking.detect import GradientMasking
 from fissure.engine.results.blocks import Headline, where
-from fissure.engine.results.stats import Rate, percent
+from fissure.engine.results.stats import Rate
 
 ROBUST_HELP = (
     "The share of images that the model gets right both before and after the attack. It is an "

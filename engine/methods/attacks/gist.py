@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fissure.engine.core.wording import counted, quoted
+from fissure.engine.core.wording import counted, percent, quoted
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.jobs.context import Job
 from fissure.engine.methods.attacks.caveats import AttackCaveat
@@ -14,7 +14,6 @@ from fissure.engine.methods.attacks.epsilon import UNSEEN_LEVELS
 from fissure.engine.methods.attacks.report import FOOLED, attacked, clean_accuracy
 from fissure.engine.methods.attacks.threat_model import LEVELS, Norm
 from fissure.engine.results.blocks import Gist, NextStep, where
-from fissure.engine.results.stats import percent
 
 _UNSEEN_LEVELS = {"linf": UNSEEN_LEVELS, "l2": 1}  # at the worst pixel, and as the root mean square
 

@@ -15,6 +15,7 @@ from torch.nn import functional as F
 
 from fissure.engine.core.errors import UserError
 from fissure.engine.core.progress import Steps
+from fissure.engine.core.wording import percent
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.jobs.context import Job
 from fissure.engine.jobs.params import About
@@ -28,7 +29,6 @@ from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.info import ModelInfo
 from fissure.engine.results.blocks import Condition, Headline, Result, where
 from fissure.engine.results.columns import declare_column
-from fissure.engine.results.stats import percent
 
 _CANDIDATES = 256  # the table of all pairs would have the square of the image's size
 _TABLES_AT_ONCE = 16

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
+from fissure.engine.core.wording import percent
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.methods.accuracy import accuracy_by_class
 from fissure.engine.methods.attacks.caveats import AttackCaveat
@@ -28,7 +29,7 @@ from fissure.engine.results.blocks import (
     Where,
     where,
 )
-from fissure.engine.results.stats import Rate, clopper_pearson, percent
+from fissure.engine.results.stats import Rate, clopper_pearson
 
 CLEAN_HELP = "The share of the unchanged images that the model gets right."
 FOOLED = (*where(success=True), Condition("distance", ">", 0))

@@ -1,12 +1,11 @@
 """The sentence that opens the result of `corruptions`, and the step that follows from it."""
 
-from fissure.engine.core.wording import counted, joined
+from fissure.engine.core.wording import counted, joined, percent
 from fissure.engine.jobs.context import Job
 from fissure.engine.methods.corruptions.outcomes import Condition
 from fissure.engine.methods.corruptions.params import CorruptionsParams
 from fissure.engine.methods.corruptions.state import Answers
 from fissure.engine.results.blocks import Gist, NextStep
-from fissure.engine.results.stats import percent
 
 _MOST_NAMED = 3
 _STRENGTHS = ("slight", "mild", "moderate", "strong", "harsh")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fissure.engine.core.wording import counted, quoted
+from fissure.engine.core.wording import counted, percent, quoted
 from fissure.engine.jobs.context import Job
 from fissure.engine.methods.corruptions import state
 from fissure.engine.methods.corruptions.examples import showcase
@@ -35,7 +35,7 @@ from fissure.engine.results.blocks import (
     Tone,
     where,
 )
-from fissure.engine.results.stats import Rate, percent
+from fissure.engine.results.stats import Rate
 
 _MOST_FINDINGS = 3
 _STATES = {"met": "Holds", "missed": "Breaks", "open": "Not settled"}

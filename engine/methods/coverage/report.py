@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from fissure.engine.core.wording import counted
+from fissure.engine.core.wording import aligned_percent, counted
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.methods.coverage.profile import ReferenceImages
 from fissure.engine.methods.coverage.surprise import DSA_RANGE, new_buckets, unseen_notes
@@ -27,7 +27,6 @@ from fissure.engine.results.blocks import (
     where,
 )
 from fissure.engine.results.plots import histogram_series
-from fissure.engine.results.stats import aligned_percent
 
 CRITERIA = {
     "nc": "Neurons switched on",

@@ -6,6 +6,7 @@ from typing import Any
 
 from fissure.engine.core.progress import Phases, Work
 from fissure.engine.core.records import Record
+from fissure.engine.core.wording import percent
 from fissure.engine.jobs.context import Job
 from fissure.engine.jobs.method import Method, Takes, method_named, register
 from fissure.engine.jobs.params import build
@@ -17,7 +18,6 @@ from fissure.engine.methods.training.evaluation import (
 )
 from fissure.engine.methods.training.report import describe_evaluation
 from fissure.engine.results.blocks import Block, Note, Result
-from fissure.engine.results.stats import percent
 
 # Adds a defended twin of any job's model to the project, and gives its id. What it keeps in the job
 # carries the method's name, so that one job can make several.

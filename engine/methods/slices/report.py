@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from fissure.engine.core.wording import counted, listed, quoted
+from fissure.engine.core.wording import counted, listed, percent, quoted
 from fissure.engine.jobs.context import Job
 from fissure.engine.methods.slices.params import SlicesParams
 from fissure.engine.methods.slices.search import MOST_SLICES
@@ -20,7 +20,7 @@ from fissure.engine.results.blocks import (
     Table,
     where,
 )
-from fissure.engine.results.stats import Rate, percent
+from fissure.engine.results.stats import Rate
 
 _FOUND_BY = {"column": "in one of your columns", "property": "that differ in a measured property"}
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from fissure.engine.core.wording import aligned_percent, percent
 from fissure.engine.jobs.method import method_named
 from fissure.engine.methods.accuracy import STAGE as SCORED
 from fissure.engine.methods.attacks.base import STAGE as ATTACKED
@@ -21,7 +22,7 @@ from fissure.engine.results.blocks import (
     Where,
     where,
 )
-from fissure.engine.results.stats import Rate, aligned_percent, percent
+from fissure.engine.results.stats import Rate
 
 CLEAN, TRANSFER, FRESH = "Clean accuracy", "Transfer: old attacks replayed", "Fresh attack"
 _KEYS = {"clean": "clean_accuracy", "transfer": "transfer_accuracy", "fresh": "robust_accuracy"}

@@ -1,10 +1,9 @@
 """Each scenario's question and answer, in words for someone who does not know the field."""
 
-from fissure.engine.core.wording import counted, joined
+from fissure.engine.core.wording import counted, joined, percent
 from fissure.engine.methods.attacks.threat_model import LEVELS, ThreatModel
 from fissure.engine.methods.corruptions.kinds import NAMED
 from fissure.engine.results.blocks import Condition, Scenario, Where, where
-from fissure.engine.results.stats import percent
 from fissure.engine.workflows.audit.assessment import ATTACKED, UNCHANGED
 from fissure.engine.workflows.audit.doubts import MISREAD_IMAGES
 from fissure.engine.workflows.audit.params import AuditParams, ScenarioKey

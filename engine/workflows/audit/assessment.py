@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fissure.engine.core.wording import aligned_percent, percent
 from fissure.engine.jobs.context import Job
 from fissure.engine.methods.corruptions.kinds import Corruption
 from fissure.engine.methods.corruptions.outcomes import wrong_in
 from fissure.engine.results.blocks import Cell, Table, Where, where
-from fissure.engine.results.stats import aligned_percent, percent
 from fissure.engine.workflows.audit.outcomes import Outcomes
 from fissure.engine.workflows.audit.params import SCENARIOS, AuditParams, class_minima
 from fissure.engine.workflows.audit.sequential import TAIL

@@ -6,10 +6,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from fissure.engine.core.wording import counted, joined, quoted
+from fissure.engine.core.wording import aligned_percent, counted, joined, percent, quoted
 from fissure.engine.jobs.context import Job
 from fissure.engine.results.blocks import Cell, Note, Outcome, Scenario, Table, Verdict
-from fissure.engine.results.stats import Rate, aligned_percent, percent
+from fissure.engine.results.stats import Rate
 from fissure.engine.workflows.audit.answers import SUBJECTS, answered, unsettled
 from fissure.engine.workflows.audit.doubts import caveats, more_images, small_epsilon_warning
 from fissure.engine.workflows.audit.evidence import AuditEvidence

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fissure.engine.core.wording import percent
 from fissure.engine.data.readers.split_names import is_training_split
 from fissure.engine.data.shapes import is_large
 from fissure.engine.jobs.children import child
@@ -12,7 +13,6 @@ from fissure.engine.methods.attacks.epsilon import usual_epsilon
 from fissure.engine.methods.attacks.threat_model import LEVELS, ThreatModel
 from fissure.engine.models.guesses import Guess, guesses_of, size_is_guessed
 from fissure.engine.results.blocks import Verdict
-from fissure.engine.results.stats import percent
 from fissure.engine.workflows.audit.altered_copies import copies_doubt
 from fissure.engine.workflows.audit.assessment import Metric, criteria_of, suspect_class, weak_class
 from fissure.engine.workflows.audit.outcomes import Outcomes

@@ -4,10 +4,10 @@ from collections import Counter
 
 import numpy as np
 
-from fissure.engine.core.wording import counted, joined
+from fissure.engine.core.wording import counted, joined, percent
 from fissure.engine.methods.attacks.threat_model import LEVELS, ThreatModel
 from fissure.engine.results.blocks import Condition, Finding, where
-from fissure.engine.results.stats import Rate, percent
+from fissure.engine.results.stats import Rate
 from fissure.engine.workflows.audit.assessment import ATTACKED, SMALLEST, UNCHANGED
 from fissure.engine.workflows.audit.evidence import AuditEvidence
 

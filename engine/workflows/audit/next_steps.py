@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from fissure.engine.core.wording import counted, joined, quoted
+from fissure.engine.core.wording import counted, joined, percent, quoted
 from fissure.engine.jobs.children import child
 from fissure.engine.jobs.context import Job
 from fissure.engine.methods.corruptions.kinds import NAMED
@@ -15,7 +15,7 @@ from fissure.engine.methods.data_check.summary import DataCheckSummary
 from fissure.engine.methods.slices.dates import ISO_DAY
 from fissure.engine.methods.slices.state import Slice, found_slices
 from fissure.engine.results.blocks import Finding, NextStep, Result, where
-from fissure.engine.results.stats import Rate, percent
+from fissure.engine.results.stats import Rate
 from fissure.engine.workflows.audit.assessment import ATTACKED, UNCHANGED
 from fissure.engine.workflows.audit.conclusion import AuditConclusion
 from fissure.engine.workflows.audit.params import AuditParams

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from fissure.engine.core.wording import percent
 from fissure.engine.jobs.context import Job
 from fissure.engine.models.guesses import LESSER, Guess, guesses_of, unstated_preprocessing
 from fissure.engine.results.blocks import Outcome
-from fissure.engine.results.stats import Rate, percent
+from fissure.engine.results.stats import Rate
 from fissure.engine.workflows.audit.assessment import Metric, criteria_of, weak_class
 from fissure.engine.workflows.audit.doubts import MISREAD_IMAGES, doubts_of, how_to_settle
 from fissure.engine.workflows.audit.edits import without_edits

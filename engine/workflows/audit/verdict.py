@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
-from fissure.engine.core.wording import counted
+from fissure.engine.core.wording import counted, percent
 from fissure.engine.results.blocks import Outcome, Verdict, Where
-from fissure.engine.results.stats import Rate, clopper_pearson, percent
+from fissure.engine.results.stats import Rate, clopper_pearson
 from fissure.engine.workflows.audit.sequential import EARLY_CHANCE, TAIL
 
 _MOST_IMAGES = 10**6

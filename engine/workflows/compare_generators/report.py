@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
+from fissure.engine.core.wording import percent
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.jobs.children import RunView
 from fissure.engine.jobs.context import Job
@@ -33,7 +34,7 @@ from fissure.engine.results.blocks import (
     where,
 )
 from fissure.engine.results.columns import declare_column
-from fissure.engine.results.stats import Rate, percent
+from fissure.engine.results.stats import Rate
 
 BENIGN, DROPOUTS, GENERATORS = "benign", "dropouts", "entrants"
 _OVERRUN = 1.2  # of the time limit, beyond which the comparison was not quite fair

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from fissure.engine.core.wording import aligned_percent
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.methods.training import report
 from fissure.engine.methods.training.evaluation import NEW, ORIGINAL, ModelEvaluation, ModelScores
@@ -29,7 +30,6 @@ from fissure.engine.results.blocks import (
     where,
 )
 from fissure.engine.results.paired_difference import PairedChange
-from fissure.engine.results.stats import aligned_percent
 from fissure.engine.workflows.gradient_masking import masking_warnings
 
 _MOST_CLASSES = 20

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fissure.engine.core.wording import counted, quoted
+from fissure.engine.core.wording import aligned_percent, counted, quoted
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.jobs.context import Job
 from fissure.engine.jobs.params import Params
@@ -27,7 +27,7 @@ from fissure.engine.results.blocks import (
     where,
 )
 from fissure.engine.results.paired_difference import PairedChange
-from fissure.engine.results.stats import Rate, aligned_percent
+from fissure.engine.results.stats import Rate
 from fissure.engine.workflows.audit.answers import SUBJECTS
 from fissure.engine.workflows.compare_versions import state
 from fissure.engine.workflows.compare_versions.state import (

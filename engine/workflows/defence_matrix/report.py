@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from msgspec import Struct, structs
 
-from fissure.engine.core.wording import counted
+from fissure.engine.core.wording import aligned_percent, counted, percent
 from fissure.engine.data.imageset import ImageSet, groups_of
 from fissure.engine.jobs.children import child
 from fissure.engine.jobs.context import Job
@@ -31,7 +31,7 @@ from fissure.engine.results.blocks import (
     Where,
     where,
 )
-from fissure.engine.results.stats import Rate, aligned_percent, percent
+from fissure.engine.results.stats import Rate
 from fissure.engine.workflows.defence_matrix.columns import CONFIDENT, MatrixColumn, SetFamily
 from fissure.engine.workflows.defence_matrix.rows import UNDEFENDED, MatrixRow
 from fissure.engine.workflows.gradient_masking import masking_warnings

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
+from fissure.engine.core.wording import percent
 from fissure.engine.methods.training.outcome import has_collapsed
-from fissure.engine.results.stats import percent
 from fissure.engine.workflows.harden.comparison import CLEAN, Answers, pooled
 from fissure.engine.workflows.harden.state import HardenParams
 

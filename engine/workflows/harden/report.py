@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from fissure.engine.core.wording import percent
 from fissure.engine.jobs.children import child
 from fissure.engine.jobs.context import Job
 from fissure.engine.methods.training.band import band_note
@@ -16,7 +17,6 @@ from fissure.engine.methods.training.new_model import training_summary
 from fissure.engine.methods.training.outcome import comparing_step
 from fissure.engine.methods.training.report import describe_evaluation, rate_cell
 from fissure.engine.results.blocks import Block, Cell, Gist, NextStep, Note, Result, Table, Verdict
-from fissure.engine.results.stats import percent
 from fissure.engine.workflows.harden.damage_report import describe_damage
 from fissure.engine.workflows.harden.recipes import HardenPlan
 from fissure.engine.workflows.harden.state import (

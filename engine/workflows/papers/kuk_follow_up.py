@@ -7,6 +7,7 @@ from typing import get_args
 import numpy as np
 from msgspec import Struct
 
+from fissure.engine.core.wording import percent
 from fissure.engine.jobs.children import RunView
 from fissure.engine.jobs.method import method_named
 from fissure.engine.jobs.params import build
@@ -15,7 +16,6 @@ from fissure.engine.methods.training.evaluation import ORIGINAL, ModelScores
 from fissure.engine.methods.training.report import shown_sets
 from fissure.engine.results.blocks import Cell, Note, Table, Where
 from fissure.engine.results.paired_difference import Correctness, PairedChange
-from fissure.engine.results.stats import percent
 from fissure.engine.workflows.papers import cells
 from fissure.engine.workflows.papers.paper import (
     ClaimCheck,

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from fissure.engine.core.wording import counted
+from fissure.engine.core.wording import aligned_percent, counted
 from fissure.engine.jobs.context import Job
 from fissure.engine.methods.accuracy import STAGE as SCORED
 from fissure.engine.methods.training.datasets import left_out_notes, left_out_summary
@@ -37,7 +37,6 @@ from fissure.engine.results.blocks import (
     Where,
 )
 from fissure.engine.results.paired_difference import PairedChange
-from fissure.engine.results.stats import aligned_percent
 from fissure.engine.workflows.retrain_groups.groups import GroupLineup, GroupsParams, group_name
 
 _SHORT_CUTS = (

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 from msgspec.structs import replace
 
+from fissure.engine.core.wording import percent
 from fissure.engine.methods.selection.select.pool import FOL_KINDS
 from fissure.engine.methods.selection.select.report import BINS
 from fissure.engine.methods.training.evaluation import ModelScores
@@ -14,7 +15,6 @@ from fissure.engine.methods.training.report import CLEAN, FRESH, rate_cell
 from fissure.engine.results.blocks import Cell, ColourRole, Curves, Guide, Series, Table, Where
 from fissure.engine.results.columns import Columns
 from fissure.engine.results.plots import bin_edges, histogram_series
-from fissure.engine.results.stats import percent
 from fissure.engine.workflows.robot.params import RobotParams
 from fissure.engine.workflows.robot.state import Retraining
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from fissure.engine.core.wording import counted
+from fissure.engine.core.wording import counted, percent
 from fissure.engine.jobs.children import child
 from fissure.engine.jobs.context import Job
 from fissure.engine.methods.selection.select.method import CHOSEN, pool_of, shared_columns
@@ -24,7 +24,6 @@ from fissure.engine.results.blocks import (
     where,
 )
 from fissure.engine.results.columns import Columns
-from fissure.engine.results.stats import percent
 from fissure.engine.workflows.robot import charts
 from fissure.engine.workflows.robot.charts import MeasuredModel
 from fissure.engine.workflows.robot.params import RobotParams

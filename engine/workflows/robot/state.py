@@ -4,9 +4,10 @@ from typing import Literal
 
 from msgspec import Struct
 
+from fissure.engine.core.wording import percent
 from fissure.engine.jobs.context import Job
 from fissure.engine.methods.training.evaluation import ModelScores
-from fissure.engine.results.stats import Rate, percent
+from fissure.engine.results.stats import Rate
 from fissure.engine.workflows.robot.params import RobotParams
 
 StopReason = Literal["requirement", "accuracy", "rounds", "seconds", "no-cases"]

@@ -11,9 +11,9 @@ from fissure import resources
 from fissure.engine.app.export.runs import export_run
 from fissure.engine.core.errors import UserError
 from fissure.engine.core.progress import finish
+from fissure.engine.core.wording import percent
 from fissure.engine.jobs.run_info import SetRef
 from fissure.engine.results.columns import join_columns
-from fissure.engine.results.stats import percent
 from tests.engine.methods.detection.mutation.test_methods import run
 from tests.engine.methods.photo_models import photo_case, quantised_case
 from tests.support import demo_network, plain

@@ -6,10 +6,11 @@ from scipy.stats import binomtest, norm
 
 from fissure.engine.catalogue import registered
 from fissure.engine.core.errors import UserError
+from fissure.engine.core.wording import aligned_percent, percent
 from fissure.engine.jobs.params import build
 from fissure.engine.methods.attacks.pgd import PgdParams
 from fissure.engine.results.paired_difference import PairedChange
-from fissure.engine.results.stats import Rate, aligned_percent, auroc, auroc_interval, percent
+from fissure.engine.results.stats import Rate, auroc, auroc_interval
 
 
 @pytest.mark.parametrize(("hits", "total"), [(0, 1), (0, 500), (3, 7), (412, 500), (500, 500)])

@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from fissure.engine.core.errors import UserError
 from fissure.engine.core.progress import Phases, Steps, Work, within
+from fissure.engine.core.wording import percent
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.jobs.context import Job
 from fissure.engine.methods.detection.calibration import batches, benign_calibration
@@ -31,7 +32,6 @@ from fissure.engine.models.classifier import as_logits
 from fissure.engine.models.gradients import input_gradient, log_odds_loss
 from fissure.engine.models.guard import Guard
 from fissure.engine.results.columns import Columns, declare_column
-from fissure.engine.results.stats import percent
 
 _NORMAL_IMAGES, _NORMAL_BATCHES = 1000, 16  # fewer images where each one is costly
 _MUTANTS_ATTACKED = 8

@@ -17,6 +17,7 @@ from torch import Tensor
 from fissure.engine.core.errors import UserError
 from fissure.engine.core.progress import Phases, Steps, Work, holding_at
 from fissure.engine.core.records import Record
+from fissure.engine.core.wording import percent
 from fissure.engine.jobs.context import Job
 from fissure.engine.jobs.params import About
 from fissure.engine.methods.accuracy import predict
@@ -63,7 +64,6 @@ from fissure.engine.methods.detection.report import COST, describe_evaluation
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.results.blocks import Block, Gist, Headline, NextStep, Note, Result
 from fissure.engine.results.columns import Columns
-from fissure.engine.results.stats import percent
 
 _USUAL_IMAGES, _DROPOUT_COST, _ATTACK_STEP_COST = 1000, 25, 25
 _LAST_BLOCK_COST, _LAST_BLOCK_STEP_COST = 9, 2  # of the baselines, and of the adaptive attack

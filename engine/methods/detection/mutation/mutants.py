@@ -12,6 +12,7 @@ import numpy as np
 
 from fissure.engine.core.progress import Phases, Work
 from fissure.engine.core.records import Record
+from fissure.engine.core.wording import aligned_percent
 from fissure.engine.jobs.context import Job
 from fissure.engine.jobs.method import Method, Step, Takes, register
 from fissure.engine.jobs.params import About, Params
@@ -45,7 +46,7 @@ from fissure.engine.results.blocks import (
     Result,
 )
 from fissure.engine.results.plots import histogram_series
-from fissure.engine.results.stats import Rate, aligned_percent
+from fissure.engine.results.stats import Rate
 
 PAPER = (
     'Wang, Dong, Sun, Wang and Zhang, "Adversarial Sample Detection for Deep Neural Network '

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from fissure.engine.core.wording import aligned_percent
 from fissure.engine.data.imageset import groups_of
 from fissure.engine.methods.detection import charts
 from fissure.engine.methods.detection.charts import flagged_rate, joined
@@ -20,7 +21,7 @@ from fissure.engine.methods.detection.mutation.sprt import ADVERSARIAL, NORMAL, 
 from fissure.engine.methods.detection.report import rate_summary
 from fissure.engine.results.blocks import Cell, ColourRole, Condition, Curves, Series, Table, where
 from fissure.engine.results.columns import Columns, declare_column
-from fissure.engine.results.stats import Rate, aligned_percent, auroc
+from fissure.engine.results.stats import Rate, auroc
 
 _RHOS = (1, 1.5, 2, 3, 4, 6, 8)
 _VERDICTS = (ADVERSARIAL, NORMAL, UNDECIDED)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fissure.engine.core.wording import percent
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.jobs.context import Job
 from fissure.engine.jobs.run_info import SetRef
@@ -36,7 +37,7 @@ from fissure.engine.results.blocks import (
     Where,
     where,
 )
-from fissure.engine.results.stats import Rate, percent
+from fissure.engine.results.stats import Rate
 
 _X_LABEL = "Changed images tried"
 _GREAT = 0.5  # a relative distance

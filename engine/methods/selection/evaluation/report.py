@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fissure.engine.core.wording import counted
+from fissure.engine.core.wording import aligned_percent, counted, percent
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.methods.selection.apfd import found_curves
 from fissure.engine.methods.selection.evaluation.decay import DecayFit, bin_conditions, bin_means
@@ -22,7 +22,7 @@ from fissure.engine.results.blocks import (
     Where,
     where,
 )
-from fissure.engine.results.stats import Rate, aligned_percent, percent
+from fissure.engine.results.stats import Rate
 
 _VULNERABLE = (Condition("eff", ">", 0),)
 _KINDS: dict[str, tuple[str, Where]] = {

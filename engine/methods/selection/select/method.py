@@ -12,7 +12,7 @@ import numpy as np
 from fissure.engine.core.errors import UserError
 from fissure.engine.core.progress import Phases, Steps, Work
 from fissure.engine.core.records import Record
-from fissure.engine.core.wording import counted
+from fissure.engine.core.wording import counted, percent
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.jobs.children import maker
 from fissure.engine.jobs.context import Job
@@ -37,7 +37,6 @@ from fissure.engine.results.blocks import (
 )
 from fissure.engine.results.columns import Columns
 from fissure.engine.results.plots import bin_counts
-from fissure.engine.results.stats import percent
 
 CHOSEN = "chosen"
 PAPER = (

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from fissure.engine.core.wording import aligned_percent, percent
 from fissure.engine.jobs.method import method_named
 from fissure.engine.results.blocks import Cell, Note, Table, Where, matching, where
 from fissure.engine.results.columns import join_columns
-from fissure.engine.results.stats import Rate, aligned_percent, percent
+from fissure.engine.results.stats import Rate
 from fissure.engine.workflows.defence_matrix.report import (
     PLAN,
     MatrixLayout,

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from fissure.engine.core.wording import percent
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.methods.uncertainty.mc_dropout import DropoutConfig
 from fissure.engine.methods.uncertainty.report import SIGNS
 from fissure.engine.results.blocks import Cell, Note, Table, Where, matching, where
-from fissure.engine.results.stats import Rate, auroc, percent
+from fissure.engine.results.stats import Rate, auroc
 from fissure.engine.workflows.papers import cells
 from fissure.engine.workflows.papers.kuk import published
 from fissure.engine.workflows.papers.paper import (

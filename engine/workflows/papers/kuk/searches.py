@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fissure.engine.core.wording import aligned_percent
 from fissure.engine.methods.generation.kuk.targets import PATTERNS
 from fissure.engine.results.blocks import Cell, Table, Where, matching, where
 from fissure.engine.results.columns import join_columns
-from fissure.engine.results.stats import Rate, aligned_percent
+from fissure.engine.results.stats import Rate
 from fissure.engine.workflows.papers import cells
 from fissure.engine.workflows.papers.kuk import published
 from fissure.engine.workflows.papers.paper import ClaimCheck, Departure, LayoutItem

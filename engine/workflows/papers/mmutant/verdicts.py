@@ -7,11 +7,12 @@ from functools import cached_property
 import numpy as np
 from msgspec import Struct
 
+from fissure.engine.core.wording import percent
 from fissure.engine.methods.detection.mutation.detector import LcrCalibration
 from fissure.engine.methods.detection.mutation.pool import USUAL_COUNT, seconds_per_mutant
 from fissure.engine.methods.detection.mutation.sprt import UNDECIDED
 from fissure.engine.results.blocks import Cell, Condition, Curves, Series, Table
-from fissure.engine.results.stats import Rate, effective_count, percent
+from fissure.engine.results.stats import Rate, effective_count
 from fissure.engine.workflows.papers import cells
 from fissure.engine.workflows.papers.mmutant.pools import (
     OPERATORS,

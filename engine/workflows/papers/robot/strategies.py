@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from fissure.engine.core.wording import percent
 from fissure.engine.jobs.method import method_named
 from fissure.engine.results.blocks import Cell, Curves, Series, Table
 from fissure.engine.results.paired_difference import Correctness, Pair
-from fissure.engine.results.stats import percent
 from fissure.engine.workflows.papers import cells
 from fissure.engine.workflows.papers.paper import Departure, LayoutItem
 from fissure.engine.workflows.papers.robot import published

@@ -10,6 +10,7 @@ import fissure
 from fissure import resources
 from fissure.engine.app.export.report_examples import columns_of
 from fissure.engine.core.progress import Progress, finish
+from fissure.engine.core.wording import percent
 from fissure.engine.jobs import method as jobs
 from fissure.engine.jobs import runner
 from fissure.engine.jobs.review_marks import marks_of, set_mark
@@ -27,7 +28,6 @@ from fissure.engine.results.blocks import (
     Verdict,
     matching,
 )
-from fissure.engine.results.stats import percent
 from fissure.engine.workflows.audit import method as audit_module
 from fissure.engine.workflows.audit.timing import ModelSpeed
 from tests.engine.workflows.audit import subjects
