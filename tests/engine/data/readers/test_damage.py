@@ -106,8 +106,7 @@ def damaged(whole, random):
 @pytest.mark.parametrize("name", EVERY)
 def test_damage_is_refused_or_harmless(sample, name):
     path, whole = sample
-    good = read(path)
-    expected = {image.tobytes() for image in pixels(good)}
+    expected = {image.tobytes() for image in pixels(read(path))}
     random, refused = np.random.default_rng(zlib.crc32(name.encode())), 0
     for _ in range(TRIALS):
         path.write_bytes(damaged(whole, random))
@@ -121,6 +120,7 @@ def test_damage_is_refused_or_harmless(sample, name):
         assert len(pixels(dataset, (3, 4, 4))) == len(dataset.labels)
         if name in CHECKSUMMED:
             assert {image.tobytes() for image in pixels(dataset)} <= expected
+        del dataset  # Windows cannot write to a file while it is mapped
     assert refused
 
 

@@ -1,6 +1,7 @@
 """Writes tiny TFLite files. LiteRT is the oracle of what they compute."""
 
 import zipfile
+from pathlib import Path
 
 import flatbuffers
 import numpy as np
@@ -116,7 +117,7 @@ def quantised_net(dtype="int8"):
 
 def litert_answers(path, images):
     """`images` are NHWC, as the file's input holds them."""
-    interpreter = Interpreter(str(path))
+    interpreter = Interpreter(model_content=Path(path).read_bytes())  # whatever its name
     interpreter.allocate_tensors()
     (fed,), given = interpreter.get_input_details(), interpreter.get_output_details()[0]
     rows = []
