@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special
 
+from fissure.engine.core.wording import aligned_percent
 from fissure.engine.results import stats
 from fissure.engine.results.blocks import Cell, Where
 
@@ -45,9 +46,7 @@ def auroc(
     low, high = stats.auroc_interval(positives, negatives, positive_groups, negative_groups)
     area, counts = stats.auroc(positives, negatives), f"{len(positives):,} and {len(negatives):,}"
     if percent:
-        return Cell(
-            f"{stats.aligned_percent(area)}\n{counts}; {100 * low:.1f}–{100 * high:.1f}%", images
-        )
+        return Cell(f"{aligned_percent(area)}\n{counts}; {100 * low:.1f}–{100 * high:.1f}%", images)
     return Cell(f"{area:.3f}\n{counts}; {low:.3f}–{high:.3f}", images)
 
 
