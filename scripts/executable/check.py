@@ -4,6 +4,7 @@ python -m scripts.executable.check dist/cpu [--installer FILE] [--only NAME…] 
 """
 
 import argparse
+import json
 import os
 import shutil
 import subprocess
@@ -168,16 +169,16 @@ class Checks:
         else:
             files = (app.home / "lenet5.pt", app.home / "digits.npz")
             with window.ending(app.open_window(*files)) as process:
-                window.wait_for("a project was made", self._project, process)
-                window.settle(process)
+                window.wait_for("the images were scored", lambda: self._has_run(wanted), process)
         for log in app.home.rglob("fissure.log"):
             expect("Traceback" not in (text := log.read_text("utf-8")), text)
-        expect(project := self._project(), "The window saved no project.")
-        runs = app.json("show", str(project))["runs"]
-        expect(any(run["complete"] and run["method"] == wanted for run in runs), str(runs))
+        expect(self._has_run(wanted), f"The window saved no finished run of {wanted}.")
 
-    def _project(self) -> Path | None:
-        return next(self._app.projects.glob("*.h5"), None)
+    def _has_run(self, method: str) -> bool:
+        project = next(self._app.projects.glob("*.h5"), None)
+        shown = self._app.run("show", project, "--json") if project else None
+        runs = json.loads(shown.stdout)["runs"] if shown and shown.returncode == 0 else []
+        return any(run["complete"] and run["method"] == method for run in runs)
 
 
 NAMES = [name for name in vars(Checks) if not name.startswith("_")]

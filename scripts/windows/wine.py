@@ -20,6 +20,9 @@ ucnv_cbFromUWriteUChars ucnv_cbToUWriteUChars ucnv_close ucnv_countAvailable ucn
 ucnv_fromUnicode ucnv_getAvailableName ucnv_getFromUCallBack ucnv_getMaxCharSize ucnv_getName
 ucnv_getStandardName ucnv_getToUCallBack ucnv_open ucnv_reset ucnv_setFromUCallBack
 ucnv_setToUCallBack ucnv_toUCountPending ucnv_toUnicode""".split()
+# Qt asks for the screen's colour profile, and Wine's mscms.dll ends the program for that.
+_COLOUR_NAMES = """GetColorProfileFromHandle CloseColorProfile WcsCreateIccProfile
+OpenColorProfileW""".split()
 # Microsoft's own, where a program brings them. NumPy needs functions that Wine's lack.
 _NATIVE = "ucrtbase msvcp140 msvcp140_1 msvcp140_2 vcruntime140 vcruntime140_1".split()
 
@@ -52,6 +55,7 @@ class Wine:
         self._once(self._make_prefix, " ".join(_NATIVE))
         self._once(self._fetch_python, _PYTHON)
         self._once(self._add_icu, _ICU)
+        self._once(self._remove_colour_profiles, " ".join(_COLOUR_NAMES))
         self._once(self._fetch_packages, (ROOT / "constraints.txt").read_text("utf-8"))
 
     def _once(self, step: Callable[[], None], recipe: str) -> None:
@@ -99,11 +103,27 @@ class Wine:
 
     def _make_prefix(self) -> None:
         self.run("wineboot", "--init", check=True, cwd=self.folder)
-        settings = [(r"Wine\DllOverrides", name, "native,builtin") for name in _NATIVE]
-        settings += [(r"Wine\WineDbg", "ShowCrashDialog", "0")]
-        for key, name, value in settings:
-            entry = (rf"HKCU\Software\{key}", "/v", name, "/d", value, "/f")
-            self.run("reg", "add", *entry, check=True, cwd=self.folder, capture_output=True)
+        for name in _NATIVE:
+            self._set("DllOverrides", name, "native,builtin")
+        self._set("WineDbg", "ShowCrashDialog", "0", "REG_DWORD")
+
+    def _set(self, key: str, name: str, value: str, kind: str = "REG_SZ") -> None:
+        entry = (rf"HKCU\Software\Wine\{key}", "/v", name, "/t", kind, "/d", value, "/f")
+        self.run("reg", "add", *entry, check=True, cwd=self.folder, capture_output=True)
+
+    def _remove_colour_profiles(self) -> None:
+        """Put in a library whose every function says that it has failed."""
+        source, code, names = (self.folder / f"mscms.{kind}" for kind in ("s", "o", "def"))
+        labels = (f".globl {name}\n{name}:\n" for name in _COLOUR_NAMES)
+        source.write_text("".join([*labels, "xor %eax, %eax\nret\n"]))
+        names.write_text("\n".join(["EXPORTS", *_COLOUR_NAMES, ""]))
+        call("x86_64-w64-mingw32-as", "-o", code, source)
+        self._link("mscms.dll", code, names)
+        self._set("DllOverrides", "mscms", "native")
+
+    def _link(self, name: str, *parts: Path) -> None:
+        library = self.drive / "windows/system32" / name
+        call("x86_64-w64-mingw32-ld", "--dll", "--entry=0", "-o", library, *parts)
 
     def _conda(self, prefix: Path, package: str) -> None:
         shutil.rmtree(prefix, ignore_errors=True)
@@ -123,8 +143,7 @@ class Wine:
             shutil.copy(icu / f"Library/bin/{name}{_ICU}.dll", system)
         forwards = (f"{name} = icuuc{_ICU}.{name}_{_ICU}" for name in _ICU_NAMES)
         (icu / "icuuc.def").write_text("\n".join(["EXPORTS", *forwards, ""]))
-        link = ("x86_64-w64-mingw32-ld", "--dll", "--entry=0", "-o", system / "icuuc.dll")
-        call(*link, icu / "icuuc.def")
+        self._link("icuuc.dll", icu / "icuuc.def")
         shutil.rmtree(icu)
 
     def _fetch_packages(self) -> None:
