@@ -43,7 +43,8 @@ def app(wine: Wine, *, quick: bool) -> None:
     """Builds it and its installer. The check then installs, tries and uninstalls it."""
     python(wine, "-m", "PyInstaller", "--noconfirm", "pyinstaller.spec")
     installer = make_installer(wine.checkout / "dist/fissure", quick=quick)
-    python(wine, "-m", "scripts.executable.check", "dist", "--installer", f"dist/{installer.name}")
+    checks = ("--installer", f"dist/{installer.name}", "--skip", "cluster")  # Dask hangs on Wine
+    python(wine, "-m", "scripts.executable.check", "dist", *checks)
     print(f"Made {installer}")
 
 
