@@ -22,7 +22,8 @@ _NOTHING_LEFT = 5  # pytest's exit status
 
 def test(wine: Wine, arguments: list[str]) -> None:
     """It can be stopped at any time, and then goes on with the tests that have not passed."""
-    options = ("-q", "--tb=short", "--continue-on-collection-errors", "-p", record.__name__)
+    options = ["-q", "--tb=short", "--continue-on-collection-errors", "-p", record.__name__]
+    options.append("--ignore=tests/engine/jobs/cluster")  # Dask hangs on Wine
     places = [] if any(word.startswith("tests") for word in arguments) else _USUAL
     status = wine.python("-m", "pytest", *options, *places, *arguments).returncode
     folders: defaultdict[str, Counter[str]] = defaultdict(Counter)

@@ -111,7 +111,7 @@ class _Course:
     calibration: ImageSet
     clean_before: float  # the original's accuracy on the calibration images
     damage: RandomDamage | None
-    weak: np.ndarray | None  # which of `images` lie in a weak slice
+    weak: np.ndarray | None = None  # which of `images` lie in a weak slice
 
     @property
     def matching(self) -> FeatureMatching:
