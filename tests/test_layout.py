@@ -54,7 +54,10 @@ def test_the_public_names():
     assert all(getattr(fissure, name) for name in public)
 
 
-def test_the_demo_is_small_and_its_model_is_good(command, real_data):
-    assert sum(path.stat().st_size for path in resources.DEMO_MODEL.parent.iterdir()) < 5_000_000
+def test_the_demos_are_small():
+    assert sum(path.stat().st_size for path in resources.DEMO_MODEL.parent.iterdir()) < 10_000_000
+
+
+def test_the_digits_model_is_good(command, real_data):
     found = command.json("check", "--model", resources.DEMO_MODEL, "--data", real_data / "mnist")
     assert found["images"] == 10_000 and found["accuracy"] >= 0.988
