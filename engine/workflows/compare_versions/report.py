@@ -117,7 +117,7 @@ def describe(job: Job, _: Params) -> Result:
         *_findings(whole.change, damaged),
         _answers_table(versions),
         _classes_table(classes),
-        *_groups_table(groups, versions),
+        *_groups_table(groups),
         *_conditions_table(versions),
         _which_is_which(job, versions),
     ]
@@ -242,17 +242,14 @@ def _classes_table(classes: list[_Pair]) -> Table:
     return Table(title, _PAIRED, header, tuple(one.cells() for one in classes))
 
 
-def _groups_table(groups: list[_Pair], versions: Versions) -> Iterator[Table]:
+def _groups_table(groups: list[_Pair]) -> Iterator[Table]:
     if groups:
         yield Table(
             "Weak groups",
-            "Those that either audit found. A group was picked for being bad in that version, so "
+            "Those that either audit found. A group was picked for being bad in one version, so "
             "a small part of its change is chance.",
-            ("Group", *_SIDES, "Change", "Mended", "Regressed", "Found in"),
-            tuple(
-                (*pair.cells(), Cell("both" if group.found_in[1:] else group.found_in[0]))
-                for pair, group in zip(groups, versions.groups, strict=True)
-            ),
+            ("Group", *_SIDES, "Change", "Mended", "Regressed"),
+            tuple(pair.cells() for pair in groups),
         )
 
 
