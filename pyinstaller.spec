@@ -7,8 +7,8 @@ from pathlib import Path
 sys.path.insert(0, SPECPATH)
 
 from fissure import __version__, resources
-from scripts.executable import contents, dlls, licences
-from scripts.executable.icon import draw_icon
+from scripts.executable import contents, dlls, installer, licences
+from scripts.executable.icon import draw_icon, draw_installer_pictures
 
 root, work = Path(SPECPATH), Path(workpath)
 
@@ -60,6 +60,7 @@ if sys.platform == "linux":
     contents.strip_symbols(app / "_internal")
 elif sys.platform == "win32":
     (app / "fissure.com.exe").rename(app / "fissure.com")
+    draw_installer_pictures(icon, app.with_name(installer.PICTURES))
 else:
     BUNDLE(
         collected,

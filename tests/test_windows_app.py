@@ -1,8 +1,12 @@
 """The parts of the Windows build that need no Windows."""
 
+import shutil
 from pathlib import Path
 
-from scripts.executable import dlls, installer
+import pytest
+
+from fissure import resources
+from scripts.executable import dlls, icon, installer
 
 
 def test_a_dll_must_be_in_the_app_or_part_of_windows():
@@ -42,3 +46,12 @@ def test_the_uninstaller_names_each_file_and_empties_no_folder(tmp_path):
         r'RMDir "$INSTDIR\lib"',
     ]
     assert "RMDir /r" not in installer.SCRIPT.read_text("utf-8")
+
+
+@pytest.mark.skipif(not shutil.which("makensis"), reason="needs NSIS")
+def test_the_installer_compiles_without_a_warning(tmp_path):
+    (app := tmp_path / "fissure").mkdir()
+    (app / "fissure.exe").write_text("a stand-in")
+    png = icon.draw_icon(resources.ICON, tmp_path / "icon.png")
+    icon.draw_installer_pictures(png, tmp_path / installer.PICTURES)
+    assert installer.make_installer(app, quick=True).read_bytes().startswith(b"MZ")

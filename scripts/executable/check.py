@@ -74,6 +74,11 @@ class Checks:
         page = Path(found["report"]).read_text("utf-8")
         expect(summary["verdict"] in page and "data:image/" in page, "The report lacks its parts.")
 
+    def photo_demo(self) -> None:
+        found = self._app.json("demo", "--photos", "--limit", "10", "--out", "gears")
+        expect(found["summary"]["clean_accuracy"] > 0.5, str(found["summary"]))
+        expect("gears.onnx" in Path(found["report"]).read_text("utf-8"), "It is not the gears'.")
+
     def pdf(self) -> None:
         self._app.json("report", "demo/demo.h5", "--to", "report.pdf")
         content = (self._app.home / "report.pdf").read_bytes()

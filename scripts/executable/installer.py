@@ -1,6 +1,7 @@
 """Packs the Windows app into one installer, with NSIS. That runs on Linux too."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 from fissure import __version__
 
 SCRIPT = Path(__file__).with_name("installer.nsi")
+PICTURES = "installer-pictures"  # beside the app; pyinstaller.spec draws them
 
 
 def _makensis() -> str:
@@ -37,8 +39,10 @@ def make_installer(app: Path, *, quick: bool = False) -> Path:
             "INSTALLER": installer,
             "KILOBYTES": sum(file.stat().st_size for file in app.rglob("*")) // 1024,
             "LONGEST_NAME": max(len(str(file.relative_to(app))) for file in app.rglob("*")),
+            "PICTURES": app.resolve().with_name(PICTURES),
             "REMOVAL": removing,
             "VERSION": __version__,
+            "VERSION_NUMBERS": ".".join([*re.findall(r"\d+", __version__), "0", "0", "0"][:4]),
         }
         options = (f"-D{name}={value}" for name, value in defines.items())
         if subprocess.call([_makensis(), "-V2", "-WX", *options, SCRIPT]):

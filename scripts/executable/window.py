@@ -94,8 +94,8 @@ def virtual_screen() -> Iterator[Screen]:
 def work_on_the_demo(app: App, screenshot: Path) -> None:
     with virtual_screen() as screen, ending(app.open_window(DISPLAY=screen.display)) as process:
         try:
-            screen.press_accented_button(process)  # Try the demo
-            screen.key("ctrl+4")  # Uncertainty
+            screen.press_accented_button(process)  # Try the photo demo
+            screen.key("ctrl+4")  # See how sure it is
             settle(process)
             screen.press_accented_button(process)  # Run
         finally:
