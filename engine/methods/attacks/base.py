@@ -18,6 +18,7 @@ from fissure.engine.jobs.method import Method, Step, register
 from fissure.engine.jobs.params import About, Params
 from fissure.engine.methods.attacks.caveats import (
     RANDOM_DOUBT,
+    THROUGH_THRESHOLDS,
     AttackCaveat,
     had_no_gradients,
     masking_doubts,
@@ -291,6 +292,8 @@ def describe(
     headlines = [block for block in blocks if isinstance(block, Headline)]
     *others, chart = (block for block in blocks if not isinstance(block, Headline))
     words = [opening, step, *headlines, *(Note(text, "warning") for text in doubts), *others]
+    if stored_masking(job).pixel_thresholds:
+        words.append(Note(THROUGH_THRESHOLDS))
     if job.inputs.sets and not job.seeds.bank.key.startswith("data/"):
         text = (
             "The attack began from images that another run had already changed. Clean accuracy, "

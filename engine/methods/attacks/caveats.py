@@ -23,6 +23,11 @@ RANDOM_DOUBT = (
     "The model's answers vary by chance, and this attack follows the gradient of one pass. The "
     "model may be far less robust than this: run the worst-case attack, which averages over passes."
 )
+THROUGH_THRESHOLDS = (
+    "The model's first layer thresholds the pixels, so most of them have no gradient. The attack "
+    "followed a smoothed one, and the model itself judged each image. Tools that follow the plain "
+    "gradient will leave more images standing."
+)
 
 
 @dataclass(frozen=True)
@@ -69,12 +74,10 @@ def had_no_gradients(images: ImageSet) -> bool:
 
 def masking_doubts(masking: GradientMasking) -> list[str]:
     """Warns of masked gradients, for an attack that does not adapt to them."""
-    if not (masking.found or masking.pixel_thresholds):
+    if not masking.found:
         return []
     if masking.unexplained:
         seen = "Its scores change in a way that the gradient does not show."
-    elif not masking.found:
-        seen = "Its first layer thresholds the pixels, so most of them have no gradient."
     else:
         step = "a vote, an argmax or a threshold" if masking.decisions else "a rounding"
         seen = f"It has {step} inside, so this attack followed a smooth stand-in."

@@ -13,11 +13,11 @@ def forward_with_grad(
 ) -> tuple[Tensor, Tensor]:
     """Gives the images as a leaf that gradients can be taken for, and their logits.
 
-    They come from `model`, or else from the judge's model under BPDA.
+    They come from `model`, or else from the judge's `gradient_model`.
     """
     leaf = images.detach().requires_grad_()
     with torch.enable_grad():
-        return leaf, (model or judge.bpda_model)(leaf)
+        return leaf, (model or judge.gradient_model)(leaf)
 
 
 def attack_gradient(

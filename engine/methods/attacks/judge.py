@@ -13,6 +13,7 @@ from fissure.engine.methods.attacks.eot import consensus, is_random
 from fissure.engine.methods.attacks.gradient_masking.bpda import with_bpda
 from fissure.engine.methods.attacks.threat_model import LEVELS, ThreatModel, per_image
 from fissure.engine.models.classifier import Classifier
+from fissure.engine.models.pixel_thresholds import through_thresholds
 from fissure.engine.models.runtime_backed import RuntimeBacked
 from fissure.engine.results.columns import declare_column
 
@@ -75,8 +76,14 @@ class Judge:
 
     @cached_property
     def bpda_model(self) -> Classifier:
-        """The model that gradients are taken through: any jump in it has a smooth backward pass."""
+        """The model with a smooth backward pass at any jump in it."""
         return with_bpda(self.model, self.clean)
+
+    @cached_property
+    def gradient_model(self) -> Classifier:
+        """The model that gradients are taken through: its pixel thresholds pass them too."""
+        view = through_thresholds(self.model)
+        return self.bpda_model if view is self.model else with_bpda(view, self.clean)
 
     def answers(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The logits that a ruling rests on, and the answer of each pass behind them."""

@@ -7,6 +7,7 @@ from fissure.engine.core.progress import Steps
 from fissure.engine.methods.attacks.threat_model import ThreatModel
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.gradients import input_gradient, log_odds_loss
+from fissure.engine.models.pixel_thresholds import through_thresholds
 
 _STEP_SIZES = (1.5, 1.0, 0.5, 0.5, 0.25, 0.25)  # times ε
 
@@ -18,6 +19,7 @@ def survive_transfer(
 
     It keeps no cases, and so spares the judge's passes: an image that falls at once costs one.
     """
+    model = through_thresholds(model)
     images, stands = clean + change, torch.ones_like(labels, dtype=torch.bool)
     for rows in torch.arange(len(clean), device=clean.device).split(model.batch_size):
         for size in (*_STEP_SIZES, None):

@@ -19,6 +19,7 @@ from fissure.engine.methods.coverage.neuron_layers import (
 from fissure.engine.models.classifier import Classifier, as_logits
 from fissure.engine.models.graph import INPUT
 from fissure.engine.models.parts import own_runtime
+from fissure.engine.models.pixel_thresholds import through_thresholds
 
 # DeepHunter scales a layer's whole feature map and then averages each channel. ADAPT averages
 # first, so that some neuron of every layer reaches 1, which covers far more.
@@ -51,7 +52,7 @@ class Neurons:
     """The layers are the hidden activations, or with `scope="all"` every layer that computes."""
 
     def __init__(self, model: Classifier, scope: Scope = "activations") -> None:
-        self.model, self.scope = model, scope
+        self.model, self.scope = through_thresholds(model), scope
         self._nodes, self._all_sites = model.graph.nodes(), find_sites(model)
         values, self.rule = counted(self._nodes, self._all_sites, scope)
         if not values:

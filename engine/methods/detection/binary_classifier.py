@@ -28,6 +28,7 @@ from fissure.engine.methods.detection.evaluation import DetectorEvaluation, eval
 from fissure.engine.methods.detection.report import describe_evaluation, extended
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.parts import affordable_count, is_costly
+from fissure.engine.models.pixel_thresholds import through_thresholds
 from fissure.engine.results.blocks import Note, Result
 from fissure.engine.results.columns import Columns
 
@@ -118,7 +119,7 @@ def fit(job: Job, params: BinaryParams) -> Work[BinaryClassifier]:
     question += [params.epsilon if "pgd" in params.trained_on else None, params.quantize]
     learning = partial(_learn, job, params, count)
     learnt = yield from job.shared([*question, job.run.seed], _TrainedNetwork, learning)
-    return BinaryClassifier(job.model, learnt, sort=params.sort_logits)
+    return BinaryClassifier(through_thresholds(job.model), learnt, sort=params.sort_logits)
 
 
 def _learn(job: Job, params: BinaryParams, count: int) -> Work[_TrainedNetwork]:

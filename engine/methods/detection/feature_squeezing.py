@@ -28,6 +28,7 @@ from fissure.engine.models.gradients import log_odds_loss
 from fissure.engine.models.guard import Guard
 from fissure.engine.models.info import ModelInfo
 from fissure.engine.models.input_transforms.ops import reduce_bits, straight_through
+from fissure.engine.models.pixel_thresholds import through_thresholds
 from fissure.engine.results.blocks import Note, Result
 from fissure.engine.results.columns import Columns, declare_column
 
@@ -138,7 +139,8 @@ def without_threshold(model: Classifier, params: SqueezingParams) -> FeatureSque
         "median": median_2x2,
         "non-local-means": NonLocalMeans(search, strength),
     }
-    return FeatureSqueezing(model, {name: known[name] for name in params.squeezers})
+    squeezers = {name: known[name] for name in params.squeezers}
+    return FeatureSqueezing(through_thresholds(model), squeezers)
 
 
 def fit(job: Job, params: SqueezingParams) -> Work[FeatureSqueezing]:

@@ -28,6 +28,7 @@ from fissure.engine.methods.training.trainer import Damage, TrainingBatch, cross
 from fissure.engine.methods.training.validation import Validation
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.gradients import log_odds_loss
+from fissure.engine.models.pixel_thresholds import thresholds_pixels
 
 LossKind = Literal["pgd", "trades"]
 
@@ -132,7 +133,7 @@ def train_adversarially(
     name: str = "",
     damage: Damage | None = None,
 ) -> Work[TrainingHistory]:
-    view = attacker_view(model, soft=config.thresholds)
+    view = attacker_view(model, soft=config.thresholds or thresholds_pixels(model))
     training = AdversarialTraining(config, threat_model, view, float(first_layer_l1(job.model)))
     return train(
         job,

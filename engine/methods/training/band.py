@@ -18,6 +18,7 @@ from fissure.engine.methods.attacks.threat_model import ThreatModel
 from fissure.engine.methods.training.thresholds import first_convolutions
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.graph import INPUT, GraphBuilder, Node, cuts
+from fissure.engine.models.pixel_thresholds import thresholds_pixels
 from fissure.engine.models.randomness import noise_images
 
 Placement = Literal["first-layer", "added-layer"]
@@ -46,8 +47,8 @@ def band_note(placement: Placement, epsilon: float) -> str:
 def can_hold(model: Classifier, placement: Placement) -> bool:
     if model.info.repair:  # it would mix the pixels before they reach the band
         return False
-    if placement == "added-layer":
-        return True
+    if placement == "added-layer":  # thresholds behind it would hide the gradient again
+        return not thresholds_pixels(model)
     if not (found := first_convolutions(model)):
         return False
     if found.first.out_channels < 2 * found.first.in_channels:

@@ -21,6 +21,7 @@ from fissure.engine.methods.training.history import ValidationResult
 from fissure.engine.methods.training.pgd import training_pgd
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.gradients import log_odds_loss
+from fissure.engine.models.pixel_thresholds import thresholds_pixels
 from fissure.engine.results.stats import Rate
 
 # The probe is a short PGD. These are its step sizes, in units of ε; broken images are dropped after
@@ -87,7 +88,7 @@ def _probe(
 ) -> Steps[None]:
     """Clears `right` for the images that it breaks."""
     images = threat_model.random_start(clean, random)
-    soft = attacker_view(model, soft=has_large_epsilon(threat_model))
+    soft = attacker_view(model, soft=has_large_epsilon(threat_model) or thresholds_pixels(model))
     exact = attacker_view(model, soft=False)
     for step_sizes in _PROBE_LEGS:
         view = exact if step_sizes is _PROBE_LEGS[-1] else soft

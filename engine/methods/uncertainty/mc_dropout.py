@@ -29,6 +29,7 @@ from fissure.engine.models.graph import cuts, inserted
 from fissure.engine.models.info import ModelInfo
 from fissure.engine.models.layers import Dropout
 from fissure.engine.models.parts import Parts, is_costly, own_runtime
+from fissure.engine.models.pixel_thresholds import through_thresholds
 from fissure.engine.results.columns import Columns
 
 Placement = Literal["throughout", "dense", "last-block"]
@@ -100,6 +101,7 @@ class DropoutSampler:
         first = dropouts.sites[0] if dropouts.last_block else first
         self._start = max(cut for cut in cuts(nodes) if cut <= first)
         quicken(self.model.graph, keep=self._start)
+        self.model = through_thresholds(self.model)
 
     def set_rate(self, rate: float) -> None:
         """Changes the rate of the inserted dropout."""

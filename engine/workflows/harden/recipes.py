@@ -11,7 +11,7 @@ from fissure.engine.methods.training.adversarial_losses import (
     STEPS,
     AdversarialConfig,
 )
-from fissure.engine.methods.training.band import Placement, suits_band
+from fissure.engine.methods.training.band import Placement, can_hold, suits_band
 from fissure.engine.methods.training.band_training import BAND_STEPS
 from fissure.engine.methods.training.history import ValidationResult
 from fissure.engine.methods.training.outcome import forecast
@@ -108,13 +108,14 @@ def make_plan(
 
 
 def _with_band(model: Classifier, params: HardenParams) -> RecipeCandidate | None:
-    placement: Placement = "added-layer" if params.add_layer else "first-layer"
+    added = params.add_layer and can_hold(model, "added-layer")
+    placement: Placement = "added-layer" if added else "first-layer"
     if not suits_band(model, params.threat_model, placement):
         return None
     config = AdversarialConfig(
         steps=BAND_STEPS[placement], overshoot=OVERSHOOT, ramp=0, band=placement
     )
-    title = f"PGD behind a band of greys{', in an added layer' * params.add_layer}"
+    title = f"PGD behind a band of greys{', in an added layer' * added}"
     return RecipeCandidate(title, band_recipe(model.info), config)
 
 

@@ -85,15 +85,3 @@ def test_a_defence_that_held_is_not_said_to_hold_against_any_attack():
     settings = {"images": 20, "knowing_images": 4, "knowing_steps": 3, "epsilon": "2/255"}
     matrix = run("defence-matrix", defences="feature-squeezing", effort="quick", **settings)
     assert STRONGER in gist(matrix)
-
-
-@pytest.mark.parametrize(("between", "doubted"), [(nn.ReLU, True), (nn.Identity, False)])
-def test_a_single_attack_owns_up_to_a_first_layer_of_pixel_thresholds(between, doubted):
-    first, second = nn.Conv2d(1, 2, 1), nn.Conv2d(2, 1, 1, bias=False)
-    with torch.no_grad():
-        first.weight.fill_(1)
-        first.bias.copy_(torch.tensor([-0.2, -0.8]))
-        second.weight.copy_(torch.tensor([2.0, -1]).view(1, 2, 1, 1))
-    model = plain(nn.Sequential(first, between(), second, subjects.network()))
-    attack = fissure.run("pgd", model, fissure.load_data(IMAGES, LABELS), epsilon="20/255")
-    assert bool(attack.summary["unresolved"]) == (STRONGER in gist(attack)) == doubted

@@ -115,13 +115,16 @@ def worst_case(
 
 def report(job: Job, params: WorstCaseParams, images: ImageSet) -> Result:
     white_box = "gradients" in job.info.capabilities
-    doubts, signs = _doubts(images, white_box), _signs(images, stored_masking(job))
+    masking = stored_masking(job)
+    doubts, signs = _doubts(images, white_box), _signs(images, masking)
     summary = {
         "masked_gradients": [sign.key for sign in signs],
         "used_gradients": white_box,
         "unresolved": doubts,
     }
-    return Result(summary, tuple(_checks(images, signs, white_box)))
+    return Result(
+        summary, tuple(_checks(images, signs, white_box and not masking.pixel_thresholds))
+    )
 
 
 def _signs(images: ImageSet, masking: GradientMasking) -> dict[MaskingSign, Cell]:
@@ -156,10 +159,10 @@ def _doubts(images: ImageSet, white_box: bool) -> list[str]:
     return []
 
 
-def _checks(images: ImageSet, signs: dict[MaskingSign, Cell], white_box: bool) -> list[Block]:
+def _checks(images: ImageSet, signs: dict[MaskingSign, Cell], plain_gradients: bool) -> list[Block]:
     rows = tuple((Cell(sign.seen), count, Cell(sign.remedy)) for sign, count in signs.items())
     blocks: list[Block] = []
-    if white_box and not rows and (images["distance"] > 0).any():
+    if plain_gradients and not rows and (images["distance"] > 0).any():
         blocks.append(Note("There was no sign that the model hides its gradients from attacks."))
     if rows:
         text = (

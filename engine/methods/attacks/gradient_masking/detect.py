@@ -28,7 +28,7 @@ class GradientMasking(Struct, frozen=True):
     rounding: bool = False  # the graph rounds values or takes their sign
     decisions: bool = False  # it has a vote, an argmax or a threshold
     unexplained: bool = False  # the scores change in a way that no gradient at hand follows
-    pixel_thresholds: bool = False  # its slopes are true, but most pixels lie where there is none
+    pixel_thresholds: bool = False  # attacks take a smoothed gradient through them
 
     @property
     def found(self) -> bool:
@@ -42,13 +42,12 @@ def stored_masking(job: Job) -> GradientMasking:
 def check_masking(job: Job, stage: str, *, briefly: bool = False) -> Work[GradientMasking]:
     """Examines the model before `stage` is attacked, and keeps the finding with the run.
 
-    With `briefly`, a graph without jumps gets no check by finite differences. That is for single
-    attacks, which pixel thresholds mislead as well.
+    With `briefly`, a graph without jumps gets no check by finite differences.
     """
     seeds, stored = job.seeds, job.kept_as(_RECORD, GradientMasking)
     if stored or "gradients" not in job.info.capabilities or not len(seeds):
         return stored or GradientMasking()
-    graph, thresholds = graph_of(job.model), briefly and thresholds_pixels(job.model)
+    graph, thresholds = graph_of(job.model), thresholds_pixels(job.model)
     if briefly and graph and not jumps(graph) and not thresholds:
         return GradientMasking()
     lines = _FEW_LINES if graph else _LINES  # without one, finite differences are all there is

@@ -3,7 +3,7 @@
 See Carlini and others, "On Evaluating Adversarial Robustness" (2019, arXiv:1902.06705).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -136,7 +136,7 @@ def more_than_luck(won: int, survivors: int) -> bool:
 class GradientMode:
     """A way to take the model's gradients."""
 
-    view: Classifier | None = None  # by default, the judge's BPDA model
+    view: Classifier | None = None  # by default, the judge's `gradient_model`
     straight_through: bool = False  # at the roundings in autograd's record
 
 
@@ -188,9 +188,9 @@ class MaskingMonitor:
             borrowed = isinstance(judge.model.network, Opaque) and not recorded  # so it is the same
             mode = GradientMode(straight_through=bool(recorded))
             self.modes = [mode] if self._widespread(flat) or borrowed else [mode, own]
-        if thresholds_pixels(judge.model):  # a pixel beyond its threshold has no gradient
-            view = with_bpda(attacker_view(judge.model, soft=True), judge.clean)
-            self.modes.insert(0, GradientMode(view))
+        if thresholds_pixels(judge.model):  # the smoothed gradient first, and then the true ones
+            true = (replace(mode, view=mode.view or judge.bpda_model) for mode in self.modes)
+            self.modes = [GradientMode(), *true]
         self.use(self.modes[0])
         state.inset = len(broken) > 0
         if has_bpda or state.inset:
@@ -231,7 +231,8 @@ class MaskingMonitor:
         rows = state.standing()[: min(_UNLIMITED_IMAGES, judge.model.batch_size)]
         if not len(rows):
             return
-        stood = yield from self._stand_without_limit(rows, None)
+        true = judge.bpda_model if thresholds_pixels(judge.model) else None
+        stood = yield from self._stand_without_limit(rows, true)
         if 2 * len(stood) <= len(rows):
             return
         self._mark(UNLIMITED, stood)

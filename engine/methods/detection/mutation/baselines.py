@@ -22,6 +22,7 @@ from fissure.engine.methods.detection.mutation.sprt import ADVERSARIAL, Sprt, no
 from fissure.engine.methods.uncertainty.metrics import pcs
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.gradients import log_odds_loss
+from fissure.engine.models.pixel_thresholds import through_thresholds
 from fissure.engine.results.columns import Columns, declare_column
 
 USUAL_COPIES = 200
@@ -90,7 +91,7 @@ def fit_input_mutation(job: Job, copies: int = USUAL_COPIES) -> Work[InputMutati
         return high, normal_rate(found, found.size * _CALIBRATION_COPIES)
 
     size, normal = yield from job.shared(["input noise", job.run.seed], tuple[float, float], tune)
-    return InputMutation(job.model, size, copies, normal)
+    return InputMutation(through_thresholds(job.model), size, copies, normal)
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,7 @@ class PcsDetector:
 
 
 def fit_pcs(job: Job) -> Work[PcsDetector]:
-    detector = PcsDetector(job.model)
+    detector = PcsDetector(through_thresholds(job.model))
 
     def threshold() -> Work[float]:
         return threshold_for((yield from benign_scores(job, detector)), FALSE_POSITIVE_RATE)

@@ -16,6 +16,7 @@ from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.graph import INPUT, Node, cuts
 from fissure.engine.models.layers import ACTIVATIONS, POOLS, WEIGHTED
 from fissure.engine.models.parts import own_runtime
+from fissure.engine.models.pixel_thresholds import through_thresholds
 
 _ALIGNMENT = 16  # values; some GPU kernels fault on a tensor that starts elsewhere
 _STATISTICS = ("running_mean", "running_var")
@@ -68,7 +69,7 @@ class FlatWeights:
     ) -> None:
         self.start, self.runtime = start, own_runtime(model)
         # A quantised model's own runtime would not see a mutant, so only its graph is taken.
-        self.model = model.with_network(model.graph).placed(model.device)
+        self.model = through_thresholds(model.with_network(model.graph).placed(model.device))
         self.parameters: list[TensorSpan] = []
         self.spans: dict[tuple[int, str], TensorSpan] = {}
         self._flat = self._flatten()

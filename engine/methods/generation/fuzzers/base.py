@@ -16,6 +16,7 @@ from fissure.engine.methods.coverage.criteria import Covered
 from fissure.engine.methods.generation.fuzzers.findings import FuzzJudge, Proposals
 from fissure.engine.methods.generation.fuzzers.state import Stateful
 from fissure.engine.models.gradients import finite
+from fissure.engine.models.pixel_thresholds import through_thresholds
 from fissure.engine.results.blocks import Note
 
 COVERAGE_CAPTION = (
@@ -55,7 +56,8 @@ class Fuzzer(Stateful, ABC):
     active: Tensor  # the seeds whose search is still going
 
     def __init__(self, job: Job, params: Any) -> None:
-        self.job, self.model, self.device, self.params = job, job.model, job.device, params
+        self.job, self.device, self.params = job, job.device, params
+        self.model = through_thresholds(job.model)
         self.batch_limit = BatchLimit(self.model.batch_size)
 
     @property

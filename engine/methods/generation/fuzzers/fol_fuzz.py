@@ -5,7 +5,7 @@ arXiv:2102.05913.
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Annotated, Literal, Self
 
 import torch
@@ -41,6 +41,7 @@ from fissure.engine.methods.selection.fol import (
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.gradients import log_odds_loss, raw_gradient
 from fissure.engine.models.info import ModelInfo
+from fissure.engine.models.pixel_thresholds import through_thresholds
 from fissure.engine.results.blocks import Note
 
 _PROBE_LENGTH = 1e-3  # far above float32's rounding, and short enough to cross few ReLU kinks
@@ -298,9 +299,13 @@ class FolFuzz(Fuzzer):
             path.append((images, logits, fol))
         return path
 
+    @cached_property
+    def _quick_model(self) -> nn.Module:
+        return through_thresholds(self.job.quick_model)
+
     def _ascent(self, *batch: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         if not self.second_order:
-            return first_order_ascent(self.job.quick_model, *batch)
+            return first_order_ascent(self._quick_model, *batch)
         weight, lifted = self.params.fol_weight, self.params.normalised
         return ascent(self.model, *batch, weight=weight, exact=self.exact, lifted=lifted)
 
