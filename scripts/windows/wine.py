@@ -179,7 +179,8 @@ class Wine:
             "LC_ALL": "C.UTF-8",
             "WINEARCH": "win64",
             "WINEDEBUG": os.environ.get("WINEDEBUG", "-all"),
-            "WINEDLLOVERRIDES": "mscoree,mshtml,winemenubuilder.exe=d",
+            # The debugger would keep a program that has crashed waiting for ever.
+            "WINEDLLOVERRIDES": "mscoree,mshtml,winemenubuilder.exe,winedbg.exe=d",
             "WINEPATH": r"C:\python;C:\python\Library\bin",
             "WINEPREFIX": str(self.drive.parent),
         }
