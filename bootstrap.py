@@ -19,12 +19,17 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
+if sys.version_info < (3, 8):  # noqa: UP036  (it could not read the modules below)
+    sys.exit("Fissure needs Python 3.11 or later, and this one is version " + sys.version[:3] + ".")
+
 from scripts.first_start import computer, failures, repair, torch_builds
 
 ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".venv"
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 ESSENTIAL = ("torch", "PySide6", "msgspec")
+STAMP = "installed.txt"  # in the environment: what was installed, or else UNFINISHED
+UNFINISHED = "unfinished"
 
 # Debian's package for each library that Qt loads
 QT_LIBRARIES = {
@@ -66,7 +71,7 @@ def stop_if(fault: str) -> None:
 
 def pip_install(*arguments: str) -> str:
     """Returns why it failed, or nothing. Only wheels are taken: a user has no compiler."""
-    command = [str(PYTHON), "-m", "pip", "install", "--only-binary", ":all:", *arguments]
+    command = [str(PYTHON), *"-m pip install --no-user --only-binary :all:".split(), *arguments]
     complaints = []
     with subprocess.Popen(
         command, cwd=ROOT, stdout=sys.stderr, stderr=subprocess.PIPE, text=True, errors="replace"
@@ -90,33 +95,52 @@ def usable_environment() -> Path:
     """Mends the environment, or makes it anew. Returns its folder of packages."""
     site, python = site_packages(), computer.python_at(PYTHON)
     if site and python and not python.fault:
-        if broken := repair.forget_broken_packages(site):
+        broken = repair.forget_broken_packages(site)
+        if broken:
             say(f"These were left incomplete, and are installed again: {', '.join(broken)}")
         if "pip" not in broken and succeeds(PYTHON, "-m", "pip", "--version", quiet=True):
             return site
     base = computer.suitable_python()
     if not succeeds(*base, "-c", "import ensurepip, venv", quiet=True):
-        sys.exit("This Python lacks venv. On Debian or Ubuntu: sudo apt-get install python3-venv")
+        version = computer.answer_of(*base, "-c", "import sys; print(sys.version_info.minor)")
+        sys.exit(
+            f"Python 3.{version} lacks venv. "
+            f"On Debian or Ubuntu: sudo apt-get install python3.{version}-venv"
+        )
     say(f"Making an environment in {ENVIRONMENT}")
-    if not succeeds(*base, "-m", "venv", "--clear", ENVIRONMENT) or not (site := site_packages()):
-        sys.exit("That failed. Check that you may write there, and that Fissure is not running.")
+    site = site_packages() if succeeds(*base, "-m", "venv", "--clear", ENVIRONMENT) else None
+    if not site:
+        sys.exit(
+            "That failed. Unless another reason is given above, check that you may write there, "
+            "and that Fissure is not running."
+        )
     return site
+
+
+def fetch_torch(build: str, versions: dict[str, str]) -> str:
+    """Returns why it failed, or nothing."""
+    if build == torch_builds.on_pypi():
+        label, source = "", ["--force-reinstall"]  # pip takes any build for this version
+    elif torch_builds.is_offered(build, versions["torch"]):
+        label = f"+{build}"
+        source = ["--index-url", torch_builds.index_of(build), "--retries", "2", "--timeout", "20"]
+    else:
+        return f"{torch_builds.index_of(build)} does not answer, or does not have it."
+    say(f"Installing the {build} build of PyTorch.")
+    exact = [f"{name}=={version}{label}" for name, version in versions.items()]
+    return pip_install("--no-deps", *source, *exact)
 
 
 def install_torch(wanted: str, present: str | None, versions: dict[str, str]) -> bool:
     """Says whether it did. Otherwise the build that is there stays, or PyPI's is taken later."""
-    if present and wanted in (present, torch_builds.CPU):  # every build can use the CPU
+    if not present and wanted == torch_builds.on_pypi():
         return False
-    if wanted == torch_builds.on_pypi():
-        exact = [f"{name}=={version}" for name, version in versions.items()]
-        return bool(present) and not pip_install("--no-deps", "--force-reinstall", *exact)
-    if torch_builds.is_offered(wanted, versions["torch"]):
-        say(f"Installing the {wanted} build of PyTorch.")
-        exact = [f"{name}=={version}+{wanted}" for name, version in versions.items()]
-        source = ("--index-url", torch_builds.index_of(wanted), "--retries", "2", "--timeout", "20")
-        if not pip_install("--no-deps", *source, *exact):
-            return True
-    say(f"The {wanted} build of PyTorch could not be had from {torch_builds.index_of(wanted)}.")
+    fault = fetch_torch(wanted, versions)
+    if not fault:
+        return True
+    if not present and failures.is_local(fault):  # another build would fail too
+        sys.exit(fault)
+    say(f"The {wanted} build of PyTorch could not be installed. {fault}")
     if wanted == torch_builds.CPU:
         say("The usual build is taken instead. It works as well, but is several gigabytes larger.")
     else:
@@ -128,31 +152,42 @@ def require_space(build: str) -> None:
     stop_if(computer.space_fault(ROOT, gigabytes=3 if build == torch_builds.CPU else 8))
 
 
+def stamp_text() -> str:
+    stamp = ENVIRONMENT / STAMP
+    return stamp.read_text("ascii", "replace") if stamp.is_file() else ""
+
+
 def install_python_packages(for_tests: bool) -> None:
     recipe = [(ROOT / name).read_bytes() for name in ("pyproject.toml", "constraints.txt")]
     current = hashlib.sha256(b"".join([*recipe, os.fsencode(ROOT)])).hexdigest()
-    stamp = ENVIRONMENT / "installed.txt"
-    installed = stamp.read_text() if stamp.is_file() else ""
+    stamp = ENVIRONMENT / STAMP
+    installed = stamp_text()
     for_tests = for_tests or installed.endswith(" dev")
     done = f"{current} dev" if for_tests else current
     versions = torch_builds.pins(ROOT / "constraints.txt")
-    wanted, remark = torch_builds.wanted()
 
     site = site_packages() if installed == done else None
-    if site and all((site / name).is_dir() for name in ESSENTIAL):
-        present = torch_builds.installed(site, versions)
-        if present and not install_torch(wanted, present, versions):
+    present = torch_builds.installed(site, versions) if site else None
+    if site and present and all((site / name).is_dir() for name in ESSENTIAL):
+        wanted, _ = torch_builds.wanted(present)
+        if wanted == present:
+            return
+        stamp.write_text(UNFINISHED)
+        if not install_torch(wanted, present, versions):
+            stamp.write_text(done)
             return
 
     stop_if(computer.system_fault(ENVIRONMENT))
-    stamp.unlink(missing_ok=True)
     site = usable_environment()
+    stamp.write_text(UNFINISHED)
+    stop_if(computer.runtime_fault(PYTHON))
+    present = torch_builds.installed(site, versions)
+    wanted, remark = torch_builds.wanted(present)
     if remark:
         say(remark)
-    present = torch_builds.installed(site, versions)
     if not present:
         require_space(wanted)
-    if not install_torch(wanted, present, versions) and not present:
+    if wanted != present and not install_torch(wanted, present, versions) and not present:
         require_space(torch_builds.on_pypi())
     say("Installing what Fissure needs. The first time, this takes some minutes.")
     stop_if(pip_install("-c", "constraints.txt", "-e", ".[dev]" if for_tests else "."))
@@ -193,14 +228,20 @@ def hand_over(*arguments: str | Path) -> NoReturn:
 
 def enter_environment() -> None:
     """For main.py: go on in .venv, if this Python lacks what Fissure needs."""
+    inside = Path(sys.prefix).resolve() == ENVIRONMENT.resolve()
+    if inside and stamp_text() == UNFINISHED:
+        sys.exit("Setting Fissure up was not finished. Run: python bootstrap.py")
     if all(map(importlib.util.find_spec, ESSENTIAL)):
         return
-    if not PYTHON.exists() or Path(sys.prefix).resolve() == ENVIRONMENT.resolve():
+    if inside or not site_packages():
         sys.exit("Fissure is not set up yet. Run: python bootstrap.py")
     hand_over(ROOT / "main.py", *sys.argv[1:])
 
 
 def main(arguments: list[str]) -> NoReturn:
+    if arguments in (["-h"], ["--help"]) and stamp_text() in ("", UNFINISHED):
+        print(__doc__)  # Fissure's own help would first need the whole download
+        sys.exit()
     testing = arguments[:1] == ["test"]
     install_python_packages(testing)
     install_system_packages()
@@ -219,3 +260,5 @@ if __name__ == "__main__":
         main(sys.argv[1:])
     except KeyboardInterrupt:
         sys.exit("Stopped. Run this again to go on.")
+    except OSError as error:
+        sys.exit(f"{error}. Check that you may write to {ROOT}, and that its disk has room.")

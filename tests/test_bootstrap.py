@@ -1,5 +1,6 @@
 """The first start, against pretended computers and package indexes on this one."""
 
+import ast
 import os
 import platform
 import socket
@@ -82,7 +83,8 @@ def checkout(monkeypatch, tmp_path):
     for name, path in (("ROOT", "."), ("ENVIRONMENT", ".venv"), ("PYTHON", python)):
         monkeypatch.setattr(bootstrap, name, root / path)
     monkeypatch.setattr(torch_builds, "on_pypi", lambda: "cu130")
-    monkeypatch.setattr(computer, "system_fault", lambda _: "")
+    for name in ("system_fault", "runtime_fault"):
+        monkeypatch.setattr(computer, name, lambda _: "")
     monkeypatch.setattr(computer, "space_fault", lambda *_, **__: "")
     monkeypatch.setenv("FISSURE_TORCH", "cpu")
     return root
@@ -160,6 +162,40 @@ def test_a_card_gets_its_build_once_that_can_be_had(installs, monkeypatch, reque
     assert installs()[0] == "torchvision==1.0+cu126"
 
 
+def test_a_full_disk_is_no_reason_for_the_large_build(installs, checkout, torch_index, monkeypatch):
+    (checkout / ".venv/torch-1.0.dist-info").rmdir()
+    monkeypatch.setattr(bootstrap, "pip_install", lambda *_: failures.cause(1, "[Errno 28]"))
+    monkeypatch.setattr(bootstrap, "say", lambda text: "instead" in text and pytest.fail(text))
+    with pytest.raises(SystemExit, match="disk is full"):
+        installs()
+
+
+def test_a_stop_while_torch_is_replaced_is_noticed(installs, checkout, torch_index, monkeypatch):
+    installs()
+    monkeypatch.setenv("FISSURE_TORCH", "cu126")
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(bootstrap, "pip_install", lambda *_: sys.exit())
+        installs()
+    monkeypatch.setattr(sys, "prefix", str(checkout / ".venv"))
+    with pytest.raises(SystemExit, match="not finished"):
+        bootstrap.enter_environment()
+    monkeypatch.setenv("FISSURE_TORCH", "cpu")
+    assert installs() == ["."]
+    bootstrap.enter_environment()
+
+
+def test_help_downloads_nothing(checkout, capsys):
+    with pytest.raises(SystemExit):
+        bootstrap.main(["--help"])
+    assert "python bootstrap.py" in capsys.readouterr().out and not bootstrap.ENVIRONMENT.exists()
+
+
+def test_an_old_python_can_read_enough_to_say_that_it_is_old():
+    ast.parse((bootstrap.ROOT / "bootstrap.py").read_bytes(), feature_version=(3, 7))
+    for module in (bootstrap.ROOT / "scripts/first_start").glob("*.py"):
+        ast.parse(module.read_bytes(), feature_version=(3, 8))
+
+
 def test_an_index_must_list_that_very_build(torch_index):
     assert torch_builds.is_offered("cpu", "1.0")
     assert not torch_builds.is_offered("cpu", "1.1")
@@ -204,6 +240,20 @@ def test_the_build_goes_by_card_and_driver(cards, build, remark, monkeypatch):
     assert chosen == build and remark in said and bool(said) == bool(remark)
 
 
+@pytest.mark.parametrize(
+    ("cards", "present", "build"),
+    [
+        ("8.6, 581.15", "cu126", "cu126"),  # the driver was updated
+        ("8.6, 581.15\n12.0, 581.15", "cu126", "cu130"),
+        ("8.6, 581.15", "cpu", "cu130"),
+        ("", "cu130", "cu130"),
+    ],
+)
+def test_a_build_that_does_as_well_stays(cards, present, build, monkeypatch):
+    monkeypatch.setattr(torch_builds, "answer_of", lambda *_: cards)
+    assert torch_builds.wanted(present) == (build, "")
+
+
 def test_the_cards_of_each_build_are_those_that_torch_names():
     import torch
 
@@ -218,6 +268,7 @@ def test_the_cards_of_each_build_are_those_that_torch_names():
         (Python("3.10.9", "CPython", "linux-x86_64"), "is version 3.10.9"),
         (Python("3.15.0", "CPython", "win-amd64"), "is version 3.15.0"),
         (Python("3.14.1", "CPython", "win-amd64"), "torchvision refuses"),
+        (Python("3.11.0rc1", "CPython", "linux-x86_64"), "is a preview"),
         (Python("3.14.2", "free-threaded", "linux-x86_64"), "free-threaded"),
         (Python("3.12.1", "CPython", "win32"), "built for win32"),
         (Python("3.12.1", "CPython", "macosx-x86_64"), "built for macosx-x86_64"),
@@ -243,7 +294,6 @@ def test_an_unsuitable_python_is_named_unless_another_will_do(python, told, monk
         ("Linux", {"libc": ("glibc", "2.31")}, "has 2.31"),
         ("Linux", {"libc": ("", "")}, "another C library"),
         ("Windows", {}, ""),
-        ("Windows", {"lacks": "vcruntime140_threads.dll"}, "Visual C++"),
         ("Windows", {"folder": "x" * 130}, "too long"),
         ("Windows", {"folder": "x" * 130, "LongPathsEnabled": "REG_DWORD 0x1"}, ""),
         ("FreeBSD", {}, "this is FreeBSD"),
@@ -254,9 +304,16 @@ def test_a_system_without_the_packages_is_refused_first(system, facts, told, mon
     monkeypatch.setattr(platform, "machine", lambda: "x86_64")
     monkeypatch.setattr(platform, "libc_ver", lambda: facts["libc"])
     monkeypatch.setattr(computer, "answer_of", lambda *command: facts.get(command[-1], ""))
-    monkeypatch.setattr(computer, "can_load", lambda name: name != facts.get("lacks"))
     fault = computer.system_fault(bootstrap.Path(facts.get("folder", "fissure"), ".venv"))
     assert told in fault and bool(fault) == bool(told)
+
+
+def test_a_missing_visual_cpp_runtime_is_named(monkeypatch):
+    monkeypatch.setattr(platform, "system", lambda: "Windows")
+    monkeypatch.setattr(computer, "_RUNTIME", ("nowhere140.dll",))
+    assert "Visual C++" in computer.runtime_fault(sys.executable)
+    monkeypatch.setattr(computer, "_RUNTIME", ())
+    assert not computer.runtime_fault(sys.executable)
 
 
 def test_nothing_is_made_on_such_a_system(checkout, monkeypatch):
@@ -277,6 +334,9 @@ NO_MATCH = "ERROR: No matching distribution found for torch==1.0"
         (f"Retry(total=0) SSLError(CERTIFICATE_VERIFY_FAILED)\n{NO_MATCH}", "certificate"),
         ("Retry(total=4) timed out\nOSError: [Errno 28] No space left on device", "disk is full"),
         ("OSError: [WinError 5] Access is denied: 'torch_cpu.dll'", "Close Fissure"),
+        (r"OSError: [Errno 13] Permission denied: 'torch\\lib\\c10.dll'", "Close Fissure"),
+        (f"Retrying (Retry(total=4)) after Read timed out\n{NO_MATCH}", "has no torch==1.0"),
+        (f"satisfies the requirement torch==1.0 (from versions: none)\n{NO_MATCH}", "firewall"),
         ("something new", "the reason that it gives"),
     ],
 )

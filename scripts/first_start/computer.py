@@ -38,6 +38,8 @@ class Python(NamedTuple):
             return f"is version {self.version}"
         if self.version == "3.14.1":
             return "is version 3.14.1, which torchvision refuses"
+        if re.search("a|b|rc", self.version):  # torch fails on Ubuntu 22.04's 3.11.0rc1
+            return f"is a preview, {self.version}"
         if self.kind != "CPython":
             return f"is a {self.kind} build"
         if self.target not in ("win-amd64", "macosx-arm64", *_LEAST_GLIBC):
@@ -68,9 +70,12 @@ def suitable_python() -> tuple[str, ...]:
             return command
     fault = python.fault if (python := python_at(*own)) else "does not start"
     build = {"win32": ", 64-bit (x64)", "darwin": ", for Apple silicon"}.get(sys.platform, "")
+    source = "from python.org"
+    if sys.platform == "linux":  # for which python.org has only the source
+        source = "with your package manager, with conda, or with `uv python install 3.12`"
     sys.exit(
         f"Fissure needs Python {VERSIONS[0]} to {VERSIONS[-1]}{build}, and this one {fault}. "
-        "Install one from python.org, and try again."
+        f"Install one {source}, and try again."
     )
 
 
@@ -115,12 +120,18 @@ def _allows_long_paths() -> bool:
     return answer_of("reg", "query", key, "/v", "LongPathsEnabled").endswith("0x1")
 
 
+def runtime_fault(python: Path) -> str:
+    """Asks the Python that will run Fissure. This one may be a 32-bit program, with other DLLs."""
+    code = f"import ctypes; print([*map(ctypes.CDLL, {_RUNTIME})])"
+    if platform.system() != "Windows" or answer_of(python, "-I", "-c", code):
+        return ""
+    return (
+        "PyTorch needs a recent Microsoft Visual C++ Redistributable. Install it from "
+        "https://aka.ms/vs/17/release/vc_redist.x64.exe, and try again."
+    )
+
+
 def _windows_fault(environment: Path) -> str:
-    if not all(map(can_load, _RUNTIME)):
-        return (
-            "PyTorch needs a recent Microsoft Visual C++ Redistributable. Install it from "
-            "https://aka.ms/vs/17/release/vc_redist.x64.exe, and try again."
-        )
     if len(str(environment)) + _DEEPEST_FILE > 259 and not _allows_long_paths():
         return (
             f"The path of {environment.parent} is too long for PyTorch's files on Windows. "

@@ -26,8 +26,21 @@ def on_pypi() -> str:
     return "cu130" if platform.system() == "Linux" else CPU
 
 
-def wanted() -> tuple[str, str]:
-    """The build for this computer, and a remark if it has a card that none can use."""
+def wanted(present: str | None = None) -> tuple[str, str]:
+    """The build for this computer, and a remark if it has a card that none can use.
+
+    One that is `present` stays if it does as well, since another is gigabytes to download.
+    """
+    build, remark = _best(present)
+    return (present if present and build == CPU else build), remark  # each can use the CPU
+
+
+def _suits(build: str, card: tuple[float, int]) -> bool:
+    oldest, newest, least_driver = CUDA[build]
+    return oldest <= card[0] <= newest and card[1] >= least_driver
+
+
+def _best(present: str | None) -> tuple[str, str]:
     if chosen := os.environ.get("FISSURE_TORCH"):
         if chosen not in (CPU, *CUDA):
             sys.exit(f"FISSURE_TORCH is {chosen!r}. Make it one of {', '.join((CPU, *CUDA))}.")
@@ -36,8 +49,10 @@ def wanted() -> tuple[str, str]:
         "nvidia-smi", "--query-gpu=compute_cap,driver_version", "--format=csv,noheader"
     )
     cards = [(float(a), int(b)) for a, b in re.findall(r"^(\d+\.\d+), *(\d+)", listing, re.M)]
-    for build, (oldest, newest, least_driver) in CUDA.items():
-        if any(oldest <= card <= newest and driver >= least_driver for card, driver in cards):
+    if cards and present in CUDA and _suits(present, max(cards)):
+        return present, ""
+    for build in CUDA:
+        if any(_suits(build, card) for card in cards):
             return build, ""
     if cards and max(cards)[0] < CUDA["cu126"][0]:
         return CPU, "PyTorch no longer supports this NVIDIA card, so Fissure will use the CPU."

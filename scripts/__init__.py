@@ -1,0 +1,1 @@
+"""Tools for building and checking Fissure. Without this file, an installed `scripts` would win."""
