@@ -56,10 +56,15 @@ def say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
+def lenient() -> dict[str, str]:
+    """On Windows, pip would fail at printing a path with letters that the code page lacks."""
+    return {**os.environ, "PYTHONIOENCODING": ":backslashreplace"}
+
+
 def succeeds(*command: str | Path, quiet: bool = False) -> bool:
     output = subprocess.DEVNULL if quiet else sys.stderr
     try:
-        return subprocess.call([*map(str, command)], cwd=ROOT, stdout=output, stderr=output) == 0
+        return not subprocess.call(command, cwd=ROOT, env=lenient(), stdout=output, stderr=output)
     except OSError:
         return False
 
@@ -74,7 +79,13 @@ def pip_install(*arguments: str) -> str:
     command = [str(PYTHON), *"-m pip install --no-user --only-binary :all:".split(), *arguments]
     complaints = []
     with subprocess.Popen(
-        command, cwd=ROOT, stdout=sys.stderr, stderr=subprocess.PIPE, text=True, errors="replace"
+        command,
+        cwd=ROOT,
+        env=lenient(),
+        stdout=sys.stderr,
+        stderr=subprocess.PIPE,
+        text=True,
+        errors="replace",
     ) as pip:
         for line in pip.stderr or ():
             say(line.rstrip())

@@ -71,7 +71,7 @@ def torch_index(monkeypatch, tmp_path):
 @pytest.fixture
 def checkout(monkeypatch, tmp_path):
     """One that needs only four empty packages, on a computer where PyPI's torch is for CUDA."""
-    root = tmp_path / "my checkout"
+    root = tmp_path / "my checkout 图片"
     needs = ("torch", "torchvision", "PySide6", "msgspec")
     add_wheel(root, "app", "1", needs)
     for name in needs:
@@ -109,14 +109,18 @@ def installs(checkout, monkeypatch):
     return run
 
 
-def test_a_half_made_environment_is_mended_with_the_small_build(checkout, torch_index, capfd):
+def test_a_half_made_environment_is_mended_with_the_small_build(
+    checkout, torch_index, capfd, monkeypatch
+):
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")  # as on Windows, outside a console
     bootstrap.PYTHON.parent.mkdir(parents=True)  # as a stop in `venv` leaves it
     site = bootstrap.usable_environment()
     # pip was killed while it unpacked this, and would now take it for installed.
     with zipfile.ZipFile(checkout.parent / "pypi/msgspec-1.0-py3-none-any.whl") as wheel:
         wheel.extractall(site, [name for name in wheel.namelist() if "part" not in name])
     bootstrap.install_python_packages(for_tests=False)
-    assert "installed again: msgspec" in capfd.readouterr().err
+    said = capfd.readouterr().err
+    assert "installed again: msgspec" in said and said.count("Making an environment") == 1
     assert (site / "msgspec/part.py").is_file()
     assert torch_builds.installed(site, torch_builds.pins(checkout / "constraints.txt")) == "cpu"
     bootstrap.install_python_packages(for_tests=False)
