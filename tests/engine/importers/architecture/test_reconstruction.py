@@ -54,6 +54,11 @@ def lenet(activation, pool):
 
 
 class Skip(Sequential):
+    def __init__(self, *layers):
+        super().__init__(*layers)
+        # Otherwise adding before the last ReLU may fit as well, and rounding would decide the test.
+        nn.init.constant_(self[-2].bias, -1)
+
     def forward(self, x):
         return x + super().forward(x)
 

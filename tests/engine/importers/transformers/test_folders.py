@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load, load_file, save_file
 from transformers import AutoImageProcessor
 
 from fissure.engine.app.window.dropped_files import sort_dropped
@@ -83,7 +83,7 @@ def test_pickled_weights_are_read_and_not_run(folder, saved_vit):
         def __reduce__(self):
             return open, (str(folder / "ran"), "w")
 
-    tensors = load_file(folder / "model.safetensors")
+    tensors = load((folder / "model.safetensors").read_bytes())
     torch.save(tensors | {"note": Trap()}, folder / "pytorch_model.bin")
     (folder / "model.safetensors").unlink()
     assert_same_logits(opened(folder), saved_vit[1])
@@ -209,7 +209,7 @@ def test_impossible_processors_are_refused(settings, message, folder):
 
 
 def test_a_missing_head_is_not_made_up(folder):
-    tensors = load_file(folder / "model.safetensors")
+    tensors = load((folder / "model.safetensors").read_bytes())
     tensors["head.weight"] = tensors.pop("classifier.weight")
     save_file(tensors, folder / "model.safetensors")
     with pytest.raises(UserError, match=r"classifier\.weight is missing"):

@@ -11,6 +11,7 @@ from fissure.engine.app.export.report_examples import ShownImages
 from fissure.engine.catalogue import method_named
 from fissure.engine.core.errors import UserError
 from fissure.engine.core.progress import finish
+from fissure.engine.core.windows import IS_WINDOWS
 from fissure.engine.jobs import runner
 from fissure.engine.jobs.context import Job
 from fissure.engine.jobs.run_info import SetRef
@@ -225,7 +226,7 @@ def test_saved_runs_are_repeated_on_another_model(demo, tmp_path):
     on_new = replace(inputs, model=project.model_of_run(trained), sets=(cases,))
     scored = by_hand(project, "accuracy", on_new)
     picked = by_hand(project, "accuracy", replace(inputs, sets=(SetRef(cases.key, (1, 2)),)))
-    target = tmp_path / 'my "best" ε.toml'
+    target = tmp_path / ("my best ε.toml" if IS_WINDOWS else 'my "best" ε.toml')
     (warning,) = save_as_plan(project, [scored, picked], target)
     assert warning.startswith(f"Run {picked} is left out")
     assert read_plan(target).title == target.stem
