@@ -37,7 +37,7 @@ from fissure.engine.jobs.context import Job
 from fissure.engine.jobs.run_info import Inputs
 from fissure.engine.models.info import ModelOptions
 from fissure.engine.project.project import Project
-from fissure.engine.results.blocks import Note
+from fissure.engine.results.blocks import Gist, Note
 
 Summary = dict[str, Any]
 CPU = torch.device("cpu")
@@ -218,7 +218,7 @@ def measure(name: str, results: Path, share: float = 1) -> dict[str, Any]:
         run = runner.start(project, row.method, settings, inputs)
         for progress in runner.execute(project, run, CPU):
             blocks = project.result(run).blocks if progress.refreshed else ()
-            if any(not isinstance(block, Note) for block in blocks):
+            if any(not isinstance(block, Note | Gist) for block in blocks):
                 first = min(first, clock.seconds)
     seconds, summary = clock.seconds, project.result(run).summary
     finish(project.save())

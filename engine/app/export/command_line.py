@@ -8,6 +8,7 @@ from fissure.engine.app.setup.request import first_inputs
 from fissure.engine.core.records import read_meta
 from fissure.engine.jobs.method import method_named
 from fissure.engine.jobs.run_info import Inputs, RunInfo, run_key
+from fissure.engine.methods.attacks.sizing import settings_to_repeat
 from fissure.engine.project.project import Project
 from fissure.engine.workflows.audit.method import PLAN
 from fissure.engine.workflows.audit.schedule import AuditPlan
@@ -29,7 +30,7 @@ def repeat_command(project: Project, run_id: str) -> tuple[list[str], str]:
     if earlier is None:
         return [], "The run took a hand-picked selection of images, so no command can repeat it."
     method = method_named(run.method)
-    settings, limit = dict(run.params), run.inputs.limit
+    settings, limit = settings_to_repeat(run), run.inputs.limit
     if (plan := run_key(run.id, "kept", PLAN)) in project.records and method.is_audit:
         # A time budget would choose another sample on another computer.
         settings["time_budget"], planned = None, read_meta(project.records, plan, AuditPlan)

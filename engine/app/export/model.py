@@ -10,6 +10,7 @@ from fissure.engine.core.errors import UserError
 from fissure.engine.core.files import replacing
 from fissure.engine.core.progress import Work, within
 from fissure.engine.jobs.method import Takes, method_named
+from fissure.engine.methods.training.outcome import SETBACKS
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.opaque import Opaque
 from fissure.engine.models.runtime_backed import RuntimeBacked
@@ -52,7 +53,17 @@ def export_model(project: Project, model_id: str, target: Path) -> Work[list[str
         content, warned = to_safetensors(model)
     with replacing(target) as file:
         file.write(content)
-    return warned
+    return warned + _setbacks(project, model_id)
+
+
+def _setbacks(project: Project, model: str) -> list[str]:
+    """A file leaves its result behind, so the export repeats that the model is no improvement."""
+    makers = (run.id for run in project.runs() if project.model_made_by(run.id) == model)
+    return [
+        f"Run {run} found that this model {SETBACKS[setback]}."
+        for run in makers
+        if (setback := project.result(run).summary.get("setback")) in SETBACKS
+    ]
 
 
 def check_exportable(model: Classifier, suffix: str) -> None:

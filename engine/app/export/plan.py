@@ -12,6 +12,7 @@ from fissure.engine.core.errors import UserError
 from fissure.engine.core.files import replacing
 from fissure.engine.jobs.method import method_named
 from fissure.engine.jobs.run_info import RunInfo, SetRef, id_order, run_key
+from fissure.engine.methods.attacks.sizing import settings_to_repeat
 from fissure.engine.project.project import Project
 from fissure.engine.workflows.plans.format import FORMAT, SUBJECT
 
@@ -73,10 +74,11 @@ class _PlanWriter:
         usual = {"model": SUBJECT, "seeds": "evaluation"}
         step = {key: value for key, value in step.items() if value and value != usual.get(key)}
         # Every setting, and not only the unusual ones: a later default must not change the plan.
+        settings = settings_to_repeat(run)
         step["settings"] = {
             field.key: "auto" if value is None else _setting(value, field.show(value))
             for field in method.fields
-            if (value := run.params.get(field.key, field.default)) is not None or field.default
+            if (value := settings.get(field.key, field.default)) is not None or field.default
         }
         self.steps[name] = step | {"label": label_of(self._project, run_key(run.id)).name}
         return name

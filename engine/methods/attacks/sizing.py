@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar, Self
 
-from fissure.engine.jobs.params import About, Params, fields_of
+from fissure.engine.jobs.method import method_named
+from fissure.engine.jobs.params import About, Params, build, fields_of
 from fissure.engine.jobs.run_info import RunInfo
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.info import ModelInfo
@@ -53,6 +54,12 @@ def withheld_effort(run: RunInfo, params: Params) -> dict[str, Any]:
     """The full value of each setting of which Fissure, and not the user, chose less."""
     full = params.full_effort if isinstance(params, SizedParams) else {}
     return {k: v for k, v in full.items() if k in run.asked and getattr(params, k) != v}
+
+
+def settings_to_repeat(run: RunInfo) -> dict[str, Any]:
+    """Withheld effort stays on Auto: given outright, it would pass for the user's own choice."""
+    params = build(method_named(run.method).params, run.params)
+    return run.params | dict.fromkeys(withheld_effort(run, params))
 
 
 def withheld_text(params: Params, withheld: Mapping[str, Any]) -> str:

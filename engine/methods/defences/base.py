@@ -16,6 +16,7 @@ from fissure.engine.methods.training.evaluation import (
     ModelEvaluation,
     ModelEvaluationParams,
 )
+from fissure.engine.methods.training.outcome import NOTABLE_LOSS
 from fissure.engine.methods.training.report import describe_evaluation
 from fissure.engine.results.blocks import Block, Note, Result
 
@@ -26,7 +27,6 @@ Make = Callable[[Job, Any], Work[str]]
 _MAKERS: dict[str, Make] = {}
 _EVALUATION_KEYS = {field.name for field in dataclasses.fields(ModelEvaluationParams)}
 _LATER_KEYS = ("layers", "minutes")  # unset, they must not hide the models of older runs
-_NOTABLE_LOSS = 0.02  # of clean accuracy
 
 
 def register_defence(method: Method, make: Make) -> None:
@@ -69,12 +69,15 @@ def defend(job: Job, params: ModelEvaluationParams, making_share: float) -> Work
 
 
 def describe_defence(job: Job, params: ModelEvaluationParams, remedy: str, *more: Block) -> Result:
-    """`remedy` says what to try if the defence costs much accuracy."""
+    """`remedy` says what to try if the defence costs much accuracy.
+
+    A gist in `more` opens the result until the new model has been scored.
+    """
     evaluation = ModelEvaluation(job, params)
     result = describe_evaluation(evaluation)
     new, old = evaluation.scores().clean, evaluation.scores(ORIGINAL).clean
     blocks = [*result.blocks, *more]
-    if new and old and old.value - new.value > _NOTABLE_LOSS:
+    if new and old and old.value - new.value > NOTABLE_LOSS:
         text = f"Clean accuracy falls from {percent(old.value)} to {percent(new.value)}. {remedy}"
         blocks.append(Note(text, "warning"))
     summary = result.summary | {"model": job.kept_as("model", str)}

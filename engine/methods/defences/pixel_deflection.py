@@ -8,17 +8,22 @@ from dataclasses import dataclass, replace
 from typing import Annotated, Self
 
 from fissure.engine.jobs.params import About
+from fissure.engine.jobs.run_info import RunInfo
 from fissure.engine.methods.defences.transform_base import (
     InputTransformParams,
     is_small,
     register_transform,
 )
+from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.info import ModelInfo
 from fissure.engine.models.input_transforms.settings import (
     MOST_DEFLECTIONS,
     WIDEST_WINDOW,
     Deflection,
 )
+from fissure.engine.results.blocks import Note
+
+_SIGMA, _SIGMA_ON_PHOTOS = 0.04, 0.02
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,15 +48,20 @@ class DeflectionParams(InputTransformParams):
         ),
     ] = None
     sigma: Annotated[
-        float,
+        float | None,
         About(
             "Noise σ",
-            "The size of the noise that is removed afterwards; 0 for none.",
+            "The size of the noise that is removed afterwards; 0 for none. Auto is the paper's "
+            "0.04 for small images, and 0.02 for photos, which the paper's leaves blocky.",
             low=0,
             high=1,
             advanced=True,
         ),
-    ] = 0.04
+    ] = None
+
+    def sized(self, model: Classifier) -> Self:
+        gentle = self.sigma is None and not is_small(model.info)
+        return replace(super().sized(model), sigma=_SIGMA_ON_PHOTOS if gentle else self.sigma)
 
     def settled(self, model: ModelInfo) -> Self:
         deflections, window = (20, 2) if is_small(model) else (200, 10)
@@ -59,10 +69,20 @@ class DeflectionParams(InputTransformParams):
             super().settled(model),
             deflections=deflections if self.deflections is None else self.deflections,
             window=self.window or window,
+            sigma=_SIGMA if self.sigma is None else self.sigma,
         )
 
+    def departures(self, run: RunInfo) -> list[Note]:
+        if "sigma" not in run.asked or self.sigma == _SIGMA:
+            return []
+        text = (
+            f"Less noise is removed than in the paper, whose “Noise σ” of {_SIGMA:g} turns fine "
+            "detail into blocks, and can cost a model for photos much accuracy."
+        )
+        return [Note(text)]
+
     def transform(self, seed: int) -> Deflection:
-        assert self.deflections is not None and self.window
+        assert self.deflections is not None and self.window and self.sigma is not None
         return Deflection(self.deflections, self.window, self.sigma, seed)
 
 

@@ -16,6 +16,7 @@ from fissure.engine.methods.training.datasets import left_out_notes, left_out_su
 from fissure.engine.methods.training.evaluation import ModelEvaluationParams
 from fissure.engine.methods.training.history import TrainingHistory, history_of, learning_curves
 from fissure.engine.methods.training.lineage import derived_model, initialise
+from fissure.engine.methods.training.outcome import unscored
 from fissure.engine.methods.training.params import EpochsKey, LearningRateKey, TrainingImagesKey
 from fissure.engine.methods.training.recipes import TrainingRecipe, fine_tuning_recipe, usual_recipe
 from fissure.engine.methods.training.trainer import Loss, train
@@ -147,5 +148,6 @@ def describe_trained_defence(
     remedy = "Try more epochs" + (
         ", or start from the model." if params.start == "scratch" else " or a lower learning rate."
     )
-    result = describe_defence(job, params, remedy, *curves, *left_out_notes(job), *more)
+    opening = unscored(*(history_of(job, name) for name in trainings))
+    result = describe_defence(job, params, remedy, *opening, *curves, *left_out_notes(job), *more)
     return structs.replace(result, summary=result.summary | left_out_summary(job))

@@ -13,6 +13,7 @@ from fissure.engine.core.progress import Phases, Progress, Steps, Work
 from fissure.engine.data.shapes import is_large
 from fissure.engine.jobs.context import Batch, Findings, Job
 from fissure.engine.jobs.method import Method, Step, Takes
+from fissure.engine.jobs.run_info import RunInfo
 from fissure.engine.methods.defences.base import defend, describe_defence, register_defence
 from fissure.engine.methods.training.evaluation import ModelEvaluationParams
 from fissure.engine.methods.training.lineage import derived_model
@@ -20,7 +21,7 @@ from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.info import ModelInfo
 from fissure.engine.models.input_transforms.apply import transformed
 from fissure.engine.models.input_transforms.settings import GRADIENT_DRAWS, Crops, InputTransform
-from fissure.engine.results.blocks import Block, Finding, Note, Result, where
+from fissure.engine.results.blocks import Block, Finding, Gist, Note, Result, where
 
 _STAGE, _SHOWN, _EXAMPLES = "repaired", "After the repair", 24
 _FEWEST_ATTACKED = 8
@@ -35,6 +36,10 @@ def is_small(model: ModelInfo) -> bool:
 class InputTransformParams(ModelEvaluationParams, ABC):
     @abstractmethod
     def transform(self, seed: int) -> InputTransform: ...
+
+    def departures(self, run: RunInfo) -> list[Note]:
+        """Where Fissure, and not the user, chose otherwise than the paper."""
+        return []
 
     def sized(self, model: Classifier) -> Self:
         """A repair that takes many passes of the network is attacked on fewer images."""
@@ -92,7 +97,8 @@ def work(job: Job, params: InputTransformParams) -> Work[None]:
 
 def describe(job: Job, params: InputTransformParams) -> Result:
     transform, examples = params.transform(job.run.seed), job.stage(_STAGE)
-    blocks: list[Block] = [Note(_explanation(transform))]
+    blocks: list[Block] = [Note(_explanation(transform)), *params.departures(job.run)]
+    blocks.append(Gist("The model has yet to be tested behind the repair."))
     if examples:
         blocks.append(Finding("What the network sees after the repair.", where(set=_SHOWN)))
     result = describe_defence(job, params, "Try gentler settings.", *blocks)

@@ -9,6 +9,7 @@ import numpy as np
 
 from fissure.engine.core.errors import UserError
 from fissure.engine.core.progress import Phases, Steps, Work
+from fissure.engine.core.wording import counted
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.jobs.context import Batch, Findings, Job
 from fissure.engine.jobs.params import About
@@ -27,7 +28,7 @@ from fissure.engine.methods.uncertainty.mc_dropout import DropoutSampler, choose
 from fissure.engine.methods.uncertainty.method import PlacementKey, UncertaintyParams
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.info import Capability, ModelInfo
-from fissure.engine.results.blocks import Note, Result
+from fissure.engine.results.blocks import Gist, Note, Result
 from fissure.engine.results.columns import Columns
 
 By = Literal["pd", "deepgini", "pcs", "vro", "zol", "fol", "surprise", "coverage", "random"]
@@ -146,8 +147,9 @@ def while_scoring(job: Job) -> Result:
     images = job.stage(_ANSWERS)
     if images is None:
         return Result()
+    gist = Gist(f"The model has answered {counted(len(images), 'image')}, and none is ranked yet.")
     note = Note("These images are not in order yet: that comes when all have been scored.")
-    return Result({}, (note,), (job.shown(_ANSWERS, images, reference=True),))
+    return Result({}, (gist, note), (job.shown(_ANSWERS, images, reference=True),))
 
 
 def store(

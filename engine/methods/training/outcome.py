@@ -1,5 +1,7 @@
 """What a new model can be expected to gain, and what it has gained and lost, in plain words."""
 
+from typing import Literal
+
 import numpy as np
 
 from fissure.engine.methods.accuracy import STAGE as SCORED
@@ -12,6 +14,15 @@ from fissure.engine.methods.training.history import TrainingHistory
 from fissure.engine.models.info import ModelInfo
 from fissure.engine.results.blocks import Block, Gist, NextStep, Where
 
+Setback = Literal["collapsed", "net-loss", "no-gain"]
+
+# Each follows "The new model".
+SETBACKS: dict[Setback, str] = {
+    "collapsed": "is ruined",
+    "net-loss": "lost more on unchanged images than it gained under attack",
+    "no-gain": "is no harder to fool than the original",
+}
+NOTABLE_LOSS = 0.02  # of clean accuracy
 _KEEPS_NEXT_TO_NOTHING = 0.1  # under attack
 
 
@@ -43,6 +54,19 @@ def collapsed(evaluation: ModelEvaluation, name: str) -> bool:
     return has_collapsed(old.value, images["correct"].mean(), images.labels)
 
 
+def setback_of(evaluation: ModelEvaluation, name: str) -> Setback | None:
+    """Why the model measured as `name` is no improvement, as far as that is known yet."""
+    if collapsed(evaluation, name):
+        return "collapsed"
+    new, old = evaluation.scores(name), evaluation.scores(ORIGINAL)
+    if not (new.clean and old.clean and new.fresh and old.fresh):
+        return None
+    gain, loss = new.fresh.value - old.fresh.value, old.clean.value - new.clean.value
+    if loss > max(gain, NOTABLE_LOSS):
+        return "net-loss"
+    return "no-gain" if gain <= 0 else None
+
+
 def _budget(params: ModelEvaluationParams) -> dict[str, object]:
     return {"epsilon": params.epsilon, "norm": params.norm, "quantize": params.quantize}
 
@@ -67,6 +91,16 @@ def hardening_step(evaluation: ModelEvaluation, text: str) -> NextStep:
     )
 
 
+def _keeping_step(evidence: str) -> NextStep:
+    return NextStep(
+        "Keep the original.",
+        f"{evidence} Hardening against poor images asks far less of a model.",
+        method="harden",
+        settings={"require": ["ordinary", "conditions"]},
+        button="Harden for poor images…",
+    )
+
+
 def opening(
     evaluation: ModelEvaluation, name: str, images: dict[str, Where], *, hardened: bool
 ) -> list[Block]:
@@ -75,22 +109,21 @@ def opening(
     if not new.clean or not old.clean:
         return []
     clean = f"gets {new.clean.counts()} unchanged images right (the original, {old.clean.hits:,})"
-    if collapsed(evaluation, name):
-        step = NextStep(
-            "Keep the original.",
-            "A model that hardly looks at the image is hard to fool, and of no use. Hardening "
-            "against poor images asks far less of a model.",
-            method="harden",
-            settings={"require": ["ordinary", "conditions"]},
-            button="Harden for poor images…",
-        )
-        return [Gist(f"The new model is ruined: it {clean}.", images["clean"]), step]
+    setback = setback_of(evaluation, name)
+    if setback == "collapsed":
+        step = _keeping_step("A model that hardly looks at images is hard to fool, and of no use.")
+        return [Gist(f"The new model {SETBACKS[setback]}: it {clean}.", images["clean"]), step]
     if not new.fresh or not old.fresh:
         text = f"The new model {clean}, and has yet to be attacked."
         return [Gist(text, images["clean"]), comparing_step(evaluation)]
     kept = f"{new.fresh.counts()} when someone tries to fool it (the original, {old.fresh.hits:,})"
     doubt = ", which may be far too high" if evaluation.unresolved(name) else ""
-    gist = Gist(f"The new model {clean}, and {kept}{doubt}.", images["fresh"])
+    lead = f"The new model {SETBACKS[setback]}: it" if setback else "The new model"
+    gist = Gist(f"{lead} {clean}, and {kept}{doubt}.", images["fresh"])
+    if setback and hardened:
+        return [gist, _keeping_step("Against an attacker it takes many images, and much time.")]
+    if setback == "net-loss":
+        return [gist, _keeping_step("This one makes more mistakes in ordinary use.")]
     can_harden = "training" in evaluation.job.info.capabilities and not hardened
     if can_harden and new.fresh.value < _KEEPS_NEXT_TO_NOTHING:
         text = "It is still easy to fool. If that matters, harden the original."
@@ -98,10 +131,9 @@ def opening(
     return [gist, comparing_step(evaluation)]
 
 
-def unscored(history: TrainingHistory) -> list[Block]:
+def unscored(*trainings: TrainingHistory) -> list[Block]:
     """The gist until the new model has been scored, which holds for a stopped run too."""
-    if history.diverged:
+    if any(history.diverged for history in trainings):
         return [Gist("Training went out of control, so the model was taken back to before that.")]
-    if not history.checks and not history.steps:
-        return []
-    return [Gist(f"Training is {history.done:.0%} done, and the new model has yet to be tested.")]
+    done = sum(history.done for history in trainings) / len(trainings)
+    return [Gist(f"Training is {done:.0%} done, and the new model has yet to be tested.")]

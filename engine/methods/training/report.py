@@ -9,7 +9,7 @@ from fissure.engine.jobs.method import method_named
 from fissure.engine.methods.accuracy import STAGE as SCORED
 from fissure.engine.methods.attacks.base import STAGE as ATTACKED
 from fissure.engine.methods.training.evaluation import NEW, ORIGINAL, ModelEvaluation, ModelScores
-from fissure.engine.methods.training.outcome import opening
+from fissure.engine.methods.training.outcome import opening, setback_of
 from fissure.engine.results.blocks import (
     Block,
     Cell,
@@ -58,6 +58,7 @@ def describe_evaluation(
     summary = scores_summary(new) | {"original": scores_summary(old)}
     threat_model = evaluation.params.threat_model
     summary["effective_epsilon"] = threat_model.epsilon
+    summary["setback"] = setback_of(evaluation, name)
     if not new.clean:
         return Result(summary)
     sets, own = shown_sets(evaluation, name, "New model")

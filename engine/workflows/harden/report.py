@@ -14,7 +14,7 @@ from fissure.engine.methods.training.datasets import left_out_notes, left_out_su
 from fissure.engine.methods.training.history import TrainingHistory, history_of, learning_curves
 from fissure.engine.methods.training.lineage import model_made
 from fissure.engine.methods.training.new_model import training_summary
-from fissure.engine.methods.training.outcome import comparing_step
+from fissure.engine.methods.training.outcome import SETBACKS, comparing_step
 from fissure.engine.methods.training.report import describe_evaluation, rate_cell
 from fissure.engine.results.blocks import Block, Cell, Gist, NextStep, Note, Result, Table, Verdict
 from fissure.engine.workflows.harden.damage_report import describe_damage
@@ -160,6 +160,8 @@ def _no_gain(summary: dict[str, Any]) -> Iterator[str]:
             f"It is no improvement against an attacker: {percent(after)} stay right, where the "
             f"original keeps {percent(before)}."
         )
+    elif setback := summary["setback"]:
+        yield f"It is no improvement: it {SETBACKS[setback]}."
 
 
 def _trial_summary(result: TrialResult) -> dict[str, Any]:

@@ -239,11 +239,19 @@ def _task(
         cost=_number("cost", step.cost, values, 0),
         lacks=step.model if not models else parts[0].step if parts and not sets else "",
     )
-    settings = {key: _substituted(value, values) for key, value in step.settings.items()}
+    settings = {key: _substituted(value, values) for key, value in _own(step, task.method)}
     settings = {k: as_text(v) if isinstance(v, list) else v for k, v in settings.items()}
     _check_settings(task.method, *itertools.chain(*settings.items()))
     _check_inputs(task, step)
     return replace(task, settings=settings)
+
+
+def _own(step: PlanStep, method: str) -> Iterator[tuple[str, Any]]:
+    """The settings, less those such as "fgsm.scan" that are for another of the step's methods."""
+    for given, value in step.settings.items():
+        meant_for, _, key = given.rpartition(".")
+        if not meant_for or method_named(meant_for).name == method:
+            yield key, value
 
 
 def _source(task: int, part: SetSelection, values: Values) -> SetSource:

@@ -31,7 +31,8 @@ _SEEDS_PER_CASE = 1.25
 _FAIR_SHARE = 0.25  # of the largest group; a smaller one would shrink all the others too far
 # C&W's own effort would take longer than all the training. A coarser search finds such cases too.
 _EFFORT: dict[str, dict[str, object]] = {
-    "cw": {"steps": 100, "rounds": 4, "constant": 1, "learning_rate": 0.05}
+    "cw": {"steps": 100, "rounds": 4, "constant": 1, "learning_rate": 0.05},
+    "fgsm": {"scan": "fine"},
 }
 _EFFORT_IF_COSTLY: dict[str, dict[str, object]] = {
     "cw": {"search": "solved"},

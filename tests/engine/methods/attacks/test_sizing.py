@@ -1,10 +1,20 @@
 """The short cuts that attacks take on a costly model, against known answers and full ones."""
 
+import tomllib
+
 import pytest
 import torch
 
+from fissure import resources
+from fissure.engine.app.export.plan import save_as_plan
+from fissure.engine.catalogue import method_named
+from fissure.engine.jobs.params import build
 from fissure.engine.methods.attacks.jsma import most_salient
+from fissure.engine.methods.attacks.sizing import SizedParams
 from fissure.engine.results.blocks import Gist, NextStep, Note
+from fissure.engine.workflows.plans.choices import Choices
+from fissure.engine.workflows.plans.format import parse
+from fissure.engine.workflows.plans.schedule import schedule_of
 from tests.engine.methods.attacks.harness import Case, grid_images, lengths, linear, small_case
 from tests.engine.methods.attacks.test_known_answers import exact_distances, linear_case
 from tests.support import demo_network
@@ -70,6 +80,25 @@ def test_an_attack_that_was_cut_short_says_so_and_offers_the_rest(name, like_res
     again = case.project.run_info(case.start(step.method, **step.settings))
     assert again.method == name and withheld.items() <= again.params.items()
     assert again.params["epsilon"] == 0.004
+
+
+def test_a_saved_plan_leaves_withheld_effort_on_auto(like_resnet18, tmp_path):
+    case, plan = small_case(), tmp_path / "plan.toml"
+    runs = [case.start("fmn"), case.start("fmn", steps=7)]
+    save_as_plan(case.project, runs, plan)
+    steps = tomllib.loads(plan.read_text())["steps"].values()
+    assert [step["settings"].get("steps") for step in steps] == [None, 7]
+
+
+def test_no_attack_of_a_paper_is_cut_short_on_a_costly_model(like_resnet18):
+    model, papers = small_case().model, (resources.FOLDER / "papers").glob("*.toml")
+    plans = [schedule_of(parse(paper), Choices(), model.info) for paper in papers]
+    tasks = [task for plan in plans for task in plan.tasks]
+    assert {"fgsm", "bim"} <= {task.method for task in tasks}
+    for task in tasks:
+        if issubclass(kind := method_named(task.method).params, SizedParams):
+            params = build(kind, task.settings)
+            assert params.sized(model).settled(model.info) == params.settled(model.info), task.name
 
 
 def test_a_setting_of_the_papers_search_keeps_that_search(like_resnet18):

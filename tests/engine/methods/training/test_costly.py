@@ -1,17 +1,29 @@
 """Defaults for a costly model, and what a result says of a ruined one."""
 
+from contextlib import closing
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 import torch
+from torch import nn
 
+from fissure.engine.app.export.model import export_model
 from fissure.engine.core.progress import finish
+from fissure.engine.jobs import runner
 from fissure.engine.jobs.params import build
-from fissure.engine.methods.training import adversarial
+from fissure.engine.methods.defences.pixel_deflection import DeflectionParams
+from fissure.engine.methods.training import adversarial, outcome
+from fissure.engine.methods.training.evaluation import NEW, ModelScores
 from fissure.engine.methods.training.lineage import derived_model
 from fissure.engine.methods.training.retrain import retrain
 from fissure.engine.models import parts
 from fissure.engine.results.blocks import Gist, NextStep, Note
+from fissure.engine.results.stats import Rate
 from fissure.engine.workflows.retrain_groups.groups import GroupsParams
+from tests.engine.methods.attacks.harness import classifier
 from tests.engine.methods.training.bench import BRIEF
+from tests.support import CPU
 
 
 @pytest.fixture
@@ -45,7 +57,9 @@ def test_short_cuts_leave_the_backbone_alone(bench, as_resnet18):
     assert [not torch.equal(*pair) for pair in pairs if pair[0].ndim > 1] == [0, 0, 0, 1, 1]
 
 
-def test_a_collapsed_model_is_called_ruined_however_hard_it_is_to_fool(bench, monkeypatch):
+def test_a_collapsed_model_is_called_ruined_however_hard_it_is_to_fool(
+    bench, monkeypatch, tmp_path
+):
     def ruinous(job, model, *given):
         history = yield from learn(job, model, *given)
         model.graph.layers[-1].weight.data.zero_()
@@ -58,3 +72,41 @@ def test_a_collapsed_model_is_called_ruined_however_hard_it_is_to_fool(bench, mo
     assert isinstance(gist, Gist) and "ruined" in gist.text
     assert isinstance(step, NextStep) and step.text == "Keep the original."
     assert isinstance(warning, Note) and "Expect little" in warning.text
+    made = bench.project.model_of_run(run)
+    said = finish(export_model(bench.project, made, tmp_path / "new.safetensors"))
+    assert f"Run {run} found that this model is ruined." in said
+
+
+@pytest.mark.parametrize(
+    ("clean", "fresh", "setback"),
+    [
+        (93, 10, "no-gain"),
+        (80, 10, "net-loss"),
+        (80, 15, "net-loss"),
+        (80, 40, None),
+        (93, 11, None),
+    ],
+)
+def test_a_model_that_gained_nothing_or_lost_more_is_no_improvement(clean, fresh, setback):
+    def scores(name):
+        hits = (clean, fresh) if name == NEW else (94, 10)
+        right, robust = (Rate.of(np.arange(100) < count, np.arange(100)) for count in hits)
+        return ModelScores(right, None, robust)
+
+    evaluation = SimpleNamespace(scores=scores, clean_run=lambda name: None)
+    assert outcome.setback_of(evaluation, NEW) == setback
+
+
+@pytest.mark.parametrize("method", ["prioritise", "retrain", "distillation", "pixel-deflection"])
+def test_a_run_that_is_stopped_early_opens_with_a_sentence(bench, method):
+    run = bench.start(method)
+    with closing(runner.execute(bench.project, run, CPU, refresh_gap=0)) as work:
+        next(progress for progress in work if bench.project.result(run).blocks)
+    assert not bench.project.run_info(run).complete
+    assert isinstance(bench.project.result(run).blocks[0], Gist)
+
+
+def test_photos_are_denoised_gently_unless_the_paper_is_followed():
+    photos = classifier(nn.Identity(), (3, 96, 96), 2)
+    assert DeflectionParams(attacked=1).sized(photos).settled(photos.info).sigma == 0.02
+    assert DeflectionParams().settled(photos.info).sigma == 0.04
