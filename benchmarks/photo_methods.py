@@ -36,6 +36,7 @@ from fissure.engine.jobs import runner
 from fissure.engine.jobs.context import Job
 from fissure.engine.jobs.run_info import Inputs
 from fissure.engine.models.info import ModelOptions
+from fissure.engine.models.pipelines import with_preset
 from fissure.engine.project.project import Project
 from fissure.engine.results.blocks import Gist, Note
 
@@ -166,7 +167,7 @@ ROWS = {
 def set_up_project(results: Path) -> dict[str, Any]:
     (results / f"{READY}.h5").unlink(missing_ok=True)
     project, photos = Project.open(results / f"{READY}.h5"), DATA / "ants-bees"
-    options = ModelOptions(preset="torchvision")
+    options = with_preset(ModelOptions(preset="torchvision"))
     request = Request(results / ANTS_BEES[0], photos / "photos", photos / "train", options)
     inputs = finish(set_up(project, request, Inputs(), CPU))
     finish(project.save())

@@ -32,15 +32,18 @@ from fissure.engine.core.devices import choose_device, set_threads
 from fissure.engine.core.errors import DamagedProject, UserError, first_line
 from fissure.engine.core.files import require_content, unused_path
 from fissure.engine.core.paths import projects_folder
+from fissure.engine.core.progress import Work
 from fissure.engine.importers.consent import trust_for_this_process
 from fissure.engine.importers.preprocessing.reading_scores import score_readings
 from fissure.engine.jobs import runner
 from fissure.engine.jobs.cluster import connect
+from fissure.engine.jobs.method import Takes
 from fissure.engine.models.info import ModelOptions
 from fissure.engine.models.pipelines import with_preset
 from fissure.engine.project.project import Project
 from fissure.engine.project.rescue import save_sound_part, verify
 from fissure.engine.report.signing import Signing
+from fissure.engine.results.blocks import Result
 from fissure.engine.workflows.plans.choices import with_values
 
 _VERDICTS = {
@@ -148,8 +151,22 @@ def _execute(project: Project, run_id: str, options: Namespace, title: str) -> N
     project.cluster = options.cluster
     device = choose_device(options.device)
     watch(project.save(), "Saving")
-    watch(runner.execute(project, run_id, device), title)
+    work = runner.execute(project, run_id, device)
+    trains = Takes.TRAINING in method_named(project.run_info(run_id).method).takes
+    watch(_forewarning(project, run_id, work) if trains else work, title)
     watch(project.save(), "Saving")
+
+
+def _forewarning(project: Project, run_id: str, work: Work[Result]) -> Work[None]:
+    """Tells that a training will buy little while there is still time to stop it."""
+    told = False
+    with closing(work):
+        for progress in work:
+            due = progress.refreshed and not told
+            if due and (forecast := project.result(run_id).summary.get("forecast")):
+                printing.print_lines([f"Warning: {forecast}"], sys.stderr)
+                told = True
+            yield progress
 
 
 def _print_run(project: Project, run_id: str, options: Namespace, /, **paths: Path) -> Status:

@@ -76,15 +76,15 @@ TOOLS = {
     Step.PRIORITISE: (
         Tool("prioritise", "Which images should a person check first?", _ANY, 1, 1),
         Tool(
-            "prioritise-evaluation", "Which order finds the mistakes soonest?", _LABELLED, 140, 80
+            "prioritise-evaluation", "Which order finds the mistakes soonest?", _LABELLED, 140, 25
         ),
         Tool("select", "Which failures are worth learning from?", "an earlier attack", 2, 2),
     ),
     Step.DETECT: (
-        Tool("combined-detect", "Can an attacked image be noticed?", _LABELLED, 1100, 80),
-        Tool("feature-squeezing", "Is a quick, simple check enough?", _LABELLED, 120, 30),
+        Tool("combined-detect", "Can an attacked image be noticed?", _LABELLED, 1100, 55),
+        Tool("feature-squeezing", "Is a quick, simple check enough?", _LABELLED, 120, 23),
         Tool(
-            "defence-matrix", "Which defence holds up best?", _LABELLED, 1700, 100, most_images=500
+            "defence-matrix", "Which defence holds up best?", _LABELLED, 1700, 65, most_images=500
         ),
     ),
     Step.HARDEN: (

@@ -1,12 +1,12 @@
 """Adversarial training: the attack that makes each batch, and the loss that learns from it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
 import torch
-from msgspec import Struct
+from msgspec import Struct, structs
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -16,6 +16,7 @@ from fissure.engine.jobs.context import Job
 from fissure.engine.methods.attacks.gradient_masking.smooth_backward import attacker_view
 from fissure.engine.methods.attacks.threat_model import ThreatModel
 from fissure.engine.methods.training.band import Placement
+from fissure.engine.methods.training.feature_matching import FeatureMatching
 from fissure.engine.methods.training.history import TrainingHistory
 from fissure.engine.methods.training.pgd import Objective, training_pgd
 from fissure.engine.methods.training.recipes import TrainingRecipe
@@ -28,16 +29,18 @@ from fissure.engine.methods.training.trainer import Damage, TrainingBatch, cross
 from fissure.engine.methods.training.validation import Validation
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.gradients import log_odds_loss
+from fissure.engine.models.parts import Parts
 from fissure.engine.models.pixel_thresholds import thresholds_pixels
 
-LossKind = Literal["pgd", "trades"]
+LossKind = Literal["pgd", "trades", "matching"]
 
-STEPS, FEW_STEPS = 7, 3
+STEPS, FEW_STEPS, MATCHING_STEPS = 7, 3, 2
 OVERSHOOT = 1.1  # for a large ε
 _FIRST_SHARE = 0.1  # of ε, where the ramp begins
 _TRADES_NOISE = 0.001
 _FIRST_STEP_SIZE, _LAST_STEP_SIZE = 1.2, 0.35  # in units of ε
 _RAMP_STEPS = 3
+_SPARED = 0.25  # of a batch, from the attack, where features are matched
 _SPARSITY_IN_RAMP, _SPARSITY = 0.8, 0.08
 
 
@@ -122,6 +125,30 @@ class AdversarialTraining:
             pair_filters(model, self.config.threat_model_at(self.threat_model, 1).epsilon)
 
 
+@dataclass(frozen=True)
+class MatchingTraining:
+    """Learns to see in an attacked image what the original model sees in the clean one.
+
+    On a few hundred photos, labels alone teach the model to ignore the image.
+    """
+
+    pgd: AdversarialTraining
+    matching: FeatureMatching
+
+    def attack(self, model: Classifier, batch: TrainingBatch) -> Steps[Tensor]:
+        images = self.matching.damaged(batch.images, batch.random)
+        spared = int(_SPARED * len(images))
+        rest = replace(batch, images=images[spared:], labels=batch.labels[spared:])
+        return torch.cat([images[:spared], (yield from self.pgd.attack(model, rest))])
+
+    def loss(self, model: Classifier, batch: TrainingBatch) -> Tensor:
+        assert batch.attacked is not None
+        labels = batch.labels
+        return self.matching.losses(model, batch.images, batch.attacked, labels, labels >= 0)[
+            0
+        ].mean()
+
+
 def train_adversarially(
     job: Job,
     model: Classifier,
@@ -135,6 +162,18 @@ def train_adversarially(
 ) -> Work[TrainingHistory]:
     view = attacker_view(model, soft=config.thresholds or thresholds_pixels(model))
     training = AdversarialTraining(config, threat_model, view, float(first_layer_l1(job.model)))
+    if config.kind == "matching":
+        matched = MatchingTraining(training, FeatureMatching.of(job.model, damage))
+        return train(
+            job,
+            model,
+            images,
+            structs.replace(recipe, trained_up_to=Parts.of(model).head or None),
+            matched.loss,
+            adversary=matched.attack,
+            validation=validation,
+            name=name,
+        )
     return train(
         job,
         model,

@@ -20,7 +20,7 @@ from fissure.engine.jobs.context import Job
 from fissure.engine.methods.corruptions.damage import Chance
 from fissure.engine.methods.corruptions.kinds import NAMED, SEVERITIES
 from fissure.engine.methods.training.history import ValidationResult
-from fissure.engine.methods.training.trainer import TrainingBatch
+from fissure.engine.methods.training.trainer import Damage, TrainingBatch
 from fissure.engine.methods.training.validation import Validation
 from fissure.engine.models.classifier import Classifier, as_logits
 from fissure.engine.models.parts import Parts
@@ -59,12 +59,14 @@ class RandomDamage:
 @dataclass(frozen=True)
 class FeatureMatching:
     original: Classifier
-    damage: RandomDamage
+    damage: Damage | None  # none against an attacker alone
     places: tuple[int, ...]  # values of the graph: the last feature map, and what the head takes
     weak: np.ndarray | None  # for each training image: whether it lies in a weak slice
 
     @classmethod
-    def of(cls, original: Classifier, damage: RandomDamage, weak: np.ndarray | None = None) -> Self:
+    def of(
+        cls, original: Classifier, damage: Damage | None, weak: np.ndarray | None = None
+    ) -> Self:
         parts, sizes = Parts.of(original), {}
         image = torch.zeros(1, *original.info.input_shape, device=original.device)
         original.graph(image, tap=lambda value, tensor: sizes.update({value: tensor.numel()}))
@@ -75,6 +77,9 @@ class FeatureMatching:
         ]
         return cls(original, damage, (*wider[-1:], parts.head), weak)
 
+    def damaged(self, images: Tensor, random: torch.Generator) -> Tensor:
+        return self.damage(images, random) if self.damage else images
+
     def loss(self, model: Classifier, batch: TrainingBatch) -> Tensor:
         clean, labelled = batch.images, torch.ones_like(batch.labels, dtype=torch.bool)
         weak = ~labelled
@@ -84,7 +89,7 @@ class FeatureMatching:
             clean, mirrored = _cropped_and_mirrored(clean, ~weak, batch.random)
             labelled = ~mirrored  # a mirror may change the class, as of a sign
         losses, logits = self.losses(
-            model, clean, self.damage(clean, batch.random), batch.labels, labelled
+            model, clean, self.damaged(clean, batch.random), batch.labels, labelled
         )
         # In a weak slice the original is no teacher, even where it happens to be right.
         by_label = F.cross_entropy(logits, batch.labels, reduction="none")
@@ -147,7 +152,7 @@ class MatchingValidation(Validation):
         for start in range(0, len(repeated), size):
             images, labels = job.tensors(repeated.take(slice(start, start + size)))
             # The damage is the same every time, so that results differ only by the weights.
-            damaged = self.matching.damage(images, job.random("check", start))
+            damaged = self.matching.damaged(images, job.random("check", start))
             with torch.no_grad():
                 loss, logits = self.matching.losses(model, images, damaged, labels, labels >= 0)
             losses.append(loss)

@@ -4,7 +4,9 @@ from typing import Literal
 
 import numpy as np
 
+from fissure.engine.data.shapes import is_large
 from fissure.engine.methods.accuracy import STAGE as SCORED
+from fissure.engine.methods.attacks.threat_model import LEVELS, ThreatModel
 from fissure.engine.methods.training.evaluation import (
     ORIGINAL,
     ModelEvaluation,
@@ -26,16 +28,23 @@ NOTABLE_LOSS = 0.02  # of clean accuracy
 _KEEPS_NEXT_TO_NOTHING = 0.1  # under attack
 
 
-def forecast(model: ModelInfo, images: int, epochs: float) -> str:
+def forecast(model: ModelInfo, images: int, epochs: float, threat_model: ThreatModel) -> str:
     """A warning, by rule of thumb. Published robust models had more, most of them far more."""
     least_images, least_attacked = (1_000, 50_000) if model.on_grey else (10_000, 500_000)
     if images >= least_images and images * epochs >= least_attacked:
         return ""
+    photos = is_large(model.image_side) and threat_model.norm == "linf"
+    if photos and threat_model.epsilon <= 1 / LEVELS:
+        return (
+            f"Expect a modest gain at most. With {images:,} training photos, much of what the "
+            "model gets right will still be open to an attacker, even at this least of budgets."
+        )
+    modest = ", and so does a budget of 1/255" * photos
     return (
         "Expect little against an attacker, and a loss on unchanged images. This training has "
         f"about {images * epochs:,.0f} attacked images, made from {images:,} training images. For "
         f"images like these it usually takes over {least_attacked:,}, made from over "
-        f"{least_images:,}. Hardening against poor images alone needs far less."
+        f"{least_images:,}. Hardening against poor images alone needs far less{modest}."
     )
 
 

@@ -102,6 +102,14 @@ def adversarial_recipe(model: ModelInfo) -> TrainingRecipe:
     return replace(usual, learning_rate=0.001)
 
 
+def matching_recipe(model: ModelInfo) -> TrainingRecipe:
+    """For matching the original's features under attack. Small batches suit few photos."""
+    usual = replace(adversarial_recipe(model), relative_rate=True, fixed_statistics=True)
+    if is_large(max(model.input_shape[1:])):
+        usual = replace(usual, batch_size=8, epochs=4)
+    return replace(usual, learning_rate=0.003)
+
+
 def band_recipe(model: ModelInfo) -> TrainingRecipe:
     """Behind a band of greys, a step costs a fifth as much, and bears a higher rate."""
     usual = adversarial_recipe(model)

@@ -61,11 +61,21 @@ class TrainParams(Params):
     ] = None
     augment: AugmentKey = None
     training_images: TrainingImagesKey = None
+    minutes: Annotated[
+        float | None,
+        About(
+            "Minutes",
+            "The training hurries, if it must, to end within this time. Auto sets no limit.",
+            low=0.01,
+            high=10_000,
+        ),
+    ] = None
 
     def recipe(self, grey: bool) -> TrainingRecipe:
         keys = TrainingRecipe.__struct_fields__
         given = {k: v for k, v in vars(self).items() if k in keys and v is not None}
-        return msgspec.structs.replace(usual_recipe(self.arch, grey), **given)
+        seconds = 60 * self.minutes if self.minutes else None
+        return msgspec.structs.replace(usual_recipe(self.arch, grey), seconds=seconds, **given)
 
 
 def _untrained(job: Job, arch: str) -> Classifier:

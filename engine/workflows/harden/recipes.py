@@ -7,6 +7,7 @@ from fissure.engine.data.shapes import is_large
 from fissure.engine.methods.attacks.gradient_masking.smooth_backward import has_large_epsilon
 from fissure.engine.methods.training.adversarial_losses import (
     FEW_STEPS,
+    MATCHING_STEPS,
     OVERSHOOT,
     STEPS,
     AdversarialConfig,
@@ -15,7 +16,12 @@ from fissure.engine.methods.training.band import Placement, can_hold, suits_band
 from fissure.engine.methods.training.band_training import BAND_STEPS
 from fissure.engine.methods.training.history import ValidationResult
 from fissure.engine.methods.training.outcome import forecast
-from fissure.engine.methods.training.recipes import TrainingRecipe, adversarial_recipe, band_recipe
+from fissure.engine.methods.training.recipes import (
+    TrainingRecipe,
+    adversarial_recipe,
+    band_recipe,
+    matching_recipe,
+)
 from fissure.engine.methods.training.timing import ATTACK_STEP
 from fissure.engine.methods.training.trainer import TIMED_VALIDATIONS
 from fissure.engine.methods.training.validation import PROBE_STEPS, accuracy_sum
@@ -39,6 +45,7 @@ _LEFT_AFTER_EARLY = 0.4  # of the network's operations
 _FEWEST_COMPARED = 64
 _PASSES_PER_COMPARED = 3  # clean, through the original, and damaged
 _MOST_FOR_CHECKS = 0.3  # of the time
+_MATCHING = "Matching the original's features"
 
 
 class RecipeCandidate(Struct, frozen=True):
@@ -103,7 +110,12 @@ def make_plan(
     probed = min(max(int(_PROBING_SHARE * each / probe), _FEWEST_CHECKED), _MOST_PROBED, scored)
     steps = min(one.config.steps for one in candidates if one.config)
     epochs = min(passes / (steps + 1 / ATTACK_STEP), params.most_epochs)
-    warning = forecast(model.info, training_images, epochs)
+    warning = forecast(model.info, training_images, epochs, params.threat_model)
+    if warning and is_large(model.info.image_side) and not large_epsilon:
+        # With so little, the other recipes ruin a model for photos, and trials cannot tell.
+        config = AdversarialConfig(kind="matching", steps=MATCHING_STEPS)
+        matching = RecipeCandidate(_MATCHING, matching_recipe(model.info), config)
+        return HardenPlan((matching,), scored, 0, 0, warning, hurried=True)
     return HardenPlan(candidates, scored, probed, probed * probe + _SCORING_SHARE * each, warning)
 
 

@@ -6,7 +6,6 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from fissure.engine.core.wording import percent
 from fissure.engine.jobs.children import child
 from fissure.engine.jobs.context import Job
 from fissure.engine.methods.training.band import band_note
@@ -33,7 +32,7 @@ from fissure.engine.workflows.harden.state import (
 )
 
 _WITHHELD = "Hardening did not improve the model, so no new one was made. Keep the original."
-_HURRIED = "The time was too short to try several recipes, so all of it went to the usual one."
+_HURRIED = "There was too little time or data to try several recipes, so all went to the usual one."
 _CHANGES = {
     "clean_accuracy": "on unchanged images",
     "degraded_accuracy": "under the damage that it trained on",
@@ -68,11 +67,12 @@ def describe_hardening(job: Job, params: HardenParams) -> Result:
         audited = audit.afresh().summary(_AuditSummary)
         summary |= asdict(audited) | {"audit": audit.run.id}
         verdict = next(block for block in audit.result.blocks if isinstance(block, Verdict))
+        hopeless = summary["setback"] and summary["forecast"]  # more minutes would not mend that
         reasons = (
             *_no_gain(summary),
             *_changes(summary),
             *verdict.reasons,
-            *_advice(audited, history, params),
+            *(() if hopeless else _advice(audited, history, params)),
         )
         sentence = verdict.sentence.replace("he model", "he hardened model", 1)
         blocks.append(replace(verdict, sentence=sentence, reasons=reasons))
@@ -154,14 +154,8 @@ def _changes(summary: dict[str, Any]) -> Iterator[str]:
 
 def _no_gain(summary: dict[str, Any]) -> Iterator[str]:
     """Robustness is known only once the model has been stored and attacked."""
-    before, after = summary["original"]["robust_accuracy"], summary["robust_accuracy"]
-    if before is not None and after is not None and after <= before:
-        yield (
-            f"It is no improvement against an attacker: {percent(after)} stay right, where the "
-            f"original keeps {percent(before)}."
-        )
-    elif setback := summary["setback"]:
-        yield f"It is no improvement: it {SETBACKS[setback]}."
+    if setback := summary["setback"]:
+        yield f"It is no improvement against an attacker: it {SETBACKS[setback]}."
 
 
 def _trial_summary(result: TrialResult) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch import nn
 
+from fissure import resources
 from fissure.engine.app.export.model import export_model
 from fissure.engine.core.progress import finish
 from fissure.engine.jobs import runner
@@ -20,6 +21,9 @@ from fissure.engine.methods.training.retrain import retrain
 from fissure.engine.models import parts
 from fissure.engine.results.blocks import Gist, NextStep, Note
 from fissure.engine.results.stats import Rate
+from fissure.engine.workflows.audit.timing import ModelSpeed
+from fissure.engine.workflows.harden.recipes import make_plan
+from fissure.engine.workflows.harden.state import HardenParams
 from fissure.engine.workflows.retrain_groups.groups import GroupsParams
 from tests.engine.methods.attacks.harness import classifier
 from tests.engine.methods.training.bench import BRIEF
@@ -110,3 +114,51 @@ def test_photos_are_denoised_gently_unless_the_paper_is_followed():
     photos = classifier(nn.Identity(), (3, 96, 96), 2)
     assert DeflectionParams(attacked=1).sized(photos).settled(photos.info).sigma == 0.02
     assert DeflectionParams().settled(photos.info).sigma == 0.04
+
+
+@pytest.mark.parametrize(
+    ("settings", "kind", "levels"),
+    [
+        ({}, "matching", 1),
+        ({"epsilon": 4 / 255}, "matching", 4),
+        ({"loss": "pgd"}, "pgd", 4),
+        ({"learning_rate": 1e-4}, "pgd", 4),
+    ],
+)
+def test_photos_are_trained_by_matching_at_a_budget_that_they_can_buy(settings, kind, levels):
+    photos = classifier(nn.Identity(), (3, 96, 96), 2).info
+    params = adversarial.AdversarialParams(**settings).settled(photos)
+    assert (params.loss, round(255 * params.epsilon)) == (kind, levels)
+    assert params.recipe(photos).relative_rate == (kind == "matching")
+    assert params.settled(photos) == params
+
+
+def test_matching_brings_attacked_scores_nearer_and_leaves_the_head(bench):
+    settings = {"loss": "matching", "epsilon": 0.1, "epochs": 2, "learning_rate": 0.02}
+    job = bench.job(bench.start("adversarial-training", settings | {"batch_size": 8}))
+    params, images = build(adversarial.AdversarialParams, job.run.params), job.imported("training")
+    old, new, recipe = job.model, derived_model(job, "test"), params.recipe(job.info)
+    given = images, recipe, params.config, params.threat_model
+    finish(adversarial.train_adversarially(job, new, *given))
+    clean, labels = job.tensors(images)
+    leaf = clean.clone().requires_grad_()
+    (slope,) = torch.autograd.grad(-old(leaf).gather(1, labels[:, None]).sum(), leaf)
+    attacked = (clean + 0.1 * slope.sign()).clamp(0, 1)
+    before, after = ((model.logits(attacked) - old.logits(clean)).norm() for model in (old, new))
+    assert after < 0.9 * before
+    assert torch.equal(new.graph.layers[-1].weight, old.graph.layers[-1].weight)
+
+
+def test_harden_gives_a_few_photos_to_matching_alone_and_says_what_to_expect():
+    photos, speed = classifier(nn.Identity(), (3, 96, 96), 2), ModelSpeed(0.05, 0.1, 1, 0, 20, True)
+    plan = make_plan(photos, HardenParams().settled(photos.info), 600, speed, 200)
+    assert [one.config.kind for one in plan.candidates] == ["matching"] and "1/255" in plan.forecast
+
+
+def test_the_command_line_warns_before_it_trains(command, digits, digits_file, tmp_path):
+    np.savez(training := tmp_path / "train.npz", images=255 - digits[0][:8], labels=digits[1][:8])
+    given = ("--model", resources.DEMO_MODEL, "--data", digits_file, "--train-data", training)
+    settings = (f"--set={key}={value}" for key, value in (BRIEF | {"attacked": 1}).items())
+    project = ("--project", tmp_path / "p.h5", "--limit", 2)
+    done = command("run", "adversarial-training", *project, *given, *settings)
+    assert done.err.count("Warning: Expect little") == 1
