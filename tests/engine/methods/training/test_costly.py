@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch import nn
 
-from fissure import resources
+from fissure.cli.commands import _forewarning
 from fissure.engine.app.export.model import export_model
 from fissure.engine.core.progress import finish
 from fissure.engine.jobs import runner
@@ -155,10 +155,9 @@ def test_harden_gives_a_few_photos_to_matching_alone_and_says_what_to_expect():
     assert [one.config.kind for one in plan.candidates] == ["matching"] and "1/255" in plan.forecast
 
 
-def test_the_command_line_warns_before_it_trains(command, digits, digits_file, tmp_path):
-    np.savez(training := tmp_path / "train.npz", images=255 - digits[0][:8], labels=digits[1][:8])
-    given = ("--model", resources.DEMO_MODEL, "--data", digits_file, "--train-data", training)
-    settings = (f"--set={key}={value}" for key, value in (BRIEF | {"attacked": 1}).items())
-    project = ("--project", tmp_path / "p.h5", "--limit", 2)
-    done = command("run", "adversarial-training", *project, *given, *settings)
-    assert done.err.count("Warning: Expect little") == 1
+def test_the_command_line_warns_before_it_trains(bench, capsys):
+    run = bench.start("adversarial-training")
+    work = runner.execute(bench.project, run, CPU, refresh_gap=0)
+    with closing(_forewarning(bench.project, run, work)) as steps:
+        next(step for step in steps if "Warning: Expect little" in capsys.readouterr().err)
+    assert not bench.summary(run)["steps"]
