@@ -23,6 +23,7 @@ from fissure import resources
 
 CACHE = Path(__file__).parent / ".cache"
 IMAGES = {"lenet5": 100, "resnet20": 40}
+LOADED = 2000  # images, of which the seeds are the first that are not set aside
 STEPS = {"lenet5": 200, "resnet20": 60}
 FUZZERS = ("fol-fuzz", "deephunter", "tensorfuzz", "deepxplore", "dlfuzz", "adapt")
 ROWS: dict[str, tuple[str, dict[str, Any]]] = {name: (name, {}) for name in FUZZERS}
@@ -43,10 +44,10 @@ def subject(model: str) -> tuple[Any, Any]:
     """A tenth of the images is for calibration, and gives DeepHunter its neuron ranges."""
     if model == "lenet5":
         loaded = fissure.load_model(resources.DEMO_MODEL, arch="lenet5", scale=1, mean=0, std=1)
-        return loaded, fissure.load_data(*mnist(2000))
+        return loaded, fissure.load_data(*mnist(LOADED))
     known = SUBJECTS[model]
     loaded = fissure.load_model(known.model_path, scale=1, mean=known.mean, std=known.std)
-    return loaded, fissure.load_data(*cifar10(2000))
+    return loaded, fissure.load_data(*cifar10(LOADED))
 
 
 def run(model: str, method: str, **settings: Any) -> Any:
@@ -55,8 +56,8 @@ def run(model: str, method: str, **settings: Any) -> Any:
 
 def plain(model: str) -> tuple[nn.Module, Tensor, Tensor]:
     if model == "lenet5":
-        return lenet5(list(torch.load(resources.DEMO_MODEL).values())), *mnist(IMAGES[model])
-    return SUBJECTS[model].network(), *cifar10(IMAGES[model])
+        return lenet5(list(torch.load(resources.DEMO_MODEL).values())), *mnist(LOADED)
+    return SUBJECTS[model].network(), *cifar10(LOADED)
 
 
 def verify(model: str, found: Any) -> None:
@@ -66,7 +67,7 @@ def verify(model: str, found: Any) -> None:
     images = (torch.from_numpy(found.images) * 255).round().byte() / 255
     clean, labels = originals[source], labels[source]
     answers = network(images).argmax(1)
-    assert (network(originals).argmax(1)[source] == labels).all(), "a seed is misclassified"
+    assert (network(clean).argmax(1) == labels).all(), "a seed is misclassified"
     against = robust_lenet5()(images).argmax(1) if "disagreement" in columns else labels
     assert (answers != against).all(), "a finding does not hold"
     change = (images - clean).flatten(1)

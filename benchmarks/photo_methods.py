@@ -32,6 +32,7 @@ from benchmarks.subjects import DATA
 from fissure.engine import catalogue
 from fissure.engine.app.setup.request import Request, first_inputs, set_up
 from fissure.engine.core.progress import Work, finish
+from fissure.engine.data.imageset import ImageSet
 from fissure.engine.jobs import runner
 from fissure.engine.jobs.context import Job
 from fissure.engine.jobs.run_info import Inputs
@@ -186,10 +187,10 @@ class ScaledClock:
         return time.process_time() - self._start
 
     def timing(self, per_image: Callable[..., Work[Any]]) -> Callable[..., Work[Any]]:
-        def timed(job: Job, *given: Any, **named: Any) -> Work[Any]:
+        def timed(job: Job, stage: str, images: ImageSet, *given: Any, **named: Any) -> Work[Any]:
             began = time.process_time()
-            found = yield from per_image(job, *given, **named)
-            if job.inputs.seeds == "evaluation":
+            found = yield from per_image(job, stage, images, *given, **named)
+            if job.inputs.seeds == "evaluation" and images.data == job.inputs.data:
                 self._start -= (self._scale - 1) * (time.process_time() - began)
             return found
 
