@@ -253,24 +253,25 @@ class MethodPanel(QFrame):
             return ""
         if not data.labelled:
             return "The images have no labels, so an audit can fail the model but not pass it."
+        settings = self.form.values()
+        require = settings.get("require")
+        training = bench.overview.data.get(bench.overview.chosen.train_data or "")
+        few = training and training.count < _ENOUGH_TO_HARDEN and not model.on_grey
+        attacker = isinstance(require, tuple) and "attacker" in require
+        if self.method.step == Step.HARDEN and attacker and few:
+            return (
+                "With so few training images, expect little against an attacker. Hardening "
+                "against poor images alone needs far fewer."
+            )
         if "architecture" in model.assumed:
             return "Until the architecture is confirmed in Set up, an audit can fail but not pass."
         for guess in bench.overview.guesses:
             if guess.prevents_pass:
                 return f"Until you confirm {guess.subject} in Set up, an audit cannot pass."
-        settings = self.form.values()
-        require = settings.get("require")
         if not isinstance(require, tuple):
             return ""
         if settings.get("preset") == "quick" and require != ("ordinary",):
             return "Quick is a first look: it can pass a model only on ordinary images."
-        training = bench.overview.data.get(bench.overview.chosen.train_data or "")
-        few = training and training.count < _ENOUGH_TO_HARDEN and not model.on_grey
-        if self.method.step == Step.HARDEN and "attacker" in require and few:
-            return (
-                "With so few training images, expect little against an attacker. Hardening "
-                "against poor images alone needs far fewer."
-            )
         return ""
 
     def _question(self) -> object:

@@ -34,7 +34,7 @@ from fissure.engine.methods.training.datasets import training_set
 from fissure.engine.methods.training.evaluation import ModelEvaluation
 from fissure.engine.methods.training.lineage import derived_model, train_and_store
 from fissure.engine.methods.training.new_model import describe_new_model
-from fissure.engine.methods.training.outcome import forecast
+from fissure.engine.methods.training.outcome import forecast, is_refuted
 from fissure.engine.methods.training.params import NEEDS, TuningParams, require_epsilon
 from fissure.engine.methods.training.recipes import (
     TrainingRecipe,
@@ -245,7 +245,8 @@ def estimate(job: Job, params: AdversarialParams) -> float:
 
 def describe(job: Job, params: AdversarialParams) -> Result:
     result, warning = describe_new_model(job, params, hardened=True), job.kept_as(_FORECAST, str)
-    notes = [Note(warning, "warning")] if warning else []
+    refuted = is_refuted(ModelEvaluation(job, params))
+    notes = [Note(warning, "warning")] if warning and not refuted else []
     usual = ThreatModel(params.norm, usual_epsilon(job.info, params.norm))
     if "epsilon" in job.run.asked and params.threat_model.epsilon < usual.epsilon:
         text = (

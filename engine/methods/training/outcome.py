@@ -6,11 +6,14 @@ import numpy as np
 
 from fissure.engine.data.shapes import is_large
 from fissure.engine.methods.accuracy import STAGE as SCORED
+from fissure.engine.methods.attacks.base import STAGE as ATTACKED
 from fissure.engine.methods.attacks.threat_model import LEVELS, ThreatModel
 from fissure.engine.methods.training.evaluation import (
+    NEW,
     ORIGINAL,
     ModelEvaluation,
     ModelEvaluationParams,
+    new_errors,
 )
 from fissure.engine.methods.training.history import TrainingHistory
 from fissure.engine.models.info import ModelInfo
@@ -76,8 +79,26 @@ def setback_of(evaluation: ModelEvaluation, name: str) -> Setback | None:
     return "no-gain" if gain <= 0 else None
 
 
+def nothing_to_gain(evaluation: ModelEvaluation) -> bool:
+    """Whether the original withstood the attack on every image that it gets right."""
+    run = evaluation.fresh_run(ORIGINAL)
+    images = run.stage(ATTACKED) if run else None
+    return bool(images and images["robust"].any() and not new_errors(images).any())
+
+
+def is_refuted(evaluation: ModelEvaluation) -> bool:
+    """Whether the figures show that a `forecast` of little gain does not apply."""
+    gained = evaluation.scores(NEW).fresh and not setback_of(evaluation, NEW)
+    return bool(gained) or (nothing_to_gain(evaluation) and not collapsed(evaluation, NEW))
+
+
 def _budget(params: ModelEvaluationParams) -> dict[str, object]:
     return {"epsilon": params.epsilon, "norm": params.norm, "quantize": params.quantize}
+
+
+def _wider(params: ModelEvaluationParams) -> float:
+    wider = 4 * max(params.threat_model.epsilon, 1 / LEVELS)
+    return min(wider, 1) if params.norm == "linf" else wider
 
 
 def comparing_step(evaluation: ModelEvaluation) -> NextStep:
@@ -129,6 +150,15 @@ def opening(
     doubt = ", which may be far too high" if evaluation.unresolved(name) else ""
     lead = f"The new model {SETBACKS[setback]}: it" if setback else "The new model"
     gist = Gist(f"{lead} {clean}, and {kept}{doubt}.", images["fresh"])
+    if setback and nothing_to_gain(evaluation):
+        step = NextStep(
+            "Keep the original, and try it against a larger budget.",
+            "Nothing fooled it within this one, so there was nothing to gain.",
+            method="worst-case",
+            settings=_budget(evaluation.params) | {"epsilon": _wider(evaluation.params)},
+            button="Attack…",
+        )
+        return [gist, step]
     if setback and hardened:
         return [gist, _keeping_step("Against an attacker it takes many images, and much time.")]
     if setback == "net-loss":

@@ -207,7 +207,7 @@ def _scope(job: Job, params: AuditParams, plan: AuditPlan, settled: Settled) -> 
     added = len(plan.drawn.scored_top_up) if plan.drawn else 0
     more = f", and {added:,} more for the rarer classes" if added else ""
     sentences = [
-        f"A {params.preset.capitalize()} audit of {job.info.name} on {images} from "
+        f"A {params.preset.capitalize()} audit of “{job.info.name}” on {images} from "
         f"{quoted(job.data.name)}{more}."
     ]
     if attacked := [metric.outcomes for metric in settled["attacker"].metrics]:

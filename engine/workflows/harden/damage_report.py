@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from fissure.engine.core.wording import counted, listed
+from fissure.engine.core.wording import counted, joined
 from fissure.engine.jobs.context import Job
 from fissure.engine.methods.corruptions.kinds import NAMED, SEVERITIES, TITLES
 from fissure.engine.methods.training.report import before_and_after
@@ -125,7 +125,7 @@ def _table(answers: dict[str, Answers], weaknesses: Weaknesses, params: HardenPa
 
 
 def _notes(weaknesses: Weaknesses) -> list[Note]:
-    text = f"It trains on {listed(NAMED[kind].noun for kind in weaknesses.kinds)}."
+    text = f"It trains on {joined([NAMED[kind].noun for kind in weaknesses.kinds])}."
     if weaknesses.runs:
         text += (
             f" It draws on what run {' and run '.join(weaknesses.runs)} found on the same "

@@ -13,7 +13,7 @@ from fissure.engine.methods.training.datasets import left_out_notes, left_out_su
 from fissure.engine.methods.training.history import TrainingHistory, history_of, learning_curves
 from fissure.engine.methods.training.lineage import model_made
 from fissure.engine.methods.training.new_model import training_summary
-from fissure.engine.methods.training.outcome import SETBACKS, comparing_step
+from fissure.engine.methods.training.outcome import SETBACKS, comparing_step, is_refuted
 from fissure.engine.methods.training.report import describe_evaluation, rate_cell
 from fissure.engine.results.blocks import Block, Cell, Gist, NextStep, Note, Result, Table, Verdict
 from fissure.engine.workflows.harden.damage_report import describe_damage
@@ -84,7 +84,8 @@ def describe_hardening(job: Job, params: HardenParams) -> Result:
         blocks.append(Gist(_progress(plan, len(trials), history)))
     if band and params.epsilon:
         blocks.append(Note(band_note(band, params.epsilon)))
-    if plan and plan.forecast and summary["verdict"] != "pass":
+    refuted = summary["verdict"] == "pass" or is_refuted(evaluation_of(job, params))
+    if plan and plan.forecast and not refuted:
         blocks.append(Note(plan.forecast, "warning"))
     blocks += [*evaluation.blocks, *learning_curves(history)]
     if plan and plan.hurried:

@@ -161,3 +161,10 @@ def test_the_command_line_warns_before_it_trains(bench, capsys):
     with closing(_forewarning(bench.project, run, work)) as steps:
         next(step for step in steps if "Warning: Expect little" in capsys.readouterr().err)
     assert not bench.summary(run)["steps"]
+
+
+def test_an_original_that_nothing_fools_is_sent_to_a_larger_budget(bench):
+    run = bench.run("adversarial-training", BRIEF | {"steps": 1, "attacked": 1, "epsilon": "1/255"})
+    _, step, *rest = bench.project.result(run).blocks
+    assert step.method == "worst-case" and step.settings["epsilon"] == pytest.approx(4 / 255)
+    assert not any("Expect" in block.text for block in rest if isinstance(block, Note))
