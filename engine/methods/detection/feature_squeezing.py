@@ -139,7 +139,7 @@ def without_threshold(model: Classifier, params: SqueezingParams) -> FeatureSque
         "median": median_2x2,
         "non-local-means": NonLocalMeans(search, strength),
     }
-    squeezers = {name: known[name] for name in params.squeezers}
+    squeezers: dict[str, Squeezer] = {name: known[name] for name in params.squeezers}
     return FeatureSqueezing(through_thresholds(model), squeezers)
 
 
