@@ -40,6 +40,7 @@ from fissure.engine.methods.training.recipes import (
     TrainingRecipe,
     adversarial_recipe,
     band_recipe,
+    matching_rate,
     matching_recipe,
 )
 from fissure.engine.methods.training.timing import ATTACK_STEP, TrainingSpeed
@@ -162,7 +163,10 @@ class AdversarialParams(TuningParams):
         wanted = kind == "pgd" and self.thresholds is not False
         usual = wanted and suits_band(model, self.threat_model, "first-layer")
         params = replace(super().sized(model), band=self.band or ("first-layer" if usual else None))
-        few = is_costly(model) and not params.placement and kind != "matching"
+        if kind == "matching":
+            rate = matching_rate(model) if self.learning_rate is None else self.learning_rate
+            return replace(params, loss=kind, learning_rate=rate)
+        few = is_costly(model) and not params.placement
         return replace(params, steps=self.steps or (FEW_STEPS if few else None))
 
     def settled(self, model: ModelInfo) -> Self:

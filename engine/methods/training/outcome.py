@@ -39,8 +39,8 @@ def forecast(model: ModelInfo, images: int, epochs: float, threat_model: ThreatM
     photos = is_large(model.image_side) and threat_model.norm == "linf"
     if photos and threat_model.epsilon <= 1 / LEVELS:
         return (
-            f"Expect a modest gain at most. With {images:,} training photos, much of what the "
-            "model gets right will still be open to an attacker, even at this least of budgets."
+            "Expect a modest gain at most, and perhaps a loss on unchanged images. With "
+            f"{images:,} training photos, much stays open to an attacker, even at this budget."
         )
     modest = ", and so does a budget of 1/255" * photos
     return (
@@ -51,9 +51,14 @@ def forecast(model: ModelInfo, images: int, epochs: float, threat_model: ThreatM
     )
 
 
+def guessing_accuracy(labels: np.ndarray) -> float:
+    """That of always naming the commonest class."""
+    return float(np.bincount(labels[labels >= 0], minlength=1).max() / len(labels))
+
+
 def has_collapsed(before: float, after: float, labels: np.ndarray) -> bool:
     """Whether it has lost over half of its lead on always naming the commonest class."""
-    guessing = np.bincount(labels[labels >= 0], minlength=1).max() / len(labels)
+    guessing = guessing_accuracy(labels)
     return bool(before > guessing and after < (before + guessing) / 2)
 
 

@@ -6,6 +6,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from fissure.engine.data.shapes import is_large
+from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.info import ModelInfo
 
 Optimiser = Literal["adam", "sgd", "momentum", "nesterov"]
@@ -43,6 +44,7 @@ class TrainingRecipe(Struct, frozen=True):
         return self.learning_rate * (factors[-1] if factors else 1)
 
 
+_MATCHING_RATE, _LAYERS_OF_RESNET18 = 0.003, 21
 _TENFOLD = ((0.5, 0.1), (0.75, 0.01), (0.9, 0.001))
 _ADAM = TrainingRecipe("adam", learning_rate=0.001, batch_size=64, epochs=10)
 _DEEP = replace(_ADAM, epochs=60, weight_decay=1e-4, augment="flip-shift", decay=_TENFOLD)
@@ -107,7 +109,13 @@ def matching_recipe(model: ModelInfo) -> TrainingRecipe:
     usual = replace(adversarial_recipe(model), relative_rate=True, fixed_statistics=True)
     if is_large(max(model.input_shape[1:])):
         usual = replace(usual, batch_size=8, epochs=4)
-    return replace(usual, learning_rate=0.003)
+    return replace(usual, learning_rate=_MATCHING_RATE)
+
+
+def matching_rate(model: Classifier) -> float:
+    """The changes of all layers add up, so a network deeper than ResNet-18 gets less in each."""
+    layers = sum(node.op in ("Conv2d", "Linear") for node in model.graph.wiring)
+    return round(_MATCHING_RATE * min(_LAYERS_OF_RESNET18 / max(layers, 1), 1), 5)
 
 
 def band_recipe(model: ModelInfo) -> TrainingRecipe:

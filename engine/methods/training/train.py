@@ -15,6 +15,7 @@ from fissure.engine.jobs.children import RunView, child, run_child
 from fissure.engine.jobs.context import Job
 from fissure.engine.jobs.method import Method, Step, Takes, register
 from fissure.engine.jobs.params import About, Params
+from fissure.engine.methods.accuracy import STAGE as SCORED
 from fissure.engine.methods.training.datasets import (
     left_out_notes,
     left_out_summary,
@@ -24,7 +25,7 @@ from fissure.engine.methods.training.datasets import (
 from fissure.engine.methods.training.evaluation import accuracy_in
 from fissure.engine.methods.training.history import TrainingHistory, history_of, learning_curves
 from fissure.engine.methods.training.lineage import initialise, train_and_store
-from fissure.engine.methods.training.outcome import unscored
+from fissure.engine.methods.training.outcome import guessing_accuracy, unscored
 from fissure.engine.methods.training.params import (
     AugmentKey,
     BatchSizeKey,
@@ -156,8 +157,18 @@ def _opening(job: Job, scoring: RunView | None, history: TrainingHistory) -> lis
         button="Audit…",
         on_new_model=True,
     )
-    right = accuracy_in(scoring).counts()
-    return [Gist(f"The new model gets {right} images right that it never learned from."), step]
+    right, images = accuracy_in(scoring), scoring.stage(SCORED)
+    text = f"The new model gets {right.counts()} images right that it never learned from"
+    if images and right.value <= guessing_accuracy(images.labels):
+        text += ", which is no better than always naming the commonest class"
+        step = NextStep(
+            "Train it again, with more images or for longer.",
+            "From scratch, a model for photos needs thousands of them.",
+            method="train",
+            settings=job.run.params,
+            button="Train again…",
+        )
+    return [Gist(f"{text}."), step]
 
 
 def describe_training(job: Job, params: TrainParams) -> Result:

@@ -20,6 +20,7 @@ from fissure.engine.methods.training.recipes import (
     TrainingRecipe,
     adversarial_recipe,
     band_recipe,
+    matching_rate,
     matching_recipe,
 )
 from fissure.engine.methods.training.timing import ATTACK_STEP
@@ -114,7 +115,8 @@ def make_plan(
     if warning and is_large(model.info.image_side) and not large_epsilon:
         # With so little, the other recipes ruin a model for photos, and trials cannot tell.
         config = AdversarialConfig(kind="matching", steps=MATCHING_STEPS)
-        matching = RecipeCandidate(_MATCHING, matching_recipe(model.info), config)
+        recipe = replace(matching_recipe(model.info), learning_rate=matching_rate(model))
+        matching = RecipeCandidate(_MATCHING, recipe, config)
         return HardenPlan((matching,), scored, 0, 0, warning, hurried=True)
     return HardenPlan(candidates, scored, probed, probed * probe + _SCORING_SHARE * each, warning)
 

@@ -172,9 +172,10 @@ def _trial_summary(result: TrialResult) -> dict[str, Any]:
 def _advice(
     audited: _AuditSummary, history: TrainingHistory, params: HardenParams
 ) -> Iterator[str]:
-    if all(criterion["state"] != "missed" for criterion in audited.criteria):
+    missed = [criterion for criterion in audited.criteria if criterion["state"] == "missed"]
+    if not missed:
         return
-    if not params.against_attacker:
+    if not params.against_attacker or all(criterion.get("condition") for criterion in missed):
         yield "More minutes may help, and so may training images taken in such conditions."
     elif history.epochs >= params.most_epochs:
         yield (

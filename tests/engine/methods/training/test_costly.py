@@ -25,8 +25,9 @@ from fissure.engine.workflows.audit.timing import ModelSpeed
 from fissure.engine.workflows.harden.recipes import make_plan
 from fissure.engine.workflows.harden.state import HardenParams
 from fissure.engine.workflows.retrain_groups.groups import GroupsParams
-from tests.engine.methods.attacks.harness import classifier
+from tests.engine.methods.attacks.harness import classifier, linear
 from tests.engine.methods.training.bench import BRIEF
+from tests.engine.methods.training.test_losses import graph_of
 from tests.support import CPU
 
 
@@ -150,7 +151,8 @@ def test_matching_brings_attacked_scores_nearer_and_leaves_the_head(bench):
 
 
 def test_harden_gives_a_few_photos_to_matching_alone_and_says_what_to_expect():
-    photos, speed = classifier(nn.Identity(), (3, 96, 96), 2), ModelSpeed(0.05, 0.1, 1, 0, 20, True)
+    photos = graph_of(linear((3, 96, 96), 2), (3, 96, 96), 2)
+    speed = ModelSpeed(0.05, 0.1, 1, 0, 20, True)
     plan = make_plan(photos, HardenParams().settled(photos.info), 600, speed, 200)
     assert [one.config.kind for one in plan.candidates] == ["matching"] and "1/255" in plan.forecast
 
@@ -168,3 +170,9 @@ def test_an_original_that_nothing_fools_is_sent_to_a_larger_budget(bench):
     _, step, *rest = bench.project.result(run).blocks
     assert step.method == "worst-case" and step.settings["epsilon"] == pytest.approx(4 / 255)
     assert not any("Expect" in block.text for block in rest if isinstance(block, Note))
+
+
+def test_a_model_that_has_learnt_nothing_is_not_sent_to_an_audit(bench):
+    run = bench.run("train", {"epochs": 1, "learning_rate": 0}, limit=2)
+    gist, step, *_ = bench.project.result(run).blocks
+    assert "commonest class" in gist.text and step.method == "train"
