@@ -29,7 +29,8 @@ _PLACES: dict[DataName, tuple[Path, Path | None]] = {
     "imagenet": (DATA / "imagenet-sample/labels.csv", None),
 }
 _RESNET20 = ModelOptions("resnet20-padded", 1, IMAGENET_MEAN, IMAGENET_STD, "rgb")
-_MOBILENET = DATA / "photo-models/mobilenet-v1-uint8/mobilenet_v1_0.5_160_quant.tflite"
+# In floats: a model that rounds its input keeps the paper's attacks from stopping at the boundary.
+_MOBILENET = "timm/mobilenetv2_100.ra_in1k"
 
 
 def images_of(data: DataName) -> tuple[Path, Path | None]:
@@ -44,7 +45,7 @@ def supplied(subject: str, data: DataName) -> tuple[Request, str] | None:
         request = Request(DATA / "models/resnet20-12fca82f.th", options=_RESNET20)
         return request, "Yerlan Idelbayev's ResNet-20"
     if data == "imagenet":
-        return Request(_MOBILENET), "Google's MobileNet V1 of width 0.5 at 160 pixels, in 8 bits"
+        return Request(Path(_MOBILENET)), f"MobileNet V2 ({_MOBILENET})"
     return None
 
 
