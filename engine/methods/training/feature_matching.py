@@ -11,6 +11,7 @@ from typing import Self
 
 import numpy as np
 import torch
+from msgspec.structs import replace
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -146,7 +147,7 @@ class MatchingValidation(Validation):
     damaged: int = field(kw_only=True)  # images; a small set is gone through several times
 
     def run(self, job: Job, model: Classifier, epochs: float) -> Steps[ValidationResult]:
-        clean = (yield from super().run(job, model, epochs)).clean
+        unchanged = yield from super().run(job, model, epochs)
         repeated = self.images.take(np.arange(self.damaged) % len(self.images))
         losses, right, size = [], [], max(model.batch_size // 2, 1)
         for start in range(0, len(repeated), size):
@@ -159,6 +160,4 @@ class MatchingValidation(Validation):
             right.append(logits.argmax(1) == labels)
             yield None
         degraded = Rate.of(torch.cat(right).cpu().numpy(), repeated.groups)
-        return ValidationResult(
-            epochs, clean, degraded=degraded, loss=float(torch.cat(losses).mean())
-        )
+        return replace(unchanged, degraded=degraded, loss=float(torch.cat(losses).mean()))

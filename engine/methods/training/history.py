@@ -18,6 +18,11 @@ class ValidationResult(Struct, frozen=True):
     transfer: Rate | None = None  # on fixed cases
     degraded: Rate | None = None  # under the damage that it trains on
     loss: float | None = None
+    on_training: bool = False  # no images were set aside, so training images stood in
+
+    @property
+    def role(self) -> str:
+        return "training" if self.on_training else "calibration"
 
 
 class TrainingHistory(Struct):
@@ -69,7 +74,8 @@ def divergence_text(history: TrainingHistory) -> str:
 
 def _accuracy_curves(history: TrainingHistory, suffix: str) -> Curves:
     checks, first = history.checks, history.checks[0]
-    caption = f"On {first.clean.total:,} calibration images, which it does not learn from."
+    caption = f"On {first.clean.total:,} {first.role} images, "
+    caption += "as none are set aside." if first.on_training else "which it does not learn from."
     if first.probe:
         caption += (
             f" The probe is a short attack on {first.probe.total:,} of them, made afresh each "

@@ -12,7 +12,12 @@ from fissure.engine.jobs.params import About
 from fissure.engine.methods.attacks.threat_model import ThreatModel
 from fissure.engine.methods.training.evaluation import ModelEvaluationParams
 from fissure.engine.methods.training.recipes import Augment, TrainingRecipe, fine_tuning_recipe
-from fissure.engine.methods.training.validation import Validation, accuracy_sum, usual_probed
+from fissure.engine.methods.training.validation import (
+    Validation,
+    accuracy_sum,
+    may_choose_an_epoch,
+    usual_probed,
+)
 from fissure.engine.models.info import Capability, ModelInfo
 
 NEEDS: tuple[Capability, ...] = ("training", "layers", "gradients")
@@ -71,7 +76,7 @@ class TuningParams(ModelEvaluationParams):
         About(
             "Epoch to keep",
             "best is the one whose clean accuracy and probe add up to most on the calibration "
-            "images.",
+            "images. Where too few images were given to set any aside, it is the last.",
             advanced=True,
         ),
     ] = "best"
@@ -93,6 +98,6 @@ class TuningParams(ModelEvaluationParams):
         return len(job.imported("training").head(self.training_images))
 
     def validation(self, job: Job, trained: ImageSet) -> Validation:
-        score = accuracy_sum if self.keep == "best" else None
+        score = accuracy_sum if self.keep == "best" and may_choose_an_epoch(job) else None
         probed = usual_probed(len(trained))
         return Validation(job.imported("calibration"), self.threat_model, probed, score=score)

@@ -94,7 +94,7 @@ def describe_evaluation(
     header = ("Measure", "The question", "Original", "New model")
     blocks.append(Table("Before and after", caption, header, rows))
     blocks += (Note(text, "warning") for text in evaluation.unresolved(name))
-    if not evaluation.job.data.set_aside:
+    if not (evaluation.job.data.set_aside or evaluation.job.run.fair_training):
         blocks.append(Note(evaluation.job.data.split_text(), "warning"))
     references = (replace(shown, reference=True) for shown in old_sets)
     return Result(summary, tuple(blocks), (*sets, *references))

@@ -69,8 +69,6 @@ def describe_damage(job: Job, params: HardenParams) -> Result:
         if kind != CLEAN
     ]
     blocks += [*_findings(job, answers), _table(answers, weaknesses, params), *notes]
-    if not job.data.set_aside and not params.against_attacker:
-        blocks.append(Note(job.data.split_text(), "warning"))
     changed = job.stage(CHANGED)
     shown = (
         (replace(job.shown(CHANGED, changed), reference=params.against_attacker),)

@@ -206,8 +206,8 @@ def _trials_table(trials: list[TrialResult], final: FinalTraining | None) -> Tab
         for number, result in enumerate(trials)
     )
     caption = (
-        "Each recipe had the same short time, and was scored on calibration images. The best went "
-        "on for the rest of the time. "
+        f"Each recipe had the same short time, and was scored on {trials[0].check.role} images. "
+        "The best went on for the rest of the time. "
     )
     if trials[0].check.probe:
         columns, basis = ["Probe"], "The probe is a short attack, which flatters every model."

@@ -79,6 +79,8 @@ def describe(job: Job, params: RobotParams) -> Result:
     if tried:
         caption = "On the calibration images, which decide what is kept and when to stop."
         blocks.append(charts.trial_table("Every retraining", caption, [original, *tried], winners))
+        if not job.data.set_aside and job.run.fair_training:  # an older run's figures say it
+            blocks.append(Note(job.data.split_text(), "warning"))
     if not numbers.blocks:
         blocks[:0] = [*_opening(job, evaluation, state), _stage_headline(job, params, state)]
     if job.run.complete:

@@ -7,7 +7,7 @@ from torch import nn
 
 import fissure
 from fissure.engine.methods.training import trainer
-from fissure.engine.methods.training.history import ValidationResult
+from fissure.engine.methods.training.history import ValidationResult, history_of
 from fissure.engine.results.blocks import Verdict
 from fissure.engine.results.stats import Rate
 from fissure.engine.workflows.harden.recipes import selection_score
@@ -74,6 +74,16 @@ def test_hardening_makes_a_brittle_model_robust():
     assert exact_robust_accuracy(original, *held_out, 0.1) == 0
     assert summary["robust_accuracy"] >= 0.9 and summary["clean_accuracy"] == 1
     assert exact_robust_accuracy(bench.model(run), *held_out, 0.1) >= 0.9
+
+
+def test_with_no_images_set_aside_the_evaluation_images_choose_nothing():
+    images, labels = two_signals(12, seed=0)
+    bench = Bench(plain(brittle_model()), (images, 1 - labels), two_signals(32, seed=1))
+    summary = bench.summary(bench.run("harden", BRIEF | {"epsilon": 0.01}, limit=2))
+    assert summary["original"]["clean_accuracy"] == 0
+    assert max(trial["clean_accuracy"] for trial in summary["trials"]) == 1
+    retraining = bench.run("adversarial-training", {"epochs": 3, "attacked": 2, "effort": "quick"})
+    assert history_of(bench.job(retraining)).best is None
 
 
 def test_the_clock_ends_the_training_however_often_it_is_stopped(bench, monkeypatch):
