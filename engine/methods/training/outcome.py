@@ -18,6 +18,7 @@ from fissure.engine.methods.training.evaluation import (
 from fissure.engine.methods.training.history import TrainingHistory
 from fissure.engine.models.info import ModelInfo
 from fissure.engine.results.blocks import Block, Gist, NextStep, Where
+from fissure.engine.results.paired_difference import PairedChange
 
 Setback = Literal["collapsed", "net-loss", "no-gain"]
 
@@ -91,9 +92,22 @@ def nothing_to_gain(evaluation: ModelEvaluation) -> bool:
     return bool(images and images["robust"].any() and not new_errors(images).any())
 
 
+def gain_may_be_chance(evaluation: ModelEvaluation) -> bool:
+    """Whether more images stand the attack than before, but too few more to be sure of it."""
+    runs = (evaluation.fresh_run(name) for name in (ORIGINAL, NEW))
+    old, new = (run.stage(ATTACKED) if run else None for run in runs)
+    if not old or not new:
+        return False
+    _, old_rows, new_rows = np.intersect1d(old.source, new.source, return_indices=True)
+    old, new = old.take(old_rows), new.take(new_rows)
+    change = PairedChange.of(old["robust"].astype(bool), new["robust"].astype(bool), new.groups)
+    return change.bounds()[0] <= 0 < change.value
+
+
 def is_refuted(evaluation: ModelEvaluation) -> bool:
     """Whether the figures show that a `forecast` of little gain does not apply."""
     gained = evaluation.scores(NEW).fresh and not setback_of(evaluation, NEW)
+    gained = gained and not gain_may_be_chance(evaluation)
     return bool(gained) or (nothing_to_gain(evaluation) and not collapsed(evaluation, NEW))
 
 

@@ -10,10 +10,16 @@ from fissure.engine.jobs.children import child
 from fissure.engine.jobs.context import Job
 from fissure.engine.methods.training.band import band_note
 from fissure.engine.methods.training.datasets import left_out_notes, left_out_summary
+from fissure.engine.methods.training.evaluation import ModelEvaluation
 from fissure.engine.methods.training.history import TrainingHistory, history_of, learning_curves
 from fissure.engine.methods.training.lineage import model_made
 from fissure.engine.methods.training.new_model import training_summary
-from fissure.engine.methods.training.outcome import SETBACKS, comparing_step, is_refuted
+from fissure.engine.methods.training.outcome import (
+    SETBACKS,
+    comparing_step,
+    gain_may_be_chance,
+    is_refuted,
+)
 from fissure.engine.methods.training.report import describe_evaluation, rate_cell
 from fissure.engine.results.blocks import Block, Cell, Gist, NextStep, Note, Result, Table, Verdict
 from fissure.engine.workflows.harden.damage_report import describe_damage
@@ -70,7 +76,7 @@ def describe_hardening(job: Job, params: HardenParams) -> Result:
         hopeless = summary["setback"] and summary["forecast"]  # more minutes would not mend that
         reasons = (
             *_no_gain(summary),
-            *_changes(summary),
+            *_changes(summary, evaluation_of(job, params)),
             *verdict.reasons,
             *(() if hopeless else _advice(audited, history, params)),
         )
@@ -139,7 +145,7 @@ def _trying_again(job: Job, params: HardenParams) -> NextStep:
     return NextStep(text, evidence, method="harden", settings=settings, button="Harden again…")
 
 
-def _changes(summary: dict[str, Any]) -> Iterator[str]:
+def _changes(summary: dict[str, Any], evaluation: ModelEvaluation) -> Iterator[str]:
     """How far the model has come. It gives no rates, as the audit may have drawn other images."""
     changes = [
         f"{100 * (after - before):+.1f} points {where}".replace("-", "−")
@@ -150,6 +156,7 @@ def _changes(summary: dict[str, Any]) -> Iterator[str]:
     unsure = summary.get("degraded_gain_interval", [1])[0] <= 0
     if changes:
         doubt = " The change under damage may be chance." if unsure else ""
+        doubt += " The gain under attack may be chance." if gain_may_be_chance(evaluation) else ""
         yield f"Beside the original: {', '.join(changes)}.{doubt}"
 
 
