@@ -57,6 +57,9 @@ class TrainingState:
         self.sound, self.best = groups.pop("sound", self.sound), groups.pop("best", {})
         moments = {int(group.split()[1]): tensors for group, tensors in groups.items()}
         self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
+        # Laid out unlike its weights, a moment would take other kernels, which round differently.
+        for weights, own in self.optimiser.state.items():
+            own |= {k: torch.empty_like(weights).copy_(v) for k, v in own.items() if k != "step"}
         self.history = self.job.kept_as(name, TrainingHistory) or TrainingHistory()
 
 

@@ -9,7 +9,9 @@ from fissure.engine.core.progress import finish, within
 from fissure.engine.data.imageset import ImageSet, PixelSource
 from fissure.engine.methods.attacks.threat_model import ThreatModel
 from fissure.engine.methods.training import trainer
+from fissure.engine.methods.training.checkpoints import TrainingState
 from fissure.engine.methods.training.datasets import in_memory, joined
+from fissure.engine.methods.training.history import TrainingHistory
 from fissure.engine.methods.training.lineage import derived_model
 from fissure.engine.methods.training.recipes import TrainingRecipe
 from fissure.engine.methods.training.trainer import Diverged, cross_entropy, train
@@ -134,3 +136,21 @@ def test_sets_of_bytes_and_of_floats_are_joined_without_loss():
     for whole in (joined(parts), finish(within(in_memory(joined(parts)), 0, 1))):
         assert np.array_equal(whole.take(rows).images(), expected[rows])
         assert whole.take(rows).labels.tolist() == [0, 3, 1, 0]
+
+
+def test_restored_moments_are_laid_out_like_their_weights(bench):
+    """Otherwise a resumed training rounds differently, as it does on Windows."""
+    job = bench.job()
+
+    def fresh():
+        model = torch.nn.Conv2d(3, 4, 3).to(memory_format=torch.channels_last)
+        optimiser = torch.optim.Adam(model.parameters())
+        return TrainingState(job, "", model, optimiser, TrainingHistory(), {}, {})
+
+    saved, restored = fresh(), fresh()
+    saved.model(torch.ones(1, 3, 4, 4)).sum().backward()
+    saved.optimiser.step()
+    saved.save()
+    restored.restore()
+    before, after = (s.optimiser.state[s.model.weight]["exp_avg"] for s in (saved, restored))
+    assert torch.equal(before, after) and before.stride() == after.stride()
