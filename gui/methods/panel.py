@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtWidgets import QApplication, QComboBox, QFrame
 
-from fissure.engine.app.window.views import MethodView
+from fissure.engine.app.window.views import MethodView, too_few_against_attacker
 from fissure.engine.core.errors import UserError
 from fissure.engine.jobs.method import Step, Takes
 from fissure.engine.jobs.run_info import RunInfo
@@ -30,8 +30,6 @@ from fissure.gui.methods.pickers import SetPicker
 from fissure.gui.methods.tool_cards import ToolCards
 from fissure.gui.state.activities import duration_text
 from fissure.gui.state.workbench import Workbench
-
-_ENOUGH_TO_HARDEN = 10_000  # colour images, against an attacker
 
 
 class MethodPanel(QFrame):
@@ -256,7 +254,7 @@ class MethodPanel(QFrame):
         settings = self.form.values()
         require = settings.get("require")
         training = bench.overview.data.get(bench.overview.chosen.train_data or "")
-        few = training and training.count < _ENOUGH_TO_HARDEN and not model.on_grey
+        few = too_few_against_attacker(model, training)
         attacker = isinstance(require, tuple) and "attacker" in require
         if self.method.step == Step.HARDEN and attacker and few:
             return (

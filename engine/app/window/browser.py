@@ -29,6 +29,7 @@ from fissure.engine.app.window.views import (
     ThumbnailRequest,
     image_ids,
     set_number,
+    too_few_against_attacker,
 )
 from fissure.engine.data.pixels import fitted
 from fissure.engine.data.readers.downloads import STANDARD_SETS
@@ -50,6 +51,10 @@ from fissure.engine.results.empty_charts import without_empty_charts
 _SAMPLES, _THUMBNAIL_SIDE = 12, 128
 
 _Samples = tuple[object, list[np.ndarray]]  # what they depend on, and the pictures
+
+_AGAINST_POOR_IMAGES: dict[str, dict[str, object]] = {
+    "harden": {"require": ("ordinary", "conditions")}
+}
 
 
 def about_columns(tables: Sequence[Columns]) -> dict[str, Column]:
@@ -124,6 +129,8 @@ class ProjectBrowser:
         ]
         skipped = [self._setup.skipped_model] if self._setup.skipped_model else []
         details = differences(runs, {method.name: method.fields for method in methods})
+        training = project.data_info(chosen.train_data) if chosen.train_data else None
+        suggested = _AGAINST_POOR_IMAGES if too_few_against_attacker(model, training) else {}
         return Overview(
             path=project.file.path if project.file else None,
             chosen=chosen,
@@ -144,7 +151,7 @@ class ProjectBrowser:
             counterpart=counterpart(project, chosen.model),
             audited_version=audited_version(project, chosen),
             automatic=automatic,
-            suggested=suggested_settings(model),
+            suggested=suggested | suggested_settings(model),
             equivalent_models=equivalent_models,
             latest={id: latest_settings(project, id) for id in models},
             clean_run=scoring[-1] if scoring else None,

@@ -18,6 +18,12 @@ from fissure.engine.models.info import ModelInfo
 from fissure.engine.results.blocks import Block, Headline, Result, Scenarios
 from fissure.engine.results.columns import Column, Columns
 
+_ENOUGH_TO_HARDEN = 10_000  # colour images, against an attacker
+
+
+def too_few_against_attacker(model: ModelInfo | None, training: DataInfo | None) -> bool:
+    return bool(model and training and training.count < _ENOUGH_TO_HARDEN and not model.on_grey)
+
 
 @dataclass(frozen=True)
 class MethodView:

@@ -86,5 +86,6 @@ def next_step(job: Job, images: ImageSet, withheld: Mapping[str, Any], ensemble:
         f"An attacker can leave it right on {percent(float(standing.mean()))} of the images"
         + (", and perhaps on far fewer." if standing.any() else "."),
         method="harden",
+        settings={"require": ["ordinary", "attacker"]},
         button="Harden…",
     )

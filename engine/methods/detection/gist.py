@@ -28,6 +28,7 @@ def opening(evaluation: DetectorEvaluation) -> tuple[Gist, NextStep]:
         "Do not rely on the detector alone: train the model against attacks too.",
         "It is of use only against someone who does not know that it is there.",
         method="harden",
+        settings={"require": ["ordinary", "attacker"]},
         button="Harden…",
     )
     return Gist(f"The detector {text}, but an attacker who knew of it {through}.", images), step

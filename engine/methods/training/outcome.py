@@ -135,7 +135,7 @@ def hardening_step(evaluation: ModelEvaluation, text: str) -> NextStep:
         text,
         "Harden attacks the model anew while it learns, and first says what your images can buy.",
         method="harden",
-        settings=_budget(evaluation.params),
+        settings=_budget(evaluation.params) | {"require": ["ordinary", "attacker"]},
         button="Harden…",
     )
 

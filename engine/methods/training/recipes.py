@@ -90,7 +90,9 @@ def retraining_recipe(model: ModelInfo, schedule: Schedule | None) -> TrainingRe
     paper = fine_tuning_recipe(model)
     if schedule != "short":
         return paper
-    rate, size = 4 * paper.learning_rate, 2 * paper.batch_size
+    # A model for photos forgets at a higher rate, as it is retrained on so few.
+    rate = paper.learning_rate * (1 if is_large(model.image_side) else 4)
+    size = 2 * paper.batch_size
     return replace(paper, epochs=2, learning_rate=rate, batch_size=size, peak=0.2)
 
 

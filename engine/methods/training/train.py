@@ -159,6 +159,8 @@ def _opening(job: Job, scoring: RunView | None, history: TrainingHistory) -> lis
     )
     right, images = accuracy_in(scoring), scoring.stage(SCORED)
     text = f"The new model gets {right.counts()} images right that it never learned from"
+    if job.run.params.get("minutes") and history.seconds >= 60 * job.run.params["minutes"]:
+        text = f"Time ran out after {history.epochs:.2g} passes over the images. {text}"
     if images and right.value <= guessing_accuracy(images.labels):
         text += ", which is no better than always naming the commonest class"
         step = NextStep(

@@ -42,6 +42,7 @@ _HARDEN = NextStep(
     "If someone could tamper with the model's images, train it against that.",
     "Defences that only filter or flag images seldom stop an attacker who knows of them.",
     method="harden",
+    settings={"require": ["ordinary", "attacker"]},
     button="Harden…",
 )
 

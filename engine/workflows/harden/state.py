@@ -165,6 +165,14 @@ def sized_evaluation(job: Job, params: HardenParams) -> ModelEvaluation:
 class _AuditedEvaluation(ModelEvaluation):
     """The new model's fresh attack is the audit's, so that the two cannot disagree."""
 
+    def _inputs(self, model: str | None, most: int | None) -> Inputs:
+        """Both are scored on the images that the audit drew, so there is one clean figure."""
+        audited = child(self.job, AUDIT)
+        scoring = audited.child(schedule.CLEAN) if audited else None
+        if most or not scoring or (rows := scoring.run.inputs.rows) is None:
+            return super()._inputs(model, most)
+        return Inputs(model=model, data=self.job.inputs.data, limit=len(rows), rows=rows)
+
     def _attacked(self, model: str | None) -> Inputs:
         """The original is attacked on the images that the audit drew for the new model."""
         audited = child(self.job, AUDIT)

@@ -77,3 +77,11 @@ def test_net1_survives_its_papers_learning_rate(digits):
     )
     run = fissure.run("train", data=test, train_data=train, arch="net1", batch_size=64, epochs=8)
     assert run.summary["accuracy"] > 0.4
+
+
+def test_a_training_that_the_clock_cut_short_opens_by_saying_so(digits):
+    test, train = (fissure.load_data(digits[0][r], digits[1][r]) for r in (slice(9), slice(9, 40)))
+    hurried = fissure.run("train", data=test, train_data=train, epochs=10_000, minutes=0.01)
+    in_time = fissure.run("train", data=test, train_data=train, epochs=1, minutes=10)
+    openings = (run._project.result(run.id).blocks[0].text for run in (hurried, in_time))
+    assert [text.startswith("Time ran out") for text in openings] == [True, False]
