@@ -175,6 +175,7 @@ class Wine:
     def run(self, *command: str | Path, **options: Any) -> subprocess.CompletedProcess[Any]:
         told = ("HOME", "DISPLAY", "OMP_NUM_THREADS")
         environment = {name: os.environ[name] for name in told if name in os.environ} | {
+            "GIT_PYTHON_REFRESH": "quiet",  # Foolbox looks for git, and there is none
             "HF_HUB_DISABLE_SYMLINKS": "1",  # Wine says that it has made a link, and makes none
             "KMP_AFFINITY": "disabled",  # or torch's OpenMP calls a function that Wine lacks
             "LC_ALL": "C.UTF-8",
