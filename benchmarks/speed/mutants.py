@@ -37,6 +37,7 @@ def screening(arena: Arena, rounds: int, rate: float, candidates: int) -> Iterat
         return np.array(right) >= need
 
     rival = "copy and evaluate"
+    ours()  # the first call imports SciPy, which takes longer than the screening
     seconds, results = alternately({"ours": ours, rival: plain}, 1)
     agreed = int((results["ours"] == results[rival]).sum())
     check, work = f"{agreed} of {candidates} decisions agree", "Screening mutants"
