@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 import fissure
-from benchmarks.subjects import SUBJECTS
+from benchmarks.subjects import SUBJECTS, none_set_aside
 
 CASES = {"robust-lenet5": (0.3, 500), "advertorch-lenet": (0.3, 200), "resnet20": (1 / 255, 100)}
 RIVAL = "pyautoattack"
@@ -32,6 +32,7 @@ def rival(name: str) -> Tensor:
     return attack.run_standard_evaluation(*SUBJECTS[name].images(count))[0]
 
 
+@none_set_aside()
 def ours(name: str, method: str) -> Tensor:
     """From the files, so the time includes reading them and checking the model."""
     subject, (epsilon, count) = SUBJECTS[name], CASES[name]
@@ -75,9 +76,10 @@ def main() -> None:
     for name in chosen.models:
         for tool in chosen.tools:
             found = measure(name, tool)
-            speed = measure(name, RIVAL)["cpu"] / found["cpu"]
+            raced = RIVAL in chosen.tools
+            speed = f"{measure(name, RIVAL)['cpu'] / found['cpu']:.1f}×" if raced else ""
             cells = name, CASES[name][1], tool, found["standing"], round(found["cpu"])
-            lines.append(f"| {' | '.join(map(str, cells))} | {speed:.1f}× |")
+            lines.append(f"| {' | '.join(map(str, cells))} | {speed} |")
     print("\n".join(lines))
 
 

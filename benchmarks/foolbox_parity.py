@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 import fissure
-from benchmarks.subjects import SUBJECTS
+from benchmarks.subjects import SUBJECTS, none_set_aside
 
 IMAGES, BATCH, ALLOWED_POINTS = 1000, 100, 1.0
 CACHE = Path(__file__).parent / ".cache"
@@ -72,6 +72,7 @@ def theirs(case: Case, seed: int) -> tuple[Tensor, float]:
     return torch.cat(attacked), time.process_time() - began
 
 
+@none_set_aside()
 def ours(case: Case, seed: int) -> tuple[Tensor, float]:
     subject = SUBJECTS[case.model]
     model = fissure.load_model(subject.model_path, scale=1, mean=subject.mean, std=subject.std)

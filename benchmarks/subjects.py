@@ -1,10 +1,13 @@
 """The benchmarks' models and images, built with plain PyTorch so that rivals owe nothing to us."""
 
 import gzip
+import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import onnx
@@ -14,6 +17,11 @@ from torch.nn import functional as F
 
 DATA = Path(os.environ.get("FISSURE_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+def none_set_aside() -> Any:
+    """A context or decorator. Rivals get the first images, so Fissure must skip none of those."""
+    return patch("fissure.engine.data.info.SMALLEST_SPLIT", math.inf)
 
 
 def mnist(count: int) -> tuple[Tensor, Tensor]:

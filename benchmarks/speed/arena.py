@@ -1,11 +1,9 @@
 """A model and its images, as the rivals get them and as Fissure does."""
 
 import csv
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -55,8 +53,7 @@ class Arena:
     def _imported(self) -> api.Run:
         """Reading the model is not timed, as loading it is not for a rival."""
         model = fissure.load_model(self.network, scale=1, mean=0, std=1, channels="rgb")
-        # Rivals get every image, so none is set aside for calibration.
-        with patch("fissure.engine.data.info.SMALLEST_SPLIT", math.inf):
+        with subjects.none_set_aside():
             data = fissure.load_data(self.images, self.labels)
             return fissure.run("accuracy", model, data, device=str(self.device))
 
