@@ -10,6 +10,7 @@ from fissure.engine.core.errors import UserError
 from fissure.engine.core.progress import Steps, Work, within
 from fissure.engine.core.records import Record
 from fissure.engine.data.imageset import ImageSet, PixelSource, groups_of
+from fissure.engine.data.info import SMALLEST_SPLIT, Role
 from fissure.engine.data.pixels import as_floats, compact
 from fissure.engine.data.random_rows import random_part
 from fissure.engine.jobs.context import Job
@@ -112,6 +113,18 @@ def random_subset(job: Job, images: ImageSet, most: int | None) -> ImageSet:
     if not job.run.fair_training:
         return images.head(most)
     return images.take(random_part(len(images), most, "training", job.run.seed))
+
+
+def steering_role(job: Job) -> Role:
+    """Nothing is chosen on the images that it is then scored on, unless an older run began to."""
+    return "calibration" if job.data.set_aside or not job.run.fair_training else "training"
+
+
+def steering_images(job: Job) -> ImageSet:
+    """The calibration images. Where none are set aside, some training images stand in."""
+    if steering_role(job) == "calibration":
+        return job.imported("calibration")
+    return random_subset(job, job.imported("training"), SMALLEST_SPLIT)
 
 
 def held_out_copies(job: Job, data: str) -> Work[list[int]]:

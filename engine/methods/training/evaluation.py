@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 from fissure.engine.core.progress import Phases, Work
 from fissure.engine.core.records import to_json
 from fissure.engine.data.imageset import ImageSet, groups_of
-from fissure.engine.data.info import Role
+from fissure.engine.data.info import SMALLEST_SPLIT, Role
 from fissure.engine.data.shapes import is_large
 from fissure.engine.jobs.children import RunView, child, run_child, run_shared_child
 from fissure.engine.jobs.context import Job
@@ -170,6 +170,15 @@ class ModelEvaluation:
 
     def _inputs(self, model: str | None, most: int | None) -> Inputs:
         given, available = self.job.inputs, len(self.job.data.rows(self.role))
+        if self.role == "training":
+            count = min(len(self.job.imported("training")), most or SMALLEST_SPLIT)
+            return Inputs(
+                model=model,
+                data=given.data,
+                train_data=given.train_data,
+                limit=count,
+                seeds=self.role,
+            )
         if self.role != "evaluation":
             count = min(available, most or available)
             return Inputs(model=model, data=given.data, limit=count, seeds=self.role)

@@ -10,12 +10,12 @@ from fissure.engine.data.imageset import ImageSet
 from fissure.engine.jobs.context import Job
 from fissure.engine.jobs.params import About
 from fissure.engine.methods.attacks.threat_model import ThreatModel
+from fissure.engine.methods.training.datasets import steering_images, steering_role
 from fissure.engine.methods.training.evaluation import ModelEvaluationParams
 from fissure.engine.methods.training.recipes import Augment, TrainingRecipe, fine_tuning_recipe
 from fissure.engine.methods.training.validation import (
     Validation,
     accuracy_sum,
-    may_choose_an_epoch,
     usual_probed,
 )
 from fissure.engine.models.info import Capability, ModelInfo
@@ -98,6 +98,8 @@ class TuningParams(ModelEvaluationParams):
         return len(job.imported("training").head(self.training_images))
 
     def validation(self, job: Job, trained: ImageSet) -> Validation:
-        score = accuracy_sum if self.keep == "best" and may_choose_an_epoch(job) else None
+        score = (
+            accuracy_sum if self.keep == "best" and steering_role(job) == "calibration" else None
+        )
         probed = usual_probed(len(trained))
-        return Validation(job.imported("calibration"), self.threat_model, probed, score=score)
+        return Validation(steering_images(job), self.threat_model, probed, score=score)

@@ -36,11 +36,6 @@ def accuracy_sum(result: ValidationResult) -> float:
     return sum(rate.value for rate in (result.clean, result.probe, result.transfer) if rate)
 
 
-def may_choose_an_epoch(job: Job) -> bool:
-    """Not on the images that the model is then scored on, unless an older run has begun to."""
-    return bool(job.data.set_aside) or not job.run.fair_training
-
-
 def usual_probed(trained: int) -> int:
     """Gives so many images that a probe costs a fraction of an epoch over `trained` images."""
     return min(max(trained // _TRAINED_PER_PROBED, _FEWEST_PROBED), _MOST_PROBED)

@@ -10,11 +10,10 @@ from msgspec.structs import replace
 from fissure.engine.core.progress import Phases, Progress, Work, with_note, within
 from fissure.engine.core.records import Record
 from fissure.engine.data.imageset import ImageSet
-from fissure.engine.data.info import SMALLEST_SPLIT
 from fissure.engine.jobs.context import Job
 from fissure.engine.methods.training.adversarial_losses import train_adversarially
 from fissure.engine.methods.training.band_training import train_behind_band
-from fissure.engine.methods.training.datasets import in_memory, random_subset, usable_for_training
+from fissure.engine.methods.training.datasets import in_memory, steering_images, usable_for_training
 from fissure.engine.methods.training.feature_matching import (
     FeatureMatching,
     MatchingValidation,
@@ -90,12 +89,7 @@ def _prepare(job: Job, params: HardenParams) -> Work["_Course"]:
         job.keep(SCHEDULE, Record(plan))
         passes = _HARMS_SHARE * seconds / speed.forward
         yield Progress(0, plan.forecast)
-    # Recipes are never chosen on the images that the verdict is about.
-    calibration = (
-        job.imported("calibration").head(plan.scored)
-        if job.data.set_aside
-        else random_subset(job, images, min(plan.scored, SMALLEST_SPLIT))
-    )
+    calibration = steering_images(job).head(plan.scored)
     damage = weak = None
     if "conditions" in params.require:
         if (weaknesses := job.kept_as(WEAKNESSES, Weaknesses)) is None:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from fissure.engine.core.wording import aligned_percent, counted
 from fissure.engine.jobs.context import Job
 from fissure.engine.methods.accuracy import STAGE as SCORED
-from fissure.engine.methods.training.datasets import left_out_notes, left_out_summary
+from fissure.engine.methods.training.datasets import left_out_notes, left_out_summary, steering_role
 from fissure.engine.methods.training.evaluation import (
     ORIGINAL,
     ModelEvaluation,
@@ -217,7 +217,7 @@ def _notes(job: Job, lineup: GroupLineup, rows: list[_GroupResult]) -> list[Note
             notes.append(Note(f"{text} Try a lower learning rate.", "bad"))
         if model_made(job, row.name) == model_made(job):
             text = f"The model that this run hands on is that of “{row.title}”, which did best"
-            notes.append(Note(f"{text} on the calibration images."))
+            notes.append(Note(f"{text} on the {steering_role(job)} images."))
     if len(rows) > 1:
         ahead = ", ".join(row.title for row in rows if row.over_control.bounds()[0] > 0)
         notes.append(Note(f"Clearly above the control in clean accuracy: {ahead or 'no group'}."))

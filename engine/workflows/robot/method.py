@@ -23,6 +23,7 @@ from fissure.engine.methods.training.datasets import (
     check_sets,
     given_sets,
     joined,
+    steering_role,
     training_set,
     usable_for_training,
 )
@@ -52,7 +53,7 @@ def work(job: Job, params: RobotParams) -> Work[None]:
     rounds = dict.fromkeys(range(params.rounds), 85 / params.rounds)
     phases = Phases({"original": 5, **rounds, "final": 10})
     if state.original is None:
-        measuring = ModelEvaluation(job, params, "calibration").measure_original()
+        measuring = ModelEvaluation(job, params, steering_role(job)).measure_original()
         state.original = yield from phases.run("original", measuring)
         state.stopped = state.reason_to_stop(params, 0)
         job.keep(STATE, Record(state))
@@ -119,7 +120,7 @@ class _LoopRound:
         self.earlier = state.winners(params)
         model = model_made(job, self.earlier[-1].name) if self.earlier else job.inputs.model
         self.inputs = Inputs(model=model, data=job.inputs.data, train_data=job.inputs.train_data)
-        self.calibration = ModelEvaluation(job, params, "calibration")
+        self.calibration = ModelEvaluation(job, params, steering_role(job))
 
     def run(self) -> Work[None]:
         job, params = self.job, self.params

@@ -8,7 +8,7 @@ from fissure.engine.core.wording import counted, percent
 from fissure.engine.jobs.children import child
 from fissure.engine.jobs.context import Job
 from fissure.engine.methods.selection.select.method import CHOSEN, pool_of, shared_columns
-from fissure.engine.methods.training.datasets import left_out_notes, left_out_summary
+from fissure.engine.methods.training.datasets import left_out_notes, left_out_summary, steering_role
 from fissure.engine.methods.training.evaluation import NEW, ORIGINAL, ModelEvaluation
 from fissure.engine.methods.training.history import history_of, learning_curves
 from fissure.engine.methods.training.lineage import model_made
@@ -66,7 +66,7 @@ def describe(job: Job, params: RobotParams) -> Result:
     if state.original is None:
         return Result(summary)
     gallery = _ShownSets(job, numbers.sets)
-    calibration = ModelEvaluation(job, params, "calibration")
+    calibration = ModelEvaluation(job, params, steering_role(job))
     original = gallery.measured(calibration, None)
     tried = [gallery.measured(calibration, trial) for trial in state.trials if trial.scores]
     winners = state.winners(params)
@@ -77,10 +77,11 @@ def describe(job: Job, params: RobotParams) -> Result:
     plots = [*compared, rounds, *training] if job.run.complete else [*training, rounds, *compared]
     blocks: list[Block] = [*numbers.blocks, *plots, *charts.fol_by_round(_pools(job, state))]
     if tried:
-        caption = "On the calibration images, which decide what is kept and when to stop."
+        caption = f"On the {calibration.role} images, which decide what is kept and when to stop."
         blocks.append(charts.trial_table("Every retraining", caption, [original, *tried], winners))
-        if not job.data.set_aside and job.run.fair_training:  # an older run's figures say it
-            blocks.append(Note(job.data.split_text(), "warning"))
+    if calibration.role == "training":
+        text = "No images are set aside, so training images stand in for the calibration images."
+        blocks.append(Note(text))
     if not numbers.blocks:
         blocks[:0] = [*_opening(job, evaluation, state), _stage_headline(job, params, state)]
     if job.run.complete:
@@ -101,7 +102,10 @@ def _comparison(
     if len(trials) < 2:
         return []
     if not all(evaluation.fresh_run(trial.name) for trial in trials):
-        return [charts.by_share(models, part, "calibration") for part in ("fresh", "transfer")]
+        return [
+            charts.by_share(models, part, steering_role(evaluation.job))
+            for part in ("fresh", "transfer")
+        ]
     # The final model's sets are in the gallery already, under the name that the headlines use.
     models = [
         gallery.measured(evaluation, t, "New model" if t == final else "") for t in (None, *trials)

@@ -83,7 +83,10 @@ def test_with_no_images_set_aside_the_evaluation_images_choose_nothing():
     assert summary["original"]["clean_accuracy"] == 0
     assert max(trial["clean_accuracy"] for trial in summary["trials"]) == 1
     retraining = bench.run("adversarial-training", {"epochs": 3, "attacked": 2, "effort": "quick"})
-    assert history_of(bench.job(retraining)).best is None
+    history = history_of(bench.job(retraining))
+    assert history.best is None and history.checks[0].clean.value == 1
+    loop = bench.summary(bench.run("robot", {"epsilon": 0.1, "rounds": 1, "epochs": 1}, limit=2))
+    assert loop["trials"][0]["calibration"]["clean_accuracy"] > 0.5
 
 
 def test_the_clock_ends_the_training_however_often_it_is_stopped(bench, monkeypatch):
