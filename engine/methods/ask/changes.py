@@ -29,7 +29,7 @@ def changed(image: Tensor, params: AskParams, chance: Chance, model: ModelInfo) 
     if params.noise:
         image = damage.noise(image, params.noise, chance)
     for kind in _other_kinds(params, model):
-        image = NAMED[kind].apply(image.clamp(0, 1), params.severity, chance)
+        image = NAMED[kind].apply(image.clamp(0, 1), params.damage_severity, chance)
     if box := params.box:
         image = _covered(image.clamp(0, 1), box)
     return on_the_grid(image)
@@ -71,7 +71,9 @@ def change_words(params: AskParams, model: ModelInfo) -> list[str]:
     if params.rotation:
         way = "clockwise" if params.rotation > 0 else "anticlockwise"
         words.append(f"a turn of {abs(params.rotation):g}° {way}")
-    words += [damage_words(kind, params.severity, model) for kind in _other_kinds(params, model)]
+    words += [
+        damage_words(kind, params.damage_severity, model) for kind in _other_kinds(params, model)
+    ]
     if box := params.box:
         left, top, right, bottom = box
         words.append(f"{math.ceil(round(100 * (right - left) * (bottom - top), 6))}% covered")

@@ -1,6 +1,6 @@
 """The settings of `ask`: which image, and the changes to try on it."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Annotated, Self
 
 from fissure.engine.core.errors import UserError
@@ -55,8 +55,14 @@ class AskParams(Params):
         ),
     ] = None
     severity: Annotated[
-        int, About("Severity", "Of the other damage, from 1 (slight) to 5 (harsh).", low=1, high=5)
-    ] = 3
+        int | None,
+        About(
+            "Severity",
+            "Of the other damage, from 1 (slight) to 5 (harsh). Auto is 3.",
+            low=1,
+            high=5,
+        ),
+    ] = None
     cover: Annotated[
         str | None,
         About(
@@ -83,7 +89,11 @@ class AskParams(Params):
 
     def settled(self, model: ModelInfo) -> Self:
         check_kinds(self.kinds, model)
-        return self
+        return replace(self, severity=self.damage_severity if self.kinds else None)
+
+    @property
+    def damage_severity(self) -> int:
+        return self.severity or 3
 
     @property
     def levels(self) -> int:

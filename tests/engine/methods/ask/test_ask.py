@@ -103,6 +103,12 @@ def test_each_change_is_the_one_that_is_named():
     assert np.array_equal(covered[:, :, :4], image[:, :, :4])
 
 
+def test_a_severity_is_recorded_only_with_a_damage(demo):
+    for settings, severity in (({"blur": 1}, None), ({"kinds": "jpeg"}, 3)):
+        run, _ = only_tried(*demo, image=8, **settings)
+        assert demo[0].run_info(run).params["severity"] == severity
+
+
 def test_what_is_said_to_turn_the_answer_does_and_one_step_less_does_not(demo):
     project, inputs = demo
     _, result = asked(project, inputs, image=8)
