@@ -1,6 +1,6 @@
 """Questions to the user."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
 
@@ -44,9 +44,16 @@ def file_to_write(
     dialog.setDefaultSuffix(next(iter(kinds)))
     dialog.filterSelected.connect(lambda chosen: dialog.setDefaultSuffix(filters[chosen]))
     chosen = Path(dialog.selectedFiles()[0]) if dialog.exec() else None
-    if chosen and chosen.suffix.lower() not in kinds:  # it took the .2 of "v1.2" for a suffix
-        chosen = unused_path(chosen.with_name(f"{chosen.name}.{dialog.defaultSuffix()}"))
     dialog.deleteLater()
+    return chosen and with_one_suffix(chosen, kinds, f".{dialog.defaultSuffix()}")
+
+
+def with_one_suffix(chosen: Path, kinds: Collection[str], usual: str) -> Path:
+    """A name that has to be changed becomes a new one, as nobody was asked about overwriting it."""
+    if chosen.suffix.lower() not in kinds:  # the dialog took the .2 of "v1.2" for a suffix
+        return unused_path(chosen.with_name(f"{chosen.name}{usual}"))
+    if (typed := chosen.with_suffix("")).suffix.lower() in kinds:  # Windows' added its own too
+        return unused_path(typed)
     return chosen
 
 

@@ -40,8 +40,10 @@ class Exporter:
         if not chosen:
             return
 
+        name = f"run {chosen[0]} report" if len(chosen) == 1 else "report"
+
         def save(signing: Signing) -> None:
-            if target := self.ask("Save a report", "report", _REPORTS):
+            if target := self.ask("Save a report", name, _REPORTS):
                 self.write(target, lambda s: s.write_report(chosen, target, signing))
 
         def ask(last: Signing) -> None:

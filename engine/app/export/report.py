@@ -207,7 +207,7 @@ def _facts(project: Project, run: RunInfo) -> list[Facts]:
                 rows.append(("Labels", "The model's own answers"))
             found.append(Facts(heading, rows))
     settings = settings_in_words(method.fields, run)
-    part = "Random sample" if inputs.sampled else "Image limit"
+    part = "Limit on the random sample" if inputs.sampled else "Image limit"
     about_run = [
         ("Run", run.id),
         ("Started", run.created.replace("T", " ").replace("+00:00", " UTC")),
