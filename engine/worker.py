@@ -10,12 +10,14 @@ import time
 from collections.abc import Callable, Generator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from PySide6.QtCore import QObject, QThread, Signal
 
 from fissure.engine.core.errors import UserError
 from fissure.engine.core.progress import Progress, finish
+from fissure.engine.core.windows import IS_WINDOWS
 
 if TYPE_CHECKING:
     from fissure.engine.app.window.services import Services
@@ -147,6 +149,16 @@ class WorkerThread(QThread):
             (task.failed or self.unhandled.emit)(payload)
 
 
+def _load_font_library() -> None:
+    """It asks for Python's lock while it holds the lock of Windows' loader.
+
+    That would deadlock with any thread that holds the first and wants the second, as the window's
+    does, so it is loaded before there is another thread.
+    """
+    with suppress(Exception):  # such as from a user's faulty matplotlibrc, which a report will name
+        import_module("matplotlib.ft2font")
+
+
 class Engine(QObject):
     """`jobs` runs methods and imports, and `inspection` answers the inspector.
 
@@ -160,6 +172,8 @@ class Engine(QObject):
         names = ("jobs", "files", "inspection", "saving")
         self.workers = [WorkerThread(name, self._loaded, self) for name in names]
         self.jobs, self.files, self.inspection, self.saving = self.workers
+        if IS_WINDOWS:
+            _load_font_library()
         for worker in self.workers:
             worker.start()
 

@@ -39,6 +39,14 @@ def test_the_window_does_not_wait_for_torch():
     assert not {"torch", "engine", "gui"} & loaded_by("import fissure.cli, fissure.gui.launch")
 
 
+def test_on_windows_the_font_library_is_loaded_before_any_worker_starts():
+    pytest.importorskip("PySide6")
+    assert "matplotlib.ft2font" in loaded_by(
+        "from fissure.engine import worker; worker.IS_WINDOWS = True; "
+        "worker.WorkerThread.start = lambda _: sys.modules['matplotlib.ft2font']; worker.Engine()"
+    )
+
+
 def test_the_public_names():
     public = {
         "load_model",
