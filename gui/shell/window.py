@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from PySide6.QtCore import QSize, Qt, QTimer
+from PySide6.QtCore import QMargins, QSize, Qt, QTimer
 from PySide6.QtGui import (
     QCloseEvent,
     QDragEnterEvent,
@@ -36,6 +36,8 @@ from fissure.gui.state.preferences import Preferences
 from fissure.gui.state.workbench import Workbench
 
 _NOT_SAVED = "The project could not be saved."
+
+_FRAME = QMargins(8, 32, 8, 8)  # room for the title bar, whose size is not known until it is shown
 
 
 class MainWindow(QMainWindow):
@@ -76,7 +78,7 @@ class MainWindow(QMainWindow):
         QGuiApplication.styleHints().colorSchemeChanged.connect(self._restyle)
         self.setWindowTitle("Fissure")
         if not self.restoreGeometry(self.preferences.geometry):
-            self.resize(self.screen().availableSize().boundedTo(QSize(1500, 940)))
+            self.resize(self.screen().availableSize().shrunkBy(_FRAME).boundedTo(QSize(1500, 940)))
 
     @property
     def has_work(self) -> bool:

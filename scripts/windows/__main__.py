@@ -17,6 +17,7 @@ from scripts.windows import record
 from scripts.windows.wine import ROOT, Wine
 
 _USUAL = ["tests/engine", "tests/cli", "tests/formats"]
+_WITH_DASK = ("tests/engine/jobs/cluster", "tests/gui/methods/test_cluster.py")  # it hangs on Wine
 # Under Wine, torch crashes where `unflatten` should raise an error. It does without Fissure too.
 _CRASHES = (
     "tests/engine/importers/pytorch/test_modules.py::test_the_form_of_the_input_is_found[flat]"
@@ -27,7 +28,7 @@ _NOTHING_LEFT = 5  # pytest's exit status
 def test(wine: Wine, arguments: list[str]) -> None:
     """It can be stopped at any time, and then goes on with the tests that have not passed."""
     options = ["-q", "--tb=short", "--continue-on-collection-errors", "-p", record.__name__]
-    options.append("--ignore=tests/engine/jobs/cluster")  # Dask hangs on Wine
+    options += [f"--ignore={place}" for place in _WITH_DASK]
     options.append(f"--deselect={_CRASHES}")
     places = [] if any(word.startswith("tests") for word in arguments) else _USUAL
     status = wine.python("-m", "pytest", *options, *places, *arguments).returncode

@@ -1,9 +1,11 @@
 import gc
 import os
+import sys
 
 import pytest
 
-os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
+if sys.platform != "win32":  # where Qt has no fonts off the screen
+    os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 pytest.importorskip("PySide6")
 
 from fissure.gui.launch import collect_on_this_thread

@@ -20,6 +20,7 @@ class Driver:
     def __init__(self, qtbot):
         self.qtbot = qtbot
         self.window = MainWindow()
+        self.window.setMaximumSize(4096, 4096)  # or Windows would hold it within a smaller screen
         self.window.resize(1366, 768)
         self.window.show()
         self.bench, self.space = self.window.bench, self.window.workspace

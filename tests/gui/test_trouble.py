@@ -1,5 +1,7 @@
 """Bad files, doubtful files and odd names."""
 
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -147,8 +149,9 @@ def test_one_photo_is_answered_and_not_imported(user, digits, digits_file, tmp_p
 
 def test_names_stay_text(user, digits, tmp_path):
     names = [f"<b>{digit}</b> &amp; <img src=x>" for digit in range(10)]
-    np.savez(tmp_path / "<h1>a & b.npz", images=digits[0], labels=digits[1], class_names=names)
-    user.set_up(resources.DEMO_MODEL, tmp_path / "<h1>a & b.npz")
+    file = tmp_path / ("a & b.npz" if sys.platform == "win32" else "<h1>a & b.npz")
+    np.savez(file, images=digits[0], labels=digits[1], class_names=names)
+    user.set_up(resources.DEMO_MODEL, file)
     user.click_thumbnail(0)
     marked = [label for label in user.window.findChildren(QLabel) if "<" in label.text()]
     assert len(marked) >= 3
