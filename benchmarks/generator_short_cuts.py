@@ -62,7 +62,7 @@ class Trials:
             ("last-block dropout", f"Throughout, {WHOLE_PASSES} passes", whole, WHOLE_PASSES),
         ):
             sampler, images = DropoutSampler(job.model, config), job.tensors(cases)[0]
-            again = finish(sampler.measure(images, passes, job.random("again")))
+            again = finish(sampler.measure(images, passes, job.draws(range(len(images)), "again")))
             kept = int((again["pattern"] == cases["pattern"]).sum())
             rho = spearmanr(again["vro"], cases["vro"]).statistic
             text = f"{kept} of {len(cases)} cases keep their pattern; Spearman's ρ of VRO {rho:.2f}"

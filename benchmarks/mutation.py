@@ -32,6 +32,7 @@ from fissure.engine.jobs.run_info import Inputs, SetRef
 from fissure.engine.methods.detection.mutation.baselines import BASELINES
 from fissure.engine.methods.detection.mutation.detector import mutation_detector
 from fissure.engine.methods.detection.mutation.operators import Operator
+from fissure.engine.methods.detection.mutation.pool import PoolWish
 from fissure.engine.methods.uncertainty.metrics import pcs
 from fissure.engine.models.info import ModelOptions
 from fissure.engine.project.project import Project
@@ -70,7 +71,7 @@ class Bench:
         self, method: str, sets: tuple[SetRef, ...] = (), limit: int | None = None, **settings: Any
     ) -> str:
         """Takes up an earlier run with the same settings, if there is one."""
-        inputs = replace(self.inputs, sets=sets, limit=limit)
+        inputs = replace(self.inputs, sets=sets, limit=limit, shuffle=None if limit else 0)
         assert inputs.model
         kind, info = catalogue.method_named(method).params, self.project.model_info(inputs.model)
         params = build(kind, settings).settled(info)
@@ -142,7 +143,7 @@ def _kinds_of_fgsm(bench: Bench, run: str, benign: ImageSet) -> bool:
     image is stretched to fill an 8-bit PNG, and kept if it fools the model before and after.
     """
     job = bench.job(run)
-    detector, (seeds, labels) = finish(mutation_detector(job)), job.tensors(benign)
+    detector, (seeds, labels) = finish(mutation_detector(job, PoolWish())), job.tensors(benign)
 
     def fooled(images: torch.Tensor) -> torch.Tensor:
         return job.model.logits(images).argmax(1) != labels
@@ -158,7 +159,9 @@ def _kinds_of_fgsm(bench: Bench, run: str, benign: ImageSet) -> bool:
             ("clipped", clipped, fooled(clipped)),
             ("stretched", stretched, fooled(moved) & fooled(stretched)),
         ):
-            found = finish(within(detector.examine(images[kept], job.random()), 0, 1))
+            found = finish(
+                within(detector.examine(images[kept], job.draws(range(int(kept.sum())))), 0, 1)
+            )
             lcr, margin = found["lcr"], pcs(job.model.logits(images[kept]))
             area = auroc(lcr, benign["lcr"])
             ends = auroc_interval(lcr, benign["lcr"], benign.source[kept.numpy()], benign.source)
@@ -228,8 +231,8 @@ def timing() -> bool:
         one = [(SetRef(predictions.key, (row,)),) for row in range(10)]
         first, *later = (seconds(bench.run, "mutation-detect", sets) for sets in one)
         job = bench.job(run)
-        detector, images = finish(mutation_detector(job)), mnist(10)[0].split(1)
-        examine = (within(detector.examine(image, job.random()), 0, 1) for image in images)
+        detector, images = finish(mutation_detector(job, PoolWish())), mnist(10)[0].split(1)
+        examine = (within(detector.examine(image, job.draws(range(1))), 0, 1) for image in images)
         verdict = median(seconds(finish, work) for work in examine)
         print(
             f"One image: {verdict:.3f} s for the verdict; {median(later):.3f} s as a stored run "

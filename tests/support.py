@@ -14,6 +14,7 @@ from fissure.cli import main
 from fissure.engine import catalogue  # noqa: F401 (registers the methods)
 from fissure.engine.app.demo import DEMO
 from fissure.engine.app.setup.request import Request, set_up
+from fissure.engine.core.draws import ImageDraws
 from fissure.engine.core.progress import finish
 from fissure.engine.data.readers.arrays.images import from_arrays
 from fissure.engine.jobs.run_info import Inputs
@@ -36,6 +37,10 @@ def demo_network():
 def evaluation_rows(images, labels):
     """Those that are not set aside for calibration, if the images hold no copies."""
     return np.asarray(from_arrays("images", images, labels, "evaluation").info.rows("evaluation"))
+
+
+def draws_for(images, seed=0):
+    return ImageDraws(seed, range(len(images)), CPU)
 
 
 def is_sentence(text):

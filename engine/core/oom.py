@@ -52,6 +52,10 @@ class BatchLimit:
         return True
 
 
+def batch_rows(count: int, size: int) -> list[slice]:
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
 def affordable(batch_size: int) -> int:
     return max(batch_size >> _thread.halvings, 1)
 

@@ -6,6 +6,7 @@ import torch
 from onnx import compose, helper, numpy_helper
 from torch import Tensor
 
+from fissure.engine.core.draws import ImageDraws
 from fissure.engine.core.errors import UserError
 from fissure.engine.core.progress import Steps, holding_at
 from fissure.engine.exporters.onnx import INPUT, OUTPUT, TOLERANCE, labelled, traced
@@ -24,7 +25,8 @@ def guarded_to_onnx(
     model: Classifier, guard: Guard, images: Tensor, facts: dict[str, str]
 ) -> Steps[bytes]:
     """Returns the file's content, once ONNX Runtime has judged `images` as the detector does."""
-    expected = yield from holding_at(0.1, guard.examine(images, torch.Generator()))
+    draws = ImageDraws(0, range(len(images)), images.device)
+    expected = yield from holding_at(0.1, guard.examine(images, draws))
     expected[OUTPUT] = model.logits(images).numpy()
     yield 0.3
     example = torch.zeros(2, *model.info.input_shape, device="cpu")

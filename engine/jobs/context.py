@@ -10,7 +10,8 @@ import torch
 from msgspec.structs import replace
 from torch import Tensor
 
-from fissure.engine.core.devices import keep_freed_memory, keyed_generator
+from fissure.engine.core.devices import keep_freed_memory, keyed_generator, keyed_seed
+from fissure.engine.core.draws import ImageDraws
 from fissure.engine.core.progress import Progress, Work, within
 from fissure.engine.core.records import Record, read_meta, read_record, to_json
 from fissure.engine.data.dataset import Dataset
@@ -241,7 +242,11 @@ class Job:
         return view.some("evaluation", max(map(len, sets)))
 
     def random(self, *key: object) -> torch.Generator:
+        """For work that is not split into batches. Any that is takes `draws`."""
         return keyed_generator(self.device, self.run.seed, *key)
+
+    def draws(self, images: range, *key: object) -> ImageDraws:
+        return ImageDraws(keyed_seed(self.run.seed, *key), images, self.device)
 
     def tensors(self, images: ImageSet) -> tuple[Tensor, Tensor]:
         return self._device_images.pixels(images), labels_on(images, self.device)
@@ -289,8 +294,12 @@ class Job:
         *,
         name: str = "",
         shard_size: int | None = None,
+        pooled: bool = False,
     ) -> Work[ImageSet]:
-        """Apply `work` to each shard of `images` that is not stored yet, and store it."""
+        """Apply `work` to each shard of `images` that is not stored yet, and store it.
+
+        If the images of a shard are `pooled`, `work` must split them into batches itself.
+        """
         records, header_key = self.workspace.records, self.key("stages", stage, "header")
         if header_key not in records:
             size = shard_size or self.model.batch_size
@@ -318,7 +327,10 @@ class Job:
             return min(shard.start + size, total) / total
 
         starts = [start for start in range(0, total, size) if key(start) not in records]
-        shards = (Shard(images.take(slice(s, s + size)), self.run.seed, stage, s) for s in starts)
+        shards = (
+            Shard(images.take(slice(start, start + size)), self.run.seed, stage, start, pooled)
+            for start in starts
+        )
         cluster = self.workspace.cluster if starts else None
         if not (cluster and (yield from cluster.spread(work, self.device, shards, store))):
             note = "On this computer, as this part cannot be sent to the cluster" if cluster else ""

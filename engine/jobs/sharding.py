@@ -3,19 +3,20 @@
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Protocol, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fissure.engine.core.devices import is_gpu, keyed_generator, keyed_seed
-from fissure.engine.core.oom import BatchLimit
+from fissure.engine.core.devices import is_gpu, keyed_seed
+from fissure.engine.core.draws import ImageDraws
+from fissure.engine.core.oom import BatchLimit, shrinking
 from fissure.engine.core.progress import Steps, Work
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.data.pixels import compact
 from fissure.engine.jobs.device_images import labels_on, pixels_on, read_pixels
-from fissure.engine.jobs.draws import ImageDraws
 from fissure.engine.results.columns import Columns
 
 
@@ -23,9 +24,8 @@ from fissure.engine.results.columns import Columns
 class Batch:
     images: Tensor
     labels: Tensor
-    random: torch.Generator  # keyed by seed, stage and position: the same after a resume
+    draws: ImageDraws  # keyed by seed, stage and image: the same after a resume
     columns: Columns
-    draws: ImageDraws | None = None  # keyed by image: the same at any size of batch
 
 
 # Columns, one row for each image. "images" holds new pixels. A method that makes fewer or more
@@ -40,6 +40,7 @@ class Shard:
     seed: int
     stage: str
     start: int  # its first row in the stage
+    is_pool: bool = False  # its images affect each other's results
     pixels: np.ndarray | None = None  # if they have been read already
 
 
@@ -81,13 +82,17 @@ class ShardComputer:
             batch = Batch(
                 pixels_on(pixels, device),
                 labels_on(part, device),
-                keyed_generator(device, *key, start),
-                part.columns,
                 ImageDraws(keyed_seed(*key), range(start, start + len(part)), device),
+                part.columns,
             )
             return stored_form(part, (yield from work(batch)))
 
-        parts = yield from self._limit.each(len(shard.images), find_rows)
+        def find_pool(rows: slice) -> Steps[Columns]:
+            """Its passes shrink first. It is split only if not even one image fits beside it."""
+            return shrinking(partial(find_rows, rows))
+
+        find = find_pool if shard.is_pool else find_rows
+        parts = yield from self._limit.each(len(shard.images), find)
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fissure.engine.core.devices import is_gpu
 from fissure.engine.core.progress import Steps, Work
 from fissure.engine.core.wording import counted, how_sure
 from fissure.engine.data.imageset import ImageSet
@@ -84,7 +85,8 @@ def _score(model: Classifier, batch: Batch) -> Steps[Findings]:
 
 
 def _look_up(scorer: Scorer, rows: np.ndarray, batch: Batch) -> Steps[Findings]:
-    found = yield from scorer.rows(rows[batch.columns["source"]])
+    pixels = batch.images if batch.images.numel() else None
+    found = yield from scorer.rows(rows[batch.columns["source"]], pixels)
     return answer_columns(torch.from_numpy(found.logits), batch.labels.cpu())
 
 
@@ -94,13 +96,15 @@ def score_unchanged(job: Job) -> Work[ImageSet]:
     if job.inputs.sets or job.workspace.cluster:  # neither can use what the project keeps
         return (yield from job.per_image(STAGE, images, partial(_score, job.model)))
     scorer = Scorer(job, images)
-    # The shards get no pixels, so that an image with a kept answer is not even decoded.
-    bank = replace(images.bank, read=lambda rows: np.empty((len(rows), 0, 0, 0), np.float32))
-    unread = replace(images, bank=bank, columns={"source": images.source})
+    # Shards without pixels leave the decoding to the scorer, which skips images with kept answers.
+    # Those with pixels are decoded ahead, while a GPU computes.
+    no_pixels = replace(images.bank, read=lambda rows: np.empty((len(rows), 0, 0, 0), np.float32))
+    bank = images.bank if is_gpu(job.device) and not scorer.is_kept().any() else no_pixels
+    shards = replace(images, bank=bank, columns={"source": images.source})
     rows = np.zeros(images.source.max(initial=0) + 1, np.int64)
     rows[images.source] = np.arange(len(images))
     look_up = partial(_look_up, scorer, rows)
-    return (yield from job.per_image(STAGE, unread, look_up, shard_size=scorer.part_size))
+    return (yield from job.per_image(STAGE, shards, look_up, shard_size=scorer.part_size))
 
 
 def work(job: Job, params: AccuracyParams) -> Work[None]:

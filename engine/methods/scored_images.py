@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fissure.engine.core.oom import batch_rows
 from fissure.engine.core.progress import Steps, Work, holding_at, within
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.jobs.cache import CacheEntry
@@ -59,13 +60,14 @@ class Scorer:
 
     @cached_property
     def part_size(self) -> int:
-        return max(self._job.model.pass_size, _LEAST_IN_A_RECORD)
+        return max(self._job.model.batch_size, _LEAST_IN_A_RECORD)
 
     def is_kept(self) -> np.ndarray:
         """For each image, whether it would only be looked up."""
         return np.isin(self._images.positions, list(self._places))
 
-    def rows(self, rows: np.ndarray) -> Steps[Scored]:
+    def rows(self, rows: np.ndarray, pixels: Tensor | None = None) -> Steps[Scored]:
+        """`pixels` are those of the rows, if the caller has read them already."""
         positions = self._images.positions[rows]
         places = np.array([self._places.get(p, (-1, -1)) for p in positions.tolist()], np.int64)
         entries, offsets = places.reshape(-1, 2).T
@@ -85,16 +87,18 @@ class Scorer:
         new = np.flatnonzero(entries < 0)
         for first in range(0, len(new), self.part_size) if len(new) else ():
             at = new[first : first + self.part_size]
-            scoring = self._score(self._images.take(rows[at]))
+            scoring = self._score(
+                self._images.take(rows[at]), None if pixels is None else pixels[at]
+            )
             fill(at, (yield from holding_at(first / len(new), scoring)))
         return found
 
-    def _score(self, images: ImageSet) -> Steps[_Arrays]:
+    def _score(self, images: ImageSet, pixels: Tensor | None) -> Steps[_Arrays]:
         model, parts = self._job.model, []
-        for start in range(0, len(images), model.pass_size):
+        for rows in batch_rows(len(images), model.batch_size):
             yield None
-            pixels, _ = self._job.tensors(images.take(slice(start, start + model.pass_size)))
-            parts.append(_packed(*logits_and_features(model, pixels, self._head)))
+            batch = self._job.tensors(images.take(rows))[0] if pixels is None else pixels[rows]
+            parts.append(_packed(*logits_and_features(model, batch, self._head)))
         arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         if self._imported and not self._is_random:
             # Named by its images, so that two runs at once cannot store others under one name.

@@ -16,6 +16,7 @@ from fissure.engine.models.info import ModelInfo, Output
 from fissure.engine.models.input_transforms.apply import defended_logits, transformed
 from fissure.engine.models.network import Network
 from fissure.engine.models.opaque import Opaque
+from fissure.engine.models.runtime_backed import RuntimeBacked
 
 # Values held by one batch's forward pass: near the cache on a CPU, well inside memory on a GPU.
 _BATCH_VALUES = {"cpu": 2**25, "mps": 2**27, "cuda": 2**29}
@@ -92,7 +93,7 @@ class Classifier(nn.Module):
     def logits(self, images: Tensor) -> Tensor:
         """Scores any number of images, without gradients."""
         with torch.no_grad():
-            return torch.cat([self(batch) for batch in images.split(self.pass_size)])
+            return torch.cat([self(batch) for batch in images.split(self.batch_size)])
 
     def placed(self, device: torch.device) -> "Classifier":
         """Makes a private copy on `device`."""
@@ -117,25 +118,39 @@ class Classifier(nn.Module):
 
     @property
     def batch_size(self) -> int:
-        """The same for a model on any device of one kind, so results may depend on it."""
-        least = _SMALLEST_BATCH * self.values_per_image
-        return self._batch_of(max(_BATCH_VALUES[self.device.type], least))
-
-    @property
-    def pass_size(self) -> int:
-        """The images in one pass, which a GPU's free memory decides. No result may depend on it."""
+        """The images in one pass. It follows the free memory, so no result may depend on it."""
         device = self.device
         if not is_gpu(device):
-            return self.batch_size
+            return affordable(self.nominal_batch)
         if str(device) not in self._free_memory:
             self._free_memory[str(device)] = free_memory(device)
         values = self._free_memory[str(device)] // _BYTES_PER_VALUE
-        return self._batch_of(min(values, _MOST_PASS_VALUES))
+        # A runtime answers on the CPU, and cannot be stopped within a pass.
+        most = (
+            _BATCH_VALUES[device.type]
+            if isinstance(self.network, RuntimeBacked)
+            else _MOST_PASS_VALUES
+        )
+        return affordable(self._batch_of(min(values, most), device.type))
 
-    def _batch_of(self, values: int) -> int:
+    @property
+    def nominal_batch(self) -> int:
+        """A CPU's batch, on any device: the unit for samples that shrink with the model's cost."""
+        return self._usual_batch("cpu")
+
+    @property
+    def pool_unit(self) -> int:
+        """A usual batch for this kind of device: the unit for images that are searched together."""
+        return self._usual_batch(self.device.type)
+
+    def _usual_batch(self, kind: str) -> int:
+        least = _SMALLEST_BATCH * self.values_per_image
+        return self._batch_of(max(_BATCH_VALUES[kind], least), kind)
+
+    def _batch_of(self, values: int, kind: str) -> int:
         passes = self.info.repair.passes if self.info.repair else 1
         fitting = max(values // self.values_per_image // passes, 1)
-        return affordable(min(1 << (fitting.bit_length() - 1), _BATCH_LIMIT[self.device.type]))
+        return min(1 << (fitting.bit_length() - 1), _BATCH_LIMIT[kind])
 
     @cached_property
     def values_per_image(self) -> int:

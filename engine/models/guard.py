@@ -6,9 +6,9 @@ Its functions take any batch size, and never branch on a tensor's values.
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
+from fissure.engine.core.draws import ImageDraws
 from fissure.engine.core.progress import Steps
 from fissure.engine.results.columns import Columns
 
@@ -27,7 +27,7 @@ class Guard:
     """`run` gives the logits, the score and the flags; with a poll, the logits and its values."""
 
     run: Callable[[Tensor], tuple[Tensor, ...]]
-    examine: Callable[[Tensor, torch.Generator], Steps[Columns]]  # what a file must agree with
+    examine: Callable[[Tensor, ImageDraws], Steps[Columns]]  # what a file must agree with
     threshold: float
     cost: float  # its operations, as a multiple of the model's
     poll: Poll | None = None

@@ -6,8 +6,9 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
+from fissure.engine.models.batch_axes import BatchAxes
 from fissure.engine.models.classifier import Classifier, as_logits
-from fissure.engine.models.graph import INPUT, Node, cuts
+from fissure.engine.models.graph import INPUT, Node
 from fissure.engine.models.input_transforms.settings import Crops
 
 _OPERATIONS_PER_HIDDEN_PIXEL = 25_000  # as in ResNet-18, for a model that does not show its layers
@@ -32,18 +33,15 @@ class Parts:
 
     @classmethod
     def _measure(cls, model: Classifier) -> "Parts":
-        image = torch.zeros(1, *model.info.input_shape, device=model.device)
-        shapes = [image.shape]
-        with torch.no_grad():
-            model.graph(image, tap=lambda _, tensor: shapes.append(tensor.shape))
-        operations = [0]
+        layout, operations = BatchAxes.of(model), [0]
+        shapes = layout.shapes
         for value, node in enumerate(model.graph.wiring, 1):
             if node.op in ("Conv2d", "Linear"):
                 terms = model.graph.layers[value - 1].get_parameter("weight")[0].numel()
             else:
                 terms = shapes[node.inputs[0]][-1] if _is_product(node) else 0
             operations.append(operations[-1] + 2 * terms * shapes[value].numel())
-        return cls(tuple(operations), tuple(cuts(model.graph.wiring)))
+        return cls(tuple(operations), layout.cuts)
 
     def share_after(self, value: int) -> float:
         """The share of the network's operations that come after `value`."""

@@ -108,7 +108,7 @@ def on_images(trial: PreprocessingTrial, *, user_chose: bool) -> tuple[str, ...]
 def _as_negatives(trial: PreprocessingTrial) -> tuple[str, ...]:
     """People write in black on white, and the usual sets of digits are white on black."""
     calibration, order = trial.calibration, trial.score.order
-    before = trial.score.correct[: min(calibration.placed.batch_size, 64)]
+    before = trial.score.correct[: min(calibration.placed.nominal_batch, 64)]
     grey = trial.model.info.input_shape[0] == 1
     if order is None or not grey or len(before) < 10 or before.mean() > 1 - _CLEAR_GAIN:
         return ()

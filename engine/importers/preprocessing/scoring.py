@@ -159,7 +159,7 @@ class PreprocessingTrial:
         info = self.model.info
         if "gradients" not in info.capabilities:
             return 0.0
-        images = self.calibration.images(0, min(self.calibration.placed.batch_size, 128)).clone()
+        images = self.calibration.images(0, min(self.calibration.placed.nominal_batch, 128)).clone()
         logits = self.model(images.requires_grad_())
         predictions = logits.argmax(1, keepdim=True)
         # A margin, because a confident softmax has no slope left to follow.

@@ -46,7 +46,9 @@ class QuickAttack:
             if self._by_trial
             else PgdParams(epsilon=epsilon, steps=self._effort)
         )
-        batch = Batch(image, torch.tensor([prediction], device=job.device), job.random("ε"), {})
+        batch = Batch(
+            image, torch.tensor([prediction], device=job.device), job.draws(range(1), "ε"), {}
+        )
         found = yield from attack_batch(search, job.quick_model, params.settled(job.info), batch)
         attacked = found["images"]
         assert isinstance(attacked, Tensor)

@@ -1,7 +1,6 @@
 """The detector that is asked about an image: a finished run's, or else a quick one."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 from torch import Tensor
@@ -34,7 +33,7 @@ class Screen:
     benign: int
 
     def examine(self, image: Tensor) -> Steps[Screening]:
-        found = yield from self.detector.examine(image, self.job.random())
+        found = yield from self.detector.examine(image, self.job.draws(range(1)))
         known = (self.title, self.run, self.false_alarms, self.interval, self.benign)
         return Screening(bool(found["flagged"][0]), *known)
 
@@ -75,7 +74,7 @@ def quick_screen(job: Job) -> Work[Screen]:
 
     def calibrate() -> Work[list[float]]:
         images = yield from within(benign_calibration(job, most), 0, 0.25)
-        scoring = measured(job, images, partial(detector.examine, random=job.random()))
+        scoring = measured(job, images, detector.examine)
         scores: list[float] = (yield from within(scoring, 0.25, 1))["score"].tolist()
         return scores
 

@@ -69,7 +69,7 @@ def report(job: Job, params: ApgdParams, images: ImageSet) -> Result:
     report=report,
     shard_size=several_passes,
 )
-def apgd(judge: Judge, params: ApgdParams, random: torch.Generator) -> Steps[None]:
+def apgd(judge: Judge, params: ApgdParams) -> Steps[None]:
     state = AttackState(judge)
     state.use_eot(params.passes)
     yield from apgd_runs(state, params.loss, params.steps, params.targets)

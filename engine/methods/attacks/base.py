@@ -8,6 +8,7 @@ from functools import partial
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 import torch
+from torch import Tensor
 
 from fissure.engine.core.devices import is_gpu
 from fissure.engine.core.errors import UserError
@@ -28,6 +29,7 @@ from fissure.engine.methods.attacks.gist import gist, next_step
 from fissure.engine.methods.attacks.gradient_masking.detect import (
     check_masking,
     stored_masking,
+    typical_images,
 )
 from fissure.engine.methods.attacks.judge import Judge
 from fissure.engine.methods.attacks.report import describe_attack, survivors
@@ -147,20 +149,15 @@ class FewPixelsParams(AttackParams, ABC):
 
 
 # Proposes images to the judge for the judge's seeds, of which there is at least one.
-Search = Callable[[Judge, Any, torch.Generator], Steps[None]]
+Search = Callable[[Judge, Any], Steps[None]]
 S = TypeVar("S", bound=Search)
 # Further summary keys and blocks, from the attacked images.
 Report = Callable[[Job, Any, ImageSet], Result]
 
 
-def one_pass(model: Classifier) -> int:
-    """A size of shard for a search that draws nothing, or draws only through `judge.draws`."""
-    return model.pass_size
-
-
 def several_passes(model: Classifier) -> int:
-    """For such a search that also splits its passes. Survivors refill them as images retire."""
-    size = model.pass_size
+    """A shard for a search that splits its own passes. Survivors refill them as images retire."""
+    size = model.batch_size
     room = _MOST_POOLED_VALUES // (size * math.prod(model.info.input_shape))
     return size * min(max(room, 1), _POOLED_PASSES) if is_gpu(model.device) else size
 
@@ -186,7 +183,7 @@ def attack(
     """
 
     def decorate(search: S) -> S:
-        def per_batch(job: Job, settings: AttackParams) -> PerImage:
+        def per_batch(job: Job, settings: AttackParams, typical: Tensor | None = None) -> PerImage:
             return partial(
                 attack_batch,
                 search,
@@ -194,13 +191,16 @@ def attack(
                 settings,
                 columns=columns,
                 every_image=every_image,
+                typical=typical,
             )
 
         def work(job: Job, settings: AttackParams) -> Work[None]:
+            typical = None
             if "gradients" in needs:
                 yield from check_masking(job, STAGE, briefly=True)
+                typical = typical_images(job, job.seeds)
             size = shard_size(job.model) if shard_size else None
-            yield from run_stage(job, title, settings, per_batch(job, settings), size)
+            yield from run_stage(job, title, settings, per_batch(job, settings, typical), size)
 
         black_box = "" if "gradients" in needs else title
         register(
@@ -241,14 +241,15 @@ def attack_batch(
     *,
     columns: Mapping[str, torch.dtype] | None = None,
     every_image: bool = False,
+    typical: Tensor | None = None,
 ) -> Steps[Findings]:
     judge = Judge(
-        model, batch.images, batch.labels, params.threat_model, params.target, batch.draws
+        model, batch.images, batch.labels, params.threat_model, params.target, batch.draws, typical
     )
     for name, kind in (columns or {}).items():
         judge.flags[name] = torch.zeros_like(batch.labels, dtype=kind)
     if (every_image or len(judge.seeds)) and params.threat_model.epsilon > 0:
-        yield from search(judge, params, batch.random)
+        yield from search(judge, params)
     return judge.findings()
 
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from fissure.engine.core.errors import UserError
 from fissure.engine.core.progress import Steps
 from fissure.engine.jobs.params import About
-from fissure.engine.methods.attacks.base import AttackParams, ModeKey, attack, one_pass
+from fissure.engine.methods.attacks.base import AttackParams, ModeKey, attack
 from fissure.engine.methods.attacks.cw_solved import solved_search
 from fissure.engine.methods.attacks.gradients import attack_gradient, forward_with_grad
 from fissure.engine.methods.attacks.judge import Judge
@@ -134,9 +134,8 @@ class CwParams(SizedParams, AttackParams):
     CwParams,
     paper='Carlini and Wagner, "Towards Evaluating the Robustness of Neural Networks"',
     rank=45,
-    shard_size=one_pass,
 )
-def cw(judge: Judge, params: CwParams, random: torch.Generator) -> Steps[None]:
+def cw(judge: Judge, params: CwParams) -> Steps[None]:
     assert params.steps
     if params.search == "solved":
         yield from solved_search(judge, params.steps, params.confidence, params.mode == "smallest")

@@ -13,7 +13,7 @@ from torch import Tensor
 from fissure.engine.core.errors import UserError
 from fissure.engine.core.progress import Steps
 from fissure.engine.jobs.params import About
-from fissure.engine.methods.attacks.base import AttackParams, ModeKey, NormKey, attack, one_pass
+from fissure.engine.methods.attacks.base import AttackParams, ModeKey, NormKey, attack
 from fissure.engine.methods.attacks.gradients import attack_gradient, forward_with_grad
 from fissure.engine.methods.attacks.judge import Judge
 from fissure.engine.methods.attacks.threat_model import per_image
@@ -68,9 +68,8 @@ class DeepFoolParams(AttackParams):
     paper='Moosavi-Dezfooli, Fawzi and Frossard, "DeepFool: A Simple and Accurate Method to Fool '
     'Deep Neural Networks"',
     rank=40,
-    shard_size=one_pass,
 )
-def deepfool(judge: Judge, params: DeepFoolParams, random: torch.Generator) -> Steps[None]:
+def deepfool(judge: Judge, params: DeepFoolParams) -> Steps[None]:
     rows = judge.seeds
     total = torch.zeros_like(judge.clean[rows])
     push = total.new_full((len(rows),), _FIRST_PUSH)

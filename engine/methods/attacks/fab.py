@@ -13,7 +13,7 @@ from torch import Tensor
 from fissure.engine.core.progress import Steps
 from fissure.engine.jobs.params import About
 from fissure.engine.methods.attacks import losses
-from fissure.engine.methods.attacks.base import AttackParams, ModeKey, attack, one_pass
+from fissure.engine.methods.attacks.base import AttackParams, ModeKey, attack
 from fissure.engine.methods.attacks.ensemble.params import STEPS, TARGETS
 from fissure.engine.methods.attacks.ensemble.state import AttackState, between
 from fissure.engine.methods.attacks.judge import Judge
@@ -60,9 +60,8 @@ class FabParams(SizedParams, AttackParams):
     paper='Croce and Hein, "Minimally Distorted Adversarial Examples with a Fast Adaptive Boundary '
     'Attack"',
     rank=48,
-    shard_size=one_pass,
 )
-def fab(judge: Judge, params: FabParams, random: torch.Generator) -> Steps[None]:
+def fab(judge: Judge, params: FabParams) -> Steps[None]:
     assert params.steps and params.targets
     state = AttackState(judge)
     yield from fab_runs(state, params.steps, params.targets, params.mode == "smallest")

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from fissure.engine.core.progress import Steps
 from fissure.engine.jobs.params import About
-from fissure.engine.methods.attacks.base import AttackParams, attack, one_pass
+from fissure.engine.methods.attacks.base import AttackParams, attack
 from fissure.engine.methods.attacks.gradients import loss_gradient
 from fissure.engine.methods.attacks.judge import Judge
 from fissure.engine.methods.attacks.sizing import SizedParams
@@ -49,9 +49,8 @@ class OneStepParams(SizedParams, AttackParams):
     OneStepParams,
     paper='Goodfellow, Shlens and Szegedy, "Explaining and Harnessing Adversarial Examples"',
     rank=30,
-    shard_size=one_pass,
 )
-def fgsm(judge: Judge, params: OneStepParams, random: torch.Generator) -> Steps[None]:
+def fgsm(judge: Judge, params: OneStepParams) -> Steps[None]:
     gradient = loss_gradient(judge, judge.seeds, judge.clean[judge.seeds])[1]
     yield from step_along(judge, gradient, params)
 

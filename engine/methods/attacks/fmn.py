@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from fissure.engine.core.progress import Steps
-from fissure.engine.methods.attacks.base import AttackParams, ModeKey, attack, one_pass
+from fissure.engine.methods.attacks.base import AttackParams, ModeKey, attack
 from fissure.engine.methods.attacks.deepfool import boundary_step
 from fissure.engine.methods.attacks.gradients import attack_gradient, forward_with_grad
 from fissure.engine.methods.attacks.judge import Judge
@@ -45,9 +45,8 @@ class FmnParams(SizedParams, AttackParams):
     paper='Pintor, Roli, Brendel and Biggio, "Fast Minimum-norm Adversarial Attacks through '
     'Adaptive Norm Constraints"',
     rank=15,
-    shard_size=one_pass,
 )
-def fmn(judge: Judge, params: FmnParams, random: torch.Generator) -> Steps[None]:
+def fmn(judge: Judge, params: FmnParams) -> Steps[None]:
     assert params.steps
     rows, threat_model = judge.seeds, judge.threat_model
     clean, widest = judge.clean[rows], threat_model.widest(judge.clean)

@@ -40,7 +40,7 @@ def log_odds(judge: Judge, rows: Tensor, logits: Tensor) -> Tensor:
 
 def loss_gradient(judge: Judge, rows: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:
     """The logits, and the direction in which cross-entropy moves towards the goal."""
-    if len(rows) > (size := judge.model.pass_size):
+    if len(rows) > (size := judge.model.batch_size):
         parts = zip(rows.split(size), images.split(size), strict=True)
         answers, gradients = zip(*(loss_gradient(judge, *part) for part in parts), strict=True)
         return torch.cat(answers), torch.cat(gradients)

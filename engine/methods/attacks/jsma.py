@@ -131,9 +131,9 @@ def _report(job: Job, params: JsmaParams, images: ImageSet) -> Result:
     columns={"values_changed": torch.long},
     report=_report,
 )
-def jsma(judge: Judge, params: JsmaParams, random: torch.Generator) -> Steps[None]:
+def jsma(judge: Judge, params: JsmaParams) -> Steps[None]:
     rows, threat_model = judge.seeds, judge.threat_model
-    images, targets = judge.clean[rows], _targets(judge, random)
+    images, targets = judge.clean[rows], _targets(judge)
     unused = images < 1 if params.theta > 0 else images > 0
     # If the class aimed at is never reached, the first image that met the judge's goal serves.
     fallback, has_fallback = judge.clean.clone(), torch.zeros_like(judge.labels, dtype=torch.bool)
@@ -181,13 +181,12 @@ def _slopes(
     return gain, -gain if two else attack_gradient(judge, rows, logits.sum(1) - target_logit, leaf)
 
 
-def _targets(judge: Judge, random: torch.Generator) -> Tensor:
+def _targets(judge: Judge) -> Tensor:
     """The target, or else a wrong class drawn for each seed."""
     labels, classes = judge.labels[judge.seeds], judge.logits.shape[1]
     if judge.target is not None:
         return torch.full_like(labels, judge.target)
-    shift = torch.randint(1, classes, labels.shape, generator=random, device=labels.device)
-    return (labels + shift) % classes
+    return (labels + 1 + judge.draws[judge.seeds].below(classes - 1)) % classes
 
 
 def best_pairs(gain: Tensor, rest: Tensor, allowed: Tensor) -> Tensor:

@@ -6,12 +6,12 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from fissure.engine.core.draws import ImageDraws
 from fissure.engine.core.masks import copy_where
 from fissure.engine.jobs.context import Findings
-from fissure.engine.jobs.draws import ImageDraws
 from fissure.engine.methods.attacks.eot import consensus, is_random
 from fissure.engine.methods.attacks.gradient_masking.bpda import with_bpda
-from fissure.engine.methods.attacks.threat_model import LEVELS, ThreatModel, per_image
+from fissure.engine.methods.attacks.threat_model import LEVELS, ThreatModel
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.pixel_thresholds import through_thresholds
 from fissure.engine.models.runtime_backed import RuntimeBacked
@@ -47,13 +47,16 @@ class Judge:
         threat_model: ThreatModel,
         target: int | None = None,
         draws: ImageDraws | None = None,
+        typical: Tensor | None = None,
     ) -> None:
+        """`typical` images set BPDA's widths, in place of whichever are in the batch."""
         self.model = model
         self.clean = clean
         self.labels = labels
         self.threat_model = threat_model
         self.target = target
-        self.draws = draws or ImageDraws(0, range(len(clean)), clean.device)
+        self.draws = ImageDraws(0, range(len(clean)), clean.device) if draws is None else draws
+        self._typical = clean if typical is None else typical
         self.is_random = is_random(model, clean)
         self.clean_logits, self._clean_votes = self.answers(clean)
         self.images = clean.clone()
@@ -77,13 +80,13 @@ class Judge:
     @cached_property
     def bpda_model(self) -> Classifier:
         """The model with a smooth backward pass at any jump in it."""
-        return with_bpda(self.model, self.clean)
+        return with_bpda(self.model, self._typical)
 
     @cached_property
     def gradient_model(self) -> Classifier:
         """The model that gradients are taken through: its pixel thresholds pass them too."""
         view = through_thresholds(self.model)
-        return self.bpda_model if view is self.model else with_bpda(view, self.clean)
+        return self.bpda_model if view is self.model else with_bpda(view, self._typical)
 
     def answers(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The logits that a ruling rests on, and the answer of each pass behind them."""
@@ -93,13 +96,7 @@ class Judge:
         return logits, logits.argmax(1, keepdim=True)
 
     def noise(self, rows: Tensor) -> Tensor:
-        """As `ThreatModel.noise`, but each image gets the same whichever others are drawn for."""
-        cube = self.draws.uniform(rows, self.clean.shape[1:])
-        if self.threat_model.norm == "linf":
-            return cube
-        volume = self.draws.uniform(rows, ()).abs()
-        radius = volume ** (1 / self.clean[0].numel())
-        return self.threat_model.steepest(cube.erfinv_()) * per_image(radius)
+        return self.threat_model.own_noise(self.draws[rows], self.clean.shape[1:])
 
     def standing(self, rows: Tensor | None = None) -> Tensor:
         """Those of `rows` (by default, of all the seeds) that are not yet firmly broken."""

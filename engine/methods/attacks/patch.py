@@ -10,6 +10,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import torch
 from torch import Tensor
 
+from fissure.engine.core.draws import ImageDraws
 from fissure.engine.core.errors import UserError
 from fissure.engine.core.progress import Steps
 from fissure.engine.data.imageset import ImageSet
@@ -113,13 +114,13 @@ def _report(job: Job, params: PatchParams, images: ImageSet) -> Result:
     report=_report,
     every_image=True,
 )
-def patch(judge: Judge, params: PatchParams, random: torch.Generator) -> Steps[None]:
+def patch(judge: Judge, params: PatchParams) -> Steps[None]:
     """Every image gets every trial: the counts rank inputs whose labels need not be known."""
     assert params.trials
     before, first = judge.clean_logits.argmax(1), judge.flags["first_trial"]
     hits = torch.zeros_like(first)
     for trial in range(1, params.trials + 1):
-        images = judge.threat_model.admit(patched(judge.clean, params, random), judge.clean)
+        images = judge.threat_model.admit(patched(judge.clean, params, judge.draws), judge.clean)
         logits = judge.answers(images)[0]
         changed = (logits.argmax(1) != before) & ~logits.isnan().any(1)
         hits += changed
@@ -133,18 +134,15 @@ def patch(judge: Judge, params: PatchParams, random: torch.Generator) -> Steps[N
     judge.flags["trial_rate"] = hits.float() / params.trials
 
 
-def patched(images: Tensor, params: PatchParams, random: torch.Generator) -> Tensor:
-    count, channels, height, width = images.shape
-    rows, columns = (_span(side, params.side, count, random) for side in (height, width))
-    if params.fill == "inverted":
-        paint = 1 - images
-    else:
-        paint = torch.rand(count, channels, 1, 1, generator=random, device=images.device)
+def patched(images: Tensor, params: PatchParams, draws: ImageDraws) -> Tensor:
+    _, channels, height, width = images.shape
+    rows, columns = (_span(side, params.side, draws) for side in (height, width))
+    paint = 1 - images if params.fill == "inverted" else draws.uniform(channels, 1, 1).abs()
     return torch.where(rows[:, None, :, None] & columns[:, None, None, :], paint, images)
 
 
-def _span(side: int, size: int, count: int, random: torch.Generator) -> Tensor:
+def _span(side: int, size: int, draws: ImageDraws) -> Tensor:
     """For each image, a mask of `size` neighbouring places out of `side`."""
-    start = torch.randint(side - size + 1, (count, 1), generator=random, device=random.device)
-    places = torch.arange(side, device=random.device)
+    start = draws.below(side - size + 1, 1)
+    places = torch.arange(side, device=start.device)
     return (start <= places) & (places < start + size)

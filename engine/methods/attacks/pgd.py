@@ -128,7 +128,7 @@ def _check_step_size(step_size: float, steps: int, threat_model: ThreatModel) ->
     rank=10,
     shard_size=several_passes,
 )
-def pgd(judge: Judge, params: PgdParams, random: torch.Generator) -> Steps[None]:
+def pgd(judge: Judge, params: PgdParams) -> Steps[None]:
     return _search(judge, params, random_start=True)
 
 
@@ -141,7 +141,7 @@ def pgd(judge: Judge, params: PgdParams, random: torch.Generator) -> Steps[None]
     rank=20,
     shard_size=several_passes,
 )
-def bim(judge: Judge, params: PgdParams, random: torch.Generator) -> Steps[None]:
+def bim(judge: Judge, params: PgdParams) -> Steps[None]:
     return _search(judge, params, random_start=False)
 
 

@@ -34,7 +34,7 @@ class Sieve:
         promising, broken = torch.stack([promising, broken]).cpu()
         # Both are sent now, while the GPU has nothing queued that the copy would wait for.
         chosen, left = _places(promising, rows.device), self._left(broken, rows.device)
-        for part in () if chosen is None else chosen.split(judge.model.pass_size):
+        for part in () if chosen is None else chosen.split(judge.model.batch_size):
             radius = None if epsilon is None else epsilon[part]
             self.broken[rows[part]] = judge.submit(rows[part], images[part], radius)
             yield None

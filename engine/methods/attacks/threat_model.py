@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from fissure.engine.core.devices import is_gpu
+from fissure.engine.core.draws import ImageDraws
 
 Norm = Literal["linf", "l2"]
 
@@ -100,6 +101,14 @@ class ThreatModel:
         direction = self.steepest(torch.randn(like.shape, generator=random, device=like.device))
         volume = torch.rand(len(like), generator=random, device=like.device)
         return direction * per_image(volume ** (1 / like[0].numel()))
+
+    def own_noise(self, draws: ImageDraws, shape: torch.Size) -> Tensor:
+        """As `noise`, but each image gets the same whichever others are drawn for."""
+        cube = draws.uniform(*shape)
+        if self.norm == "linf":
+            return cube
+        radius = draws.uniform().abs() ** (1 / shape.numel())
+        return self.steepest(cube.erfinv_()) * per_image(radius)
 
     def admit(self, images: Tensor, clean: Tensor, epsilon: Tensor | None = None) -> Tensor:
         """The nearest thing to `images` that an attacker is allowed.

@@ -47,7 +47,7 @@ def trial_seconds(job: Job, work: PerImage, images: ImageSet | None = None) -> f
     first = images.head(job.model.batch_size)
     if not len(first):
         return 0.0
-    batch = Batch(*job.tensors(first), job.random("trial"), first.columns)
+    batch = Batch(*job.tensors(first), job.draws(range(len(first)), "trial"), first.columns)
     _warm_up(job, batch)
     fraction, began = 0.0, time.perf_counter()
     with closing(work(batch)) as steps:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar, Literal, Protocol, Self
 
-import torch
 from torch import Tensor
 
+from fissure.engine.core.draws import ImageDraws
 from fissure.engine.core.progress import Steps, Work
 from fissure.engine.jobs.context import Job
 from fissure.engine.jobs.method import Method, Step, Takes, method_named, register
@@ -48,10 +48,10 @@ FalseAlarmsKey = Annotated[
 class Detector(Protocol):
     """Fitted to one model, on calibration or training images, and never on evaluation ones."""
 
-    def examine(self, images: Tensor, random: torch.Generator) -> Steps[Columns]:
+    def examine(self, images: Tensor, draws: ImageDraws) -> Steps[Columns]:
         """Gives the columns `score` (higher is more suspect), `flagged`, and any of its own."""
 
-    def surrogate_score(self, images: Tensor, random: torch.Generator) -> Tensor:
+    def surrogate_score(self, images: Tensor, draws: ImageDraws) -> Tensor:
         """A differentiable stand-in for `score`, which the adaptive attack minimises.
 
         It gives one value for each image, and may be a noisy estimate.

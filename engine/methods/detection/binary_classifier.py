@@ -13,6 +13,7 @@ import torch
 from msgspec import Struct, structs
 from torch import Tensor
 
+from fissure.engine.core.draws import ImageDraws
 from fissure.engine.core.errors import UserError
 from fissure.engine.core.progress import Phases, Progress, Steps, Work
 from fissure.engine.core.records import Record
@@ -99,12 +100,12 @@ class BinaryClassifier:
             values = (values.relu() if depth else values) @ weights + biases
         return values[:, 0]
 
-    def examine(self, images: Tensor, random: torch.Generator) -> Steps[Columns]:
+    def examine(self, images: Tensor, draws: ImageDraws) -> Steps[Columns]:
         yield None
         score = self.log_odds(self.model.logits(images)).cpu().double().sigmoid().numpy()
         return {"score": score, "flagged": score > _THRESHOLD}
 
-    def surrogate_score(self, images: Tensor, random: torch.Generator) -> Tensor:
+    def surrogate_score(self, images: Tensor, draws: ImageDraws) -> Tensor:
         return self.log_odds(self.model(images))
 
 
@@ -114,7 +115,7 @@ def _features(logits: Tensor, sort: bool) -> Tensor:
 
 
 def fit(job: Job, params: BinaryParams) -> Work[BinaryClassifier]:
-    count = params.examples or min(_USUAL_EXAMPLES, 16 * job.model.batch_size)
+    count = params.examples or min(_USUAL_EXAMPLES, 16 * job.model.nominal_batch)
     question = ["binary-classifier", params.trained_on, count, params.sort_logits]
     question += [params.epsilon if "pgd" in params.trained_on else None, params.quantize]
     learning = partial(_learn, job, params, count)
@@ -123,7 +124,7 @@ def fit(job: Job, params: BinaryParams) -> Work[BinaryClassifier]:
 
 
 def _learn(job: Job, params: BinaryParams, count: int) -> Work[_TrainedNetwork]:
-    def read(images: Tensor) -> Steps[Columns]:
+    def read(images: Tensor, _: ImageDraws) -> Steps[Columns]:
         yield None
         features = _features(job.model.logits(images), params.sort_logits)
         return {"features": features.cpu().numpy()}

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import partial
 
 import numpy as np
 from torch import Tensor
 
+from fissure.engine.core.draws import ImageDraws
 from fissure.engine.core.errors import UserError
+from fissure.engine.core.oom import batch_rows
 from fissure.engine.core.progress import Phases, Progress, Steps, Work, holding_at
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.jobs.context import Job
@@ -15,11 +16,10 @@ from fissure.engine.methods.detection.base import Detector
 from fissure.engine.results.columns import Columns, join_columns
 
 
-def batches(job: Job, images: ImageSet) -> Iterator[tuple[ImageSet, float, float]]:
-    """Each batch, with the share of the images that is done before it and after it."""
-    for start in range(0, len(images), job.model.batch_size):
-        batch = images.take(slice(start, start + job.model.batch_size))
-        yield batch, start / len(images), (start + len(batch)) / len(images)
+def batches(job: Job, images: ImageSet) -> Iterator[tuple[ImageSet, range]]:
+    """Each batch, with its rows among the images."""
+    for rows in batch_rows(len(images), job.model.batch_size):
+        yield images.take(rows), range(rows.start, rows.stop)
 
 
 def benign_calibration(job: Job, most: int = 1000) -> Work[ImageSet]:
@@ -48,19 +48,20 @@ def benign_calibration(job: Job, most: int = 1000) -> Work[ImageSet]:
 
 
 def measured(
-    job: Job, images: ImageSet, measure: Callable[[Tensor], Steps[Columns]]
+    job: Job, images: ImageSet, measure: Callable[[Tensor, ImageDraws], Steps[Columns]]
 ) -> Steps[Columns]:
-    """The columns of all the images, batch by batch. Nothing is stored."""
+    """The columns of all the images, batch by batch, with the same draws on every call."""
     parts = []
-    for batch, done, _ in batches(job, images):
-        parts.append((yield from holding_at(done, measure(job.tensors(batch)[0]))))
+    for batch, rows in batches(job, images):
+        measuring = measure(job.tensors(batch)[0], job.draws(rows, "benign"))
+        parts.append((yield from holding_at(rows.start / len(images), measuring)))
     return join_columns(parts)
 
 
 def benign_scores(job: Job, detector: Detector, note: str = "") -> Work[np.ndarray]:
     phases = Phases({"find": 1, "score": 4})
     images = yield from phases.run("find", benign_calibration(job), note)
-    scoring = measured(job, images, partial(detector.examine, random=job.random()))
+    scoring = measured(job, images, detector.examine)
     return (yield from phases.run("score", scoring, note))["score"]
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from msgspec import Struct
 
+from fissure.engine.core.draws import ImageDraws
 from fissure.engine.core.progress import Phases, Work, within
 from fissure.engine.core.records import Record
 from fissure.engine.data.imageset import ImageSet
@@ -81,8 +82,8 @@ def fit(job: Job, params: CombinedParams) -> Work[CombinedDetector]:
 
 
 def _fit(job: Job, params: CombinedParams) -> Work[tuple[CombinedDetector, _CombinedFit]]:
-    size = job.model.batch_size
-    finding = benign_calibration(job, min(_BENIGN_IMAGES, _BENIGN_BATCHES * size))
+    most = min(_BENIGN_IMAGES, _BENIGN_BATCHES * job.model.nominal_batch)
+    finding = benign_calibration(job, most)
     phases = Phases({"benign": 2, "dropout": 13, "mutants": 50, "signals": 35})
     images = yield from phases.run("benign", finding, _NOTE)
     wish = PoolWish(count=params.count, layers=params.layers or "all")
@@ -110,20 +111,22 @@ def _benign_signals(
 ) -> Work[Columns]:
     """Each batch is cached, so that a stop loses little."""
     parts = []
-    for batch, start, end in batches(job, images):
-        reading = partial(_read, job, reader, batch)
+    for batch, rows in batches(job, images):
+        reading = partial(_read, job, reader, batch, job.draws(rows, "benign"))
         storing = job.shared([*question, batch.source], _BenignSignals, reading)
-        stored = yield from within(storing, start, end)
+        stored = yield from within(storing, rows.start / len(images), rows.stop / len(images))
         features = np.frombuffer(stored.features, "<f4").reshape(len(batch), -1)
         parts.append({k: np.array(v) for k, v in stored.columns.items()} | {"features": features})
     return join_columns(parts)
 
 
-def _read(job: Job, reader: SignalReader, batch: ImageSet) -> Work[_BenignSignals]:
-    images, random = job.tensors(batch)[0], job.random("benign", int(batch.source[0]))
-    found: Columns = yield from within(reader.read(images, random), 0, 1, _NOTE)
+def _read(
+    job: Job, reader: SignalReader, batch: ImageSet, draws: ImageDraws
+) -> Work[_BenignSignals]:
+    images, _ = job.tensors(batch)
+    found: Columns = yield from within(reader.read(images, draws), 0, 1, _NOTE)
     with torch.no_grad():
-        found["smooth"] = reader.smooth(images, random).nan_to_num(0, 0, 0).cpu().numpy()
+        found["smooth"] = reader.smooth(images, draws).nan_to_num(0, 0, 0).cpu().numpy()
     features = found.pop("features").astype("<f4").tobytes()
     return _BenignSignals({name: values.tolist() for name, values in found.items()}, features)
 

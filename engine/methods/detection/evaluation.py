@@ -14,6 +14,7 @@ from fissure.engine.data.imageset import ImageSet
 from fissure.engine.jobs.children import run_child
 from fissure.engine.jobs.context import Batch, Findings, Job
 from fissure.engine.methods.attacks.base import STAGE as ATTACKED
+from fissure.engine.methods.attacks.gradient_masking.detect import typical_images
 from fissure.engine.methods.compared_sets import UNCHANGED, by_stage, set_stages
 from fissure.engine.methods.detection.adaptive_attack import adaptive_attack
 from fissure.engine.methods.detection.base import USUAL_ATTACKS, Detector, DetectorParams, OwnAttack
@@ -90,7 +91,7 @@ def examine_set(
 
 
 def _examine(detector: Detector, batch: Batch) -> Steps[Findings]:
-    found = yield from detector.examine(batch.images, batch.random)
+    found = yield from detector.examine(batch.images, batch.draws)
     return {name: values for name, values in found.items() if name != "prediction"}
 
 
@@ -138,8 +139,9 @@ def _attack_detector(
         params.threat_model,
         params.knowing_steps,
         retire=is_costly(job.model),
+        typical=typical_images(job, seeds),
     )
-    phases, size = Phases({"attack": 14, "examine": 1}), max(job.model.batch_size // 4, 1)
+    phases, size = Phases({"attack": 14, "examine": 1}), max(job.model.pool_unit // 4, 1)
     attacking = job.per_image("knowing-attack", seeds, attack, name=ADAPTIVE, shard_size=size)
     attacked = yield from phases.run("attack", attacking, "Attacking the detector")
     yield from phases.run("examine", examine_set(job, "knowing", attacked, detector))

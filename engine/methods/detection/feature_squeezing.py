@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fissure.engine.core.draws import ImageDraws
 from fissure.engine.core.progress import Phases, Steps, Work
 from fissure.engine.core.records import Record
 from fissure.engine.data.shapes import is_large
@@ -80,7 +81,7 @@ class FeatureSqueezing:
     squeezers: dict[str, Squeezer]
     threshold: float = np.inf
 
-    def examine(self, images: Tensor, random: torch.Generator) -> Steps[Columns]:
+    def examine(self, images: Tensor, draws: ImageDraws) -> Steps[Columns]:
         # In double precision: for most benign images the difference is under a millionth.
         plain = self.model.logits(images).cpu().double().softmax(1)
         moves = []
@@ -92,7 +93,7 @@ class FeatureSqueezing:
         furthest = np.array(list(self.squeezers))[np.argmax(moves, 0)]
         return {"score": score, "flagged": score > self.threshold, "squeezer": furthest}
 
-    def surrogate_score(self, images: Tensor, random: torch.Generator) -> Tensor:
+    def surrogate_score(self, images: Tensor, draws: ImageDraws) -> Tensor:
         """The log-odds against the answer, in whichever view of the image doubts it most.
 
         The score is flat wherever the model is sure, and this is not. Both are low when every

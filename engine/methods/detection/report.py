@@ -67,7 +67,7 @@ def describe_evaluation(
     if not benign:
         text = "The model gets no evaluation image right, so there is nothing to compare with."
         return Result(summary, (Note(text, "warning"),), evaluation.shown)
-    blocks: list[Block] = [*opening(evaluation), *_headlines(evaluation, params, summary)]
+    blocks: list[Block] = [*opening(evaluation), *_headlines(job, evaluation, params, summary)]
     blocks += _cautions(job, evaluation)
     blocks += _size_and_cost(job, params, summary["cost"])
     histogram = charts.histogram(evaluation, label, threshold)
@@ -105,7 +105,7 @@ def _set_figures(images: ImageSet, benign: CaseSubset) -> dict[str, Any]:
 
 
 def _headlines(
-    evaluation: DetectorEvaluation, params: DetectorParams, summary: dict[str, Any]
+    job: Job, evaluation: DetectorEvaluation, params: DetectorParams, summary: dict[str, Any]
 ) -> Iterator[Headline]:
     if evaluation.attacks:
         yield flagged_rate(evaluation.attacks).headline(
@@ -113,10 +113,14 @@ def _headlines(
             "Of the attacks that fooled the model. They were made without regard to the detector.",
             (*ATTACKS, *where(flagged=True)),
         )
+    judged_on = (
+        "images that played no part in setting the threshold."
+        if job.data.set_aside
+        else "the images that also set the threshold. On new ones, it may be higher."
+    )
     yield flagged_rate([evaluation.benign]).headline(
         "False alarms",
-        "The share of benign images that are flagged, measured on images that played no part in "
-        "setting the threshold.",
+        f"The share of benign images that are flagged, measured on {judged_on}",
         (*evaluation.benign.where, *where(flagged=True)),
     )
     if evaluation.attacks:

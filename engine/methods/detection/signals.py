@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from fissure.engine.core.draws import ImageDraws
 from fissure.engine.core.progress import Steps, holding_at
 from fissure.engine.methods.coverage.neurons import Neurons
 from fissure.engine.methods.detection.base import Detector
@@ -42,11 +43,11 @@ class SignalReader:
     squeezing: Detector
     neurons: Neurons
 
-    def read(self, images: Tensor, random: torch.Generator) -> Steps[Columns]:
+    def read(self, images: Tensor, draws: ImageDraws) -> Steps[Columns]:
         """All signals but the last, and what that one is worked out from."""
-        mutation = yield from holding_at(0, self.mutation.examine(images, random))
-        dissent = yield from holding_at(0.6, self.sampler.dissent(images, self.passes, random))
-        squeezing = yield from holding_at(0.9, self.squeezing.examine(images, random))
+        mutation = yield from holding_at(0, self.mutation.examine(images, draws))
+        dissent = yield from holding_at(0.6, self.sampler.dissent(images, self.passes, draws))
+        squeezing = yield from holding_at(0.9, self.squeezing.examine(images, draws))
         with torch.no_grad():
             features, logits = features_of(self.neurons, images)
         return {
@@ -58,16 +59,16 @@ class SignalReader:
             "answers": logits.argmax(1).cpu().numpy(),
         }
 
-    def smooth(self, images: Tensor, random: torch.Generator) -> Tensor:
+    def smooth(self, images: Tensor, draws: ImageDraws) -> Tensor:
         """Stand-ins for all signals but the last, with gradients and roughly normal spreads."""
         prefix = self.sampler.prefix(images)
         logits = self.sampler.plain(prefix)
         answers = logits.argmax(1)
-        sampled = self.sampler.sampled(prefix, _PASSES_ATTACKED, random).flatten(0, 1)
+        sampled = self.sampler.sampled(prefix, _PASSES_ATTACKED, draws).flatten(0, 1)
         doubts = log_odds_loss(sampled, answers.repeat(_PASSES_ATTACKED))
         dissent = F.logsigmoid(doubts).view(_PASSES_ATTACKED, -1).logsumexp(0)
-        mutation = (self.mutation.surrogate_score(images, random) + _TINY).log()
-        squeezing = self.squeezing.surrogate_score(images, random)
+        mutation = (self.mutation.surrogate_score(images, draws) + _TINY).log()
+        squeezing = self.squeezing.surrogate_score(images, draws)
         return torch.stack([mutation, dissent, log_odds_loss(logits, answers), squeezing], 1)
 
 
@@ -91,17 +92,17 @@ class CombinedDetector:
             )
         )
 
-    def examine(self, images: Tensor, random: torch.Generator) -> Steps[Columns]:
-        found = yield from self.reader.read(images, random)
+    def examine(self, images: Tensor, draws: ImageDraws) -> Steps[Columns]:
+        found = yield from self.reader.read(images, draws)
         found["feature_distance"] = self._distance(*_features(found, images.device)).cpu().numpy()
         score = self.mahalanobis(_stacked(found))
         return {"score": score, "flagged": score > self.threshold} | {n: found[n] for n in SIGNALS}
 
-    def surrogate_score(self, images: Tensor, random: torch.Generator) -> Tensor:
+    def surrogate_score(self, images: Tensor, draws: ImageDraws) -> Tensor:
         """The score's own formula, on the stand-ins."""
         features, logits = features_of(self.reader.neurons, images)
         distance = self._distance(features, logits.argmax(1))
-        smooth = torch.cat([self.reader.smooth(images, random), distance[:, None]], 1)
+        smooth = torch.cat([self.reader.smooth(images, draws), distance[:, None]], 1)
         z = (smooth - self._middle) / self._spread
         return (z @ self._form * z).sum(1)
 

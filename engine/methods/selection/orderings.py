@@ -193,7 +193,7 @@ def _by_vro(job: Job, keys: OrderingKeys, images: ImageSet) -> Work[Ranking]:
     assert passes
 
     def measure(batch: Batch) -> Steps[Findings]:
-        return {"vro": (yield from sampler.measure(batch.images, passes, batch.random))["vro"]}
+        return {"vro": (yield from sampler.measure(batch.images, passes, batch.draws))["vro"]}
 
     vro = (yield from phases.run("sample", job.per_image("vro", images, measure)))["vro"]
     note = Note(dropouts.described(passes))

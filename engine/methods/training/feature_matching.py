@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from torch import Tensor
 from torch.nn import functional as F
 
+from fissure.engine.core.oom import affordable
 from fissure.engine.core.progress import Steps
 from fissure.engine.data.shapes import is_large
 from fissure.engine.jobs.context import Job
@@ -149,7 +150,8 @@ class MatchingValidation(Validation):
     def run(self, job: Job, model: Classifier, epochs: float) -> Steps[ValidationResult]:
         unchanged = yield from super().run(job, model, epochs)
         repeated = self.images.take(np.arange(self.damaged) % len(self.images))
-        losses, right, size = [], [], max(model.batch_size // 2, 1)
+        # The loss is scaled within each batch, so a GPU's free memory must not size them.
+        losses, right, size = [], [], affordable(model.nominal_batch // 2)
         for start in range(0, len(repeated), size):
             images, labels = job.tensors(repeated.take(slice(start, start + size)))
             # The damage is the same every time, so that results differ only by the weights.

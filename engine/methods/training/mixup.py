@@ -14,23 +14,19 @@ from torch.nn import functional as F
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.jobs.context import Job
 from fissure.engine.methods.training.trainer import Loss, TrainingBatch, cross_entropy
+from fissure.engine.models.batch_axes import BatchAxes
 from fissure.engine.models.classifier import Classifier, as_logits
-from fissure.engine.models.graph import INPUT, cuts
+from fissure.engine.models.graph import INPUT
 from fissure.engine.models.layers import ACTIVATIONS, POOLS
 
 _HIDDEN_POINTS = 2
 _SHRINKING = 0.6  # of a side; a convolution that only trims the border does not end a stage
-_PROBE_IMAGES = 3
 
 
 def mixing_points(model: Classifier) -> list[int]:
     """The input, and the ends of the first two stages. None lies inside a residual block."""
-    graph = model.graph
-    images = torch.zeros(_PROBE_IMAGES, *model.info.input_shape, device=model.device)
-    shapes = {INPUT: images.shape}
-    with torch.no_grad():
-        graph(model.prepare(images), tap=lambda value, x: shapes.update({value: x.shape}))
-    whole = [value for value in cuts(graph.wiring)[:-1] if shapes[value][:1] == (_PROBE_IMAGES,)]
+    graph, layout = model.graph, BatchAxes.of(model)
+    shapes, whole = layout.shapes, layout.cuts[:-1]
     ends = [
         after if graph.wiring[after - 1].op in POOLS else before
         for before, after in pairwise(value for value in whole if len(shapes[value]) == 4)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-import torch
 from torch import Tensor
 
+from fissure.engine.core.draws import ImageDraws
 from fissure.engine.core.oom import BatchLimit
 from fissure.engine.core.progress import Steps
 from fissure.engine.data.imageset import ImageSet
@@ -71,8 +71,8 @@ def _accuracy(
         yield None
         if threat_model:
             # The starts are the same every time, so that results differ only by the weights.
-            random = job.random("probe", rows.start)
-            yield from _probe(model, clean, labels, right, threat_model, random)
+            draws = job.draws(range(rows.start, rows.stop), "probe")
+            yield from _probe(model, clean, labels, right, threat_model, draws)
         return right.cpu().numpy()
 
     outcomes = yield from BatchLimit(model.batch_size).each(len(images), of_rows)
@@ -85,10 +85,11 @@ def _probe(
     labels: Tensor,
     right: Tensor,
     threat_model: ThreatModel,
-    random: torch.Generator,
+    draws: ImageDraws,
 ) -> Steps[None]:
     """Clears `right` for the images that it breaks."""
-    images = threat_model.random_start(clean, random)
+    noise = threat_model.own_noise(draws, clean.shape[1:])
+    images = (clean + threat_model.epsilon * noise).clamp_(0, 1)
     soft = attacker_view(model, soft=has_large_epsilon(threat_model) or thresholds_pixels(model))
     exact = attacker_view(model, soft=False)
     for step_sizes in _PROBE_LEGS:

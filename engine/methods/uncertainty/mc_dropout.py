@@ -14,7 +14,9 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 from torch import Tensor
 
+from fissure.engine.core.draws import ImageDraws
 from fissure.engine.core.errors import UserError
+from fissure.engine.core.oom import affordable, batch_rows
 from fissure.engine.core.progress import Phases, Progress, Steps, Work, holding_at
 from fissure.engine.jobs.context import Job
 from fissure.engine.methods.uncertainty.insert_dropout import (
@@ -23,11 +25,11 @@ from fissure.engine.methods.uncertainty.insert_dropout import (
     last_block_sites,
 )
 from fissure.engine.methods.uncertainty.metrics import DropoutTally
-from fissure.engine.methods.uncertainty.quick_layers import quicken
+from fissure.engine.methods.uncertainty.quick_layers import WindowedDropout, masks_on, quicken
+from fissure.engine.models.batch_axes import BatchAxes
 from fissure.engine.models.classifier import Classifier, as_logits
-from fissure.engine.models.graph import cuts, inserted
+from fissure.engine.models.graph import inserted
 from fissure.engine.models.info import ModelInfo
-from fissure.engine.models.layers import Dropout
 from fissure.engine.models.parts import Parts, is_costly, own_runtime
 from fissure.engine.models.pixel_thresholds import through_thresholds
 from fissure.engine.results.columns import Columns
@@ -99,15 +101,16 @@ class DropoutSampler:
         self._inserted = [site + earlier for earlier, site in enumerate(dropouts.sites)]
         first = next(value for value, node in enumerate(nodes) if node.op == "Dropout")
         first = dropouts.sites[0] if dropouts.last_block else first
-        self._start = max(cut for cut in cuts(nodes) if cut <= first)
-        quicken(self.model.graph, keep=self._start)
+        layout = BatchAxes.of(self.model)
+        self._start = max(cut for cut in layout.cuts if cut <= first)
+        quicken(self.model.graph, layout.axes, keep=self._start)
         self.model = through_thresholds(self.model)
 
     def set_rate(self, rate: float) -> None:
         """Changes the rate of the inserted dropout."""
         for place in self._inserted:
             layer = self.model.graph.layers[place]
-            assert isinstance(layer, Dropout)
+            assert isinstance(layer, WindowedDropout)
             layer.p = rate
 
     def prefix(self, images: Tensor) -> Tensor:
@@ -118,9 +121,13 @@ class DropoutSampler:
         """The logits with dropout off."""
         return as_logits(self.model.graph(prefix, self._start))
 
-    def sampled(self, prefix: Tensor, passes: int, random: torch.Generator) -> Tensor:
+    def sampled(self, prefix: Tensor, passes: int, draws: ImageDraws) -> Tensor:
         """The logits with dropout on, shaped (passes, images, classes)."""
-        with self.model.graph.dropout_on(random):
+        return self._passes(prefix, draws.copies(passes))
+
+    def _passes(self, prefix: Tensor, copies: ImageDraws) -> Tensor:
+        passes = len(copies) // len(prefix)
+        with masks_on(self.model.graph, copies):
             return self.plain(torch.cat([prefix] * passes)).view(passes, len(prefix), -1)
 
     @torch.no_grad()
@@ -129,36 +136,36 @@ class DropoutSampler:
         prefix = self.prefix(images)
         return prefix, self._runtime.logits(images) if self._runtime else self.plain(prefix)
 
-    def measure(self, images: Tensor, passes: int, random: torch.Generator) -> Steps[Columns]:
-        return (yield from self.measure_from(*self.begin(images), passes, random))
+    def measure(self, images: Tensor, passes: int, draws: ImageDraws) -> Steps[Columns]:
+        return (yield from self.measure_from(*self.begin(images), passes, draws))
 
     def measure_from(
-        self, prefix: Tensor, logits: Tensor, passes: int, random: torch.Generator
+        self, prefix: Tensor, logits: Tensor, passes: int, draws: ImageDraws
     ) -> Steps[Columns]:
         tally = DropoutTally(logits)
-        yield from self.sample(prefix, passes, random, tally.add)
+        yield from self.sample(prefix, passes, draws, tally.add)
         return tally.columns()
 
-    def dissent(self, images: Tensor, passes: int, random: torch.Generator) -> Steps[Tensor]:
+    def dissent(self, images: Tensor, passes: int, draws: ImageDraws) -> Steps[Tensor]:
         """How many passes change each answer, which is all of VRO. For any number of images."""
         counts = []
-        for batch in images.split(self.model.batch_size):
-            prefix, logits = self.begin(batch)
+        for rows in batch_rows(len(images), self.model.batch_size):
+            prefix, logits = self.begin(images[rows])
             votes: list[Tensor] = []
             vote = partial(_add_votes, votes)
-            yield from holding_at(None, self.sample(prefix, passes, random, vote))
+            yield from holding_at(None, self.sample(prefix, passes, draws[rows], vote))
             counts.append((torch.cat(votes) != logits.argmax(1)).sum(0))
         return torch.cat(counts)
 
     def sample(
-        self, prefix: Tensor, passes: int, random: torch.Generator, add: Callable[[Tensor], None]
+        self, prefix: Tensor, passes: int, draws: ImageDraws, add: Callable[[Tensor], None]
     ) -> Steps[None]:
-        together = math.ceil(_CHUNK_VALUES[prefix.device.type] / prefix.numel())
-        for done in range(0, passes, together):
-            count = min(together, passes - done)
+        copies = draws.copies(passes)
+        together = affordable(math.ceil(_CHUNK_VALUES[prefix.device.type] / prefix.numel()))
+        for rows in batch_rows(len(copies), together * len(prefix)):
             with torch.no_grad():
-                add(self.sampled(prefix, count, random))
-            yield (done + count) / passes
+                add(self._passes(prefix, copies[rows]))
+            yield rows.stop / len(copies)
 
 
 def _add_votes(votes: list[Tensor], logits: Tensor) -> None:
@@ -233,7 +240,7 @@ def _calibrate(job: Job, dropouts: DropoutConfig) -> Work[DropoutConfig]:
     calibration, size = job.imported("calibration"), job.model.batch_size
     sampler = DropoutSampler(job.model, dropouts)
     batches: list[tuple[Tensor, Tensor]] = []
-    missing = min(_CALIBRATION_IMAGES, 16 * size)  # fewer where each image is costly
+    missing = min(_CALIBRATION_IMAGES, 16 * job.model.nominal_batch)  # fewer of costly ones
     for start in range(0, len(calibration), size):
         yield Progress(0, note)
         images, labels = job.tensors(calibration.take(slice(start, start + size)))
@@ -242,7 +249,9 @@ def _calibrate(job: Job, dropouts: DropoutConfig) -> Work[DropoutConfig]:
             batches.append(sampler.begin(right))
         if not (missing := missing - len(right)):
             break
-    batches = batches or [sampler.begin(job.tensors(calibration.head(size))[0])]
+    if not batches:
+        images, _ = job.tensors(calibration.head(job.model.nominal_batch))
+        batches = [sampler.begin(part) for part in images.split(size)]
     low, high = 0.0, _HIGHEST_RATE
     tried, phases = [], Phases.equal(_BISECTIONS)
     for step in range(_BISECTIONS):
@@ -257,8 +266,10 @@ def _mean_vro(
     job: Job, sampler: DropoutSampler, batches: list[tuple[Tensor, Tensor]]
 ) -> Steps[float]:
     # The same random numbers at every rate, so that the VRO rises smoothly with it.
-    random, total = job.random("calibration"), 0.0
+    total, count = 0.0, 0
     for done, (prefix, logits) in enumerate(batches):
-        measuring = sampler.measure_from(prefix, logits, _CALIBRATION_PASSES, random)
+        draws = job.draws(range(count, count + len(logits)), "calibration")
+        measuring = sampler.measure_from(prefix, logits, _CALIBRATION_PASSES, draws)
         total += (yield from holding_at(done / len(batches), measuring))["vro"].sum()
-    return float(total / sum(len(logits) for _, logits in batches))
+        count += len(logits)
+    return float(total / count)

@@ -95,7 +95,7 @@ class UncertaintyParams(Params):
 
 
 def _measure(sampler: DropoutSampler, passes: int, batch: Batch) -> Steps[Findings]:
-    columns = yield from sampler.measure(batch.images, passes, batch.random)
+    columns = yield from sampler.measure(batch.images, passes, batch.draws)
     labels = batch.labels.cpu().numpy()
     if "clean_prediction" in batch.columns:
         columns["right_before"] = batch.columns["clean_prediction"] == labels

@@ -164,7 +164,7 @@ class RivalTrial:
         if attacked is None or "gradients" not in job.info.capabilities:
             return False
         right, count = np.empty(0, bool), min(len(attacked.images), _GROWTH * first)
-        threat_model, step = self._params.threat_model, self._model.batch_size
+        threat_model, step = self._params.threat_model, self._model.nominal_batch
         ends = sorted({0, *range(min(first, count), count, step), count})
         for part in (slice(*pair) for pair in pairwise(ends)):
             before, after = (
@@ -219,11 +219,11 @@ class RivalTrial:
         """Whether it is right on each of the first rows, under any damage of the metric's."""
         job, kind = self._job, metric and metric.overall.condition
         scorer = Scorer(self._model, job.run.seed, job.info.on_grey)
-        right, step = np.empty(0, bool), max(self._model.batch_size, _FEWEST_SCORED)
+        right, step = np.empty(0, bool), max(self._model.nominal_batch, _FEWEST_SCORED)
         while len(right) < len(rows) and not (len(right) and enough(right)):
             yield Progress(len(right) / len(rows))
             part = with_keys(self._images.take(rows[len(right) : len(right) + step]))
-            batch = Batch(*job.tensors(part), torch.Generator(), part.columns)
+            batch = Batch(*job.tensors(part), job.draws(range(len(part))), part.columns)
             if kind:
                 scoring = scorer.answers([(kind, self._params.severity)], batch, clean=False)
                 found = torch.as_tensor((yield from within(scoring, 0, 0))["cells"])[:, 0]

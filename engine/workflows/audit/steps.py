@@ -124,7 +124,7 @@ def _settle(scenario: ScenarioKey, job: Job, params: AuditParams, plan: AuditPla
 def _take_turn(job: Job, params: AuditParams, plan: AuditPlan, turn: _Turn) -> Work[None]:
     step, count = turn.step, plan.count(turn.step)
     watched = step.name in (SCREEN, ATTACK) and bool(plan.look_every)
-    shard = math.ceil(max(count, job.model.batch_size) / _LIVE_UPDATES) if step.live else None
+    shard = math.ceil(max(count, job.model.pool_unit) / _LIVE_UPDATES) if step.live else None
     if watched and (step.name == SCREEN or params.preset == "quick"):
         shard = plan.look_every
     if step.live and plan.costly:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from fissure.engine.core.oom import affordable
 from fissure.engine.core.progress import Progress, Work
 from fissure.engine.jobs.context import Job
 from fissure.engine.methods.attacks.ensemble.state import QUERY_COST
@@ -39,7 +40,8 @@ def measure_speed(job: Job, threat_model: ThreatModel) -> Work[ModelSpeed]:
     calibration = job.imported("calibration")
     began = time.perf_counter()
     # An attack's batches shrink as images are broken, and a small batch costs more per image.
-    clean, labels = job.tensors(calibration.head(max(model.batch_size // 4, _LEAST_IMAGES)))
+    size = max(model.batch_size // 4, affordable(_LEAST_IMAGES))
+    clean, labels = job.tensors(calibration.head(size))
     count, read = len(clean), time.perf_counter() - began
     forwards = []
     for _ in range(2):  # the first pass also pays for setting up
@@ -72,7 +74,7 @@ def measure_speed(job: Job, threat_model: ThreatModel) -> Work[ModelSpeed]:
         attack_step=min(gradients[:_TIMED_STEPS], default=forward / QUERY_COST) / count,
         correct=(int(right.sum()) + 0.5) / (count + 0.5),
         robust=(int(robust.sum()) + 0.5) / (count + 0.5),
-        calibration_images=min(len(calibration), 16 * model.batch_size, MOST_CALIBRATION_IMAGES),
+        calibration_images=min(len(calibration), 16 * model.nominal_batch, MOST_CALIBRATION_IMAGES),
         gradients=bool(gradients),
         read=read / count,
     )

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
+import torch
 from msgspec import Struct, structs
 
 from fissure.engine.core.errors import UserError
@@ -268,8 +269,8 @@ def _place(sampler: DropoutSampler, passes: int, batch: Batch) -> Steps[Findings
     places = {name: np.full(len(marked), np.nan) for name in ("pcs", "vro")}
     places["pattern"] = np.full(len(marked), "", "U6")
     if marked.any():
-        rows = np.flatnonzero(marked).tolist()
-        measured = yield from sampler.measure(batch.images[rows], passes, batch.random)
+        rows = torch.from_numpy(np.flatnonzero(marked)).to(batch.images.device)
+        measured = yield from sampler.measure(batch.images[rows], passes, batch.draws[rows])
         for name, values in places.items():
             values[marked] = measured[name]
     return places

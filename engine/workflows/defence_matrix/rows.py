@@ -15,8 +15,9 @@ from fissure.engine.jobs.children import child, run_child
 from fissure.engine.jobs.context import Batch, Findings, Job
 from fissure.engine.methods.attacks.base import STAGE as ATTACKED
 from fissure.engine.methods.attacks.ensemble.schedule import Effort
+from fissure.engine.methods.attacks.gradient_masking.detect import typical_images
 from fissure.engine.methods.attacks.judge import Judge
-from fissure.engine.methods.detection.adaptive_attack import evade
+from fissure.engine.methods.detection.adaptive_attack import evade, flags_on
 from fissure.engine.methods.detection.base import AdaptiveParams, Detector
 from fissure.engine.methods.detection.evaluation import ADAPTIVE
 from fissure.engine.models.classifier import Classifier
@@ -121,34 +122,39 @@ class ScoredDetector(ScoredDefence):
 
     def _flags(self, batch: Batch) -> Steps[Tensor]:
         # Its own stream, so that its verdicts do not depend on which other defences were chosen.
-        random = self.job.random(self.row.key, batch.random.initial_seed())
-        found = yield from holding_at(None, self.detector.examine(batch.images, random))
-        return torch.from_numpy(found["flagged"].astype(bool)).to(batch.images.device)
+        draws = batch.draws.apart(self.row.key)
+        found = yield from holding_at(None, self.detector.examine(batch.images, draws))
+        return flags_on(batch.images.device, found)
 
     def _attack(self) -> Work[ImageSet]:
         job, pgd = self.job, child(self.job, "pgd")
         confident = pgd.stage(ATTACKED) if pgd else None
         assert confident
         confident = confident.head(self.params.knowing_images)
+        originals = job.imported(None)
+        typical = typical_images(job, originals.take(confident.source))
         return job.per_image(
             f"attack-{self.row.key}",
             replace(confident, columns=confident.columns | {"source": confident.source}),
-            partial(self._evade, job.imported(None)),
-            shard_size=max(job.model.batch_size // 4, 1),
+            partial(self._evade, originals, typical),
+            shard_size=max(job.model.pool_unit // 4, 1),
         )
 
     @torch.enable_grad()  # whatever the caller has set; it holds only between two yields
-    def _evade(self, originals: ImageSet, confident: Batch) -> Steps[Findings]:
+    def _evade(
+        self, originals: ImageSet, typical: Tensor | None, confident: Batch
+    ) -> Steps[Findings]:
         """The adaptive attack first tries confident PGD, and works on what the detector catches."""
         clean = self.job.tensors(originals.take(confident.columns["source"]))[0]
-        judge = Judge(self.job.model, clean, confident.labels, self.params.threat_model)
+        model, threat_model = self.job.model, self.params.threat_model
+        judge = Judge(model, clean, confident.labels, threat_model, None, confident.draws, typical)
         through = yield from self._evades(confident)
         judge.submit(through.nonzero()[:, 0], confident.images[through])
         judge.seeds = judge.seeds[~through[judge.seeds]]
         assert self.params.knowing_steps
         if len(judge.seeds) and judge.threat_model.epsilon > 0:
             steps, retire = self.params.knowing_steps, is_costly(self.job.model)
-            yield from evade(judge, self.detector, steps, confident.random, retire=retire)
+            yield from evade(judge, self.detector, steps, retire=retire)
         return judge.findings()
 
     def _evades(self, batch: Batch) -> Steps[Tensor]:

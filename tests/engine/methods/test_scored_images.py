@@ -1,3 +1,4 @@
+import threading
 from contextlib import closing
 from dataclasses import replace
 
@@ -16,7 +17,9 @@ from fissure.engine.methods.scored_images import MOST_FEATURES, scored
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.input_transforms.settings import BitDepthReduction
 from fissure.engine.models.runtime_backed import RuntimeBacked
+from fissure.engine.project import project as project_module
 from fissure.engine.project.project import Project
+from tests.pretend_gpu import PretendGpu
 from tests.support import CPU, demo_network, demo_project, plain
 
 
@@ -77,6 +80,24 @@ def test_accuracy_shares_the_answers_both_ways(job, monkeypatch):
     assert len(finish(scored(job, job.imported("evaluation"))).logits)
     again = runner.start(job.workspace, "accuracy", {}, job.inputs)
     assert finish(runner.execute(job.workspace, again, CPU)).summary == first.summary
+
+
+def test_accuracy_decodes_beside_a_gpu_and_only_once(job, monkeypatch):
+    threads, fitted = [], project_module.fitted
+
+    def noting(*given, **named):
+        threads.append(threading.current_thread())
+        return fitted(*given, **named)
+
+    monkeypatch.setattr(project_module, "fitted", noting)
+    with PretendGpu() as gpu:
+        finish(runner.execute(job.workspace, job.run.id, gpu.device))
+        assert threads and threading.main_thread() not in threads
+        threads.clear()
+        images = job.imported("evaluation")
+        found = finish(scored(Job(job.workspace, job.run, gpu.device), images))
+    assert not threads and not gpu.faults
+    assert_as_pytorch(found, images)
 
 
 def test_an_empty_set_has_no_rows(job):

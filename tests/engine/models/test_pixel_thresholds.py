@@ -20,8 +20,9 @@ from fissure.engine.methods.uncertainty.mc_dropout import DropoutConfig, Dropout
 from fissure.engine.models.gradients import input_gradient
 from fissure.engine.models.pixel_thresholds import thresholds_pixels, through_thresholds
 from fissure.engine.results.blocks import Note
-from tests.engine.methods.attacks.harness import Case, grid_images, linear, seeded
+from tests.engine.methods.attacks.harness import Case, grid_images, linear
 from tests.engine.methods.training.test_losses import graph_of
+from tests.support import draws_for
 
 SHAPE, LOW, HIGH, EPSILON = (1, 6, 6), 0.3, 0.7, 92 / 255
 HEAD = linear(SHAPE, 2)
@@ -80,7 +81,9 @@ def test_the_brief_attack_of_the_audit_does_so_too():
 
 def _squeezing(model):
     params = SqueezingParams(squeezers=("bit-depth",)).settled(model.info)
-    return lambda images: without_threshold(model, params).surrogate_score(images, seeded())
+    return lambda images: without_threshold(model, params).surrogate_score(
+        images, draws_for(images)
+    )
 
 
 @pytest.mark.parametrize(

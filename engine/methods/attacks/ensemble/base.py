@@ -11,7 +11,6 @@ import numpy as np
 import torch
 
 from fissure.engine.core.devices import is_gpu
-from fissure.engine.core.oom import affordable
 from fissure.engine.core.progress import Steps, Work
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.jobs.context import Batch, Findings, Job
@@ -88,6 +87,7 @@ def register_ensemble(
             partial(attack_shard, attacks, job.quick_model, settings, masking),
             name=f"{settings.title}, {settings.threat_model}",
             shard_size=_pool_size(job.model),
+            pooled=True,
         )
 
     def estimate(job: Job, settings: AttackParams) -> float:
@@ -115,12 +115,12 @@ def register_ensemble(
 
 
 def _pool_size(model: Classifier) -> int:
-    """Images are ranked within a pool, so its size must not follow a GPU's free memory."""
-    pool = max(min(_POOLED_BATCHES * model.batch_size, _LARGEST_POOL), model.batch_size)
+    """Images are ranked within a pool, so its size must not follow the free memory."""
+    pool = max(min(_POOLED_BATCHES * model.pool_unit, _LARGEST_POOL), model.pool_unit)
     if not is_gpu(model.device):
         return pool
     fitting = _GPU_POOL_VALUES // math.prod(model.info.input_shape)
-    return max(pool, affordable(min(fitting, _LARGEST_GPU_POOL)))
+    return max(pool, min(fitting, _LARGEST_GPU_POOL))
 
 
 @torch.enable_grad()

@@ -48,7 +48,7 @@ class ScheduledAttack(ABC):
 
     def _closest(self, state: AttackState, margins: Tensor) -> Tensor:
         rows = state.standing()
-        fewest = state.judge.model.batch_size // _NEARLY_FREE
+        fewest = state.judge.model.pool_unit // _NEARLY_FREE
         count = min(max(math.ceil(self.share * len(rows)), fewest), len(rows))
         return rows[margins[rows].topk(count).indices]
 
@@ -97,7 +97,7 @@ class SquareSearch(ScheduledAttack):
         first, start = (_REFINING_FROM, state.best_images[rows]) if self.from_best else (0, None)
         stride = max(_FULL_SCHEDULE // self.steps, 1)
         iterations = range(first, first + stride * self.steps, stride)
-        few = len(rows) * _QUERIES_PER_PASS <= state.judge.model.batch_size
+        few = len(rows) * _QUERIES_PER_PASS <= state.judge.model.pool_unit
         per_pass = _QUERIES_PER_PASS if few and self.steps >= _LONG_SEARCH else 1
         yield from search_squares(state, rows, iterations, start, per_pass)
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from fissure.engine.core.masks import copy_where
+from fissure.engine.core.oom import batch_rows
 from fissure.engine.core.progress import Steps
 from fissure.engine.methods.attacks.gradient_masking.straight_through import see_through_rounding
 from fissure.engine.methods.attacks.gradients import attack_gradient, forward_with_grad
@@ -77,8 +78,7 @@ class AttackState:
         return total / self.eot_passes, gradient
 
     def _batches(self, count: int) -> list[slice]:
-        size = self.judge.model.pass_size
-        return [slice(start, start + size) for start in range(0, count, size)]
+        return batch_rows(count, self.judge.model.batch_size)
 
     def propose(self, rows: Tensor, images: Tensor, logits: Tensor) -> Steps[Tensor]:
         """Records attempts that lie inside the budget, and says which need no more work."""

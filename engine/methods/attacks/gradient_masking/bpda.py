@@ -71,7 +71,7 @@ class BpdaNetwork(nn.Module):
             return None
         bpda = cls(network, steps)
         with torch.no_grad():
-            bpda(model.prepare(images[: model.batch_size]))
+            bpda(model.prepare(images[: model.nominal_batch]))
         bpda.smooth = smooth
         return bpda
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from fissure.engine.core.progress import Steps, Work, within
 from fissure.engine.core.records import Record
+from fissure.engine.data.imageset import ImageSet
 from fissure.engine.jobs.context import Job
 from fissure.engine.methods.attacks.gradient_masking.bpda import BpdaNetwork, graph_of
 from fissure.engine.methods.attacks.gradient_masking.finite_differences import (
@@ -59,6 +60,12 @@ def check_masking(job: Job, stage: str, *, briefly: bool = False) -> Work[Gradie
     masking = replace(masking, pixel_thresholds=thresholds)
     job.keep(_RECORD, Record(masking))
     return masking
+
+
+def typical_images(job: Job, seeds: ImageSet) -> Tensor | None:
+    """Those that set BPDA's widths for every batch. None for a model without jumps."""
+    graph = graph_of(job.model)
+    return job.tensors(seeds.head(job.model.nominal_batch))[0] if graph and jumps(graph) else None
 
 
 def detect_masking(

@@ -27,7 +27,7 @@ def member_views(model: Classifier, images: Tensor, *, with_output: bool) -> lis
     Scores that are all but the model's output count only `with_output`.
     """
     network = BpdaNetwork.of(model, images) or model.network
-    prepared = model.prepare(images[: model.batch_size])
+    prepared = model.prepare(images[: model.nominal_batch])
     try:
         output, scores = _inner_scores(network, prepared, model.info.classes)
     except Exception:

@@ -228,7 +228,7 @@ class MaskingMonitor:
     def check_without_limit(self) -> Steps[None]:
         """With the whole range of every pixel to use, a sound gradient attack always succeeds."""
         state, judge = self.state, self.state.judge
-        rows = state.standing()[: min(_UNLIMITED_IMAGES, judge.model.batch_size)]
+        rows = state.standing()[: min(_UNLIMITED_IMAGES, judge.model.pool_unit)]
         if not len(rows):
             return
         true = judge.bpda_model if thresholds_pixels(judge.model) else None

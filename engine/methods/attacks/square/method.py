@@ -62,7 +62,7 @@ class SquareParams(SizedParams, FixedBudgetParams):
     rank=60,
     shard_size=several_passes,
 )
-def square(judge: Judge, params: SquareParams, random: torch.Generator) -> Steps[None]:
+def square(judge: Judge, params: SquareParams) -> Steps[None]:
     assert params.queries
     state = AttackState(judge)
     state.use_eot(params.passes)
@@ -91,7 +91,7 @@ def search_squares(
     if not len(rows):
         return
     clean, kind = judge.clean[rows], LinfMoves if judge.threat_model.norm == "linf" else L2Moves
-    keys = judge.draws.integers(rows, (clean.shape[1], 1, 1))
+    keys = judge.draws[rows].integers(clean.shape[1], 1, 1)
     moves = kind(judge.threat_model.epsilon, places, keys)
     proposed = moves.first(clean) if start is None else start
     images, answers = proposed.clone(), state.clean_logits[rows]

@@ -1,12 +1,13 @@
 """What mutation detection is compared with. Each is a `Detector` in its own right."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from fissure.engine.core.draws import ImageDraws
+from fissure.engine.core.oom import batch_rows
 from fissure.engine.core.progress import Phases, Steps, Work
 from fissure.engine.jobs.context import Job
 from fissure.engine.methods.detection.calibration import (
@@ -44,24 +45,25 @@ class InputMutation:
     copies: int
     normal: float = 0.5
 
-    def _noisy(self, images: Tensor, copies: int, random: torch.Generator) -> Tensor:
-        noise = torch.rand((copies, *images.shape), generator=random, device=images.device)
-        return (images + noise.sub_(0.5).mul_(2 * self.size)).clamp(0, 1).flatten(0, 1)
+    def _noisy(self, images: Tensor, copies: ImageDraws) -> Tensor:
+        noise = copies.uniform(*images.shape[1:]).view(-1, *images.shape)
+        return (images + noise.mul_(self.size)).clamp(0, 1).flatten(0, 1)
 
-    def examine(self, images: Tensor, random: torch.Generator) -> Steps[Columns]:
+    def examine(self, images: Tensor, draws: ImageDraws) -> Steps[Columns]:
         own, changes = self.model.logits(images).argmax(1), []
-        together = max(self.model.batch_size // len(images), 1)
-        for done in range(0, self.copies, together):
-            noisy = self._noisy(images.detach(), min(together, self.copies - done), random)
+        copies, together = draws.copies(self.copies), max(self.model.batch_size // len(images), 1)
+        for rows in batch_rows(len(copies), together * len(images)):
+            noisy = self._noisy(images.detach(), copies[rows])
             changes.append(self.model.logits(noisy).argmax(1).view(-1, len(images)) != own)
-            yield done / self.copies
+            yield rows.start / len(copies)
         changed = torch.cat(changes).T.cpu().numpy()
         test = Sprt.above(min(max(self.normal, 1 / self.copies), 0.9), rho=1)
         return {"score": changed.mean(1), "flagged": test.decide(changed)[0] == ADVERSARIAL}
 
-    def surrogate_score(self, images: Tensor, random: torch.Generator) -> Tensor:
+    def surrogate_score(self, images: Tensor, draws: ImageDraws) -> Tensor:
         own = self.model.logits(images).argmax(1).repeat(_COPIES_ATTACKED)
-        odds = log_odds_loss(self.model(self._noisy(images, _COPIES_ATTACKED, random)), own)
+        noisy = self._noisy(images, draws.copies(_COPIES_ATTACKED))
+        odds = log_odds_loss(self.model(noisy), own)
         return torch.nn.functional.softplus(odds).view(-1, len(images)).mean(0)
 
     def __str__(self) -> str:
@@ -71,7 +73,7 @@ class InputMutation:
 def fit_input_mutation(job: Job, copies: int = USUAL_COPIES) -> Work[InputMutation]:
     def tune() -> Work[tuple[float, float]]:
         """The noise at which benign images change their label in about 1.5% of the copies."""
-        most = min(_TUNING_IMAGES, _TUNING_BATCHES * job.model.batch_size)
+        most = min(_TUNING_IMAGES, _TUNING_BATCHES * job.model.nominal_batch)
         steps = dict.fromkeys(range(_BISECTIONS), _TUNING_COPIES)
         phases = Phases({"benign": 0, **steps, "normal": _CALIBRATION_COPIES})
         images = yield from phases.run("benign", benign_calibration(job, most))
@@ -79,8 +81,7 @@ def fit_input_mutation(job: Job, copies: int = USUAL_COPIES) -> Work[InputMutati
         def rates(size: float, copies: int) -> Steps[np.ndarray]:
             # The same random numbers at every size, so that the rate rises smoothly with it.
             detector = InputMutation(job.model, size, copies)
-            examine = partial(detector.examine, random=job.random("noise"))
-            return (yield from measured(job, images, examine))["score"]
+            return (yield from measured(job, images, detector.examine))["score"]
 
         low, high = 1 / 1024, 1.0
         for step in range(_BISECTIONS):
@@ -101,12 +102,12 @@ class PcsDetector:
     model: Classifier
     threshold: float = np.inf
 
-    def examine(self, images: Tensor, random: torch.Generator) -> Steps[Columns]:
+    def examine(self, images: Tensor, draws: ImageDraws) -> Steps[Columns]:
         yield None
         score = 1 - np.nan_to_num(pcs(self.model.logits(images)))
         return {"score": score, "flagged": score > self.threshold}
 
-    def surrogate_score(self, images: Tensor, random: torch.Generator) -> Tensor:
+    def surrogate_score(self, images: Tensor, draws: ImageDraws) -> Tensor:
         logits = self.model(images)
         return log_odds_loss(logits, logits.argmax(1))
 

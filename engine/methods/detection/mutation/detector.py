@@ -10,6 +10,7 @@ from msgspec import Struct
 from torch import Tensor
 from torch.nn import functional as F
 
+from fissure.engine.core.draws import ImageDraws
 from fissure.engine.core.errors import UserError
 from fissure.engine.core.progress import Phases, Steps, Work, within
 from fissure.engine.core.wording import percent
@@ -101,7 +102,7 @@ class MutationDetector:
     calibration: LcrCalibration
     test: Sprt
 
-    def examine(self, images: Tensor, random: torch.Generator) -> Steps[Columns]:
+    def examine(self, images: Tensor, draws: ImageDraws) -> Steps[Columns]:
         return self.columns(*(yield from label_changes(self.pool, images)))
 
     def columns(self, prediction: np.ndarray, changed: np.ndarray) -> Columns:
@@ -116,14 +117,13 @@ class MutationDetector:
             "prediction": prediction,
         }
 
-    def surrogate_score(self, images: Tensor, random: torch.Generator) -> Tensor:
+    def surrogate_score(self, images: Tensor, draws: ImageDraws) -> Tensor:
         """The mean cross-entropy of a few random mutants against the model's own answer."""
         weights, graph = self.pool.weights, self.pool.weights.model.graph
         features = weights.features(images)
         leaf = features.detach().requires_grad_(features.requires_grad)
         own = as_logits(graph(leaf.detach(), weights.start)).argmax(1)
-        drawn = torch.randperm(len(self.pool), generator=random, device=random.device)
-        numbers = drawn[:_MUTANTS_ATTACKED].tolist()
+        numbers = draws.shared().permutation(len(self.pool))[:_MUTANTS_ATTACKED].tolist()
         if last := weights.last_layer:
             logits = last.logits(graph, *last.both(graph, features), self.pool.masks[numbers])
             odds = log_odds_loss(logits.flatten(0, 1), own.repeat(len(numbers)))
@@ -156,12 +156,14 @@ def calibrate(job: Job, pool: MutantPool) -> Work[LcrCalibration]:
 
     def measure() -> Work[LcrCalibration]:
         rates, seconds = list[float](), 0.0
-        most = min(_NORMAL_IMAGES, _NORMAL_BATCHES * job.model.batch_size)
+        most = min(_NORMAL_IMAGES, _NORMAL_BATCHES * job.model.nominal_batch)
         images = yield from within(benign_calibration(job, most), 0, 0)
-        for batch, start, end in batches(job, images):  # each is cached, so a stop loses little
+        for batch, rows in batches(job, images):  # each is cached, so a stop loses little
             question = ["LCR", pool.recipe.question, batch.source]
             work = job.shared(question, tuple[list[float], float], partial(rates_of, batch))
-            found, spent = yield from within(work, start, end)
+            found, spent = yield from within(
+                work, rows.start / len(images), rows.stop / len(images)
+            )
             rates, seconds = rates + found, seconds + spent
         normal, each = normal_rate(np.array(rates), len(pool)), seconds / len(rates) / len(pool)
         return LcrCalibration(pool.recipe, len(rates), float(np.mean(rates)), normal, each)

@@ -4,7 +4,6 @@ Feinman et al. (2017), "Detecting Adversarial Samples from Artifacts", arXiv:170
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import torch
@@ -12,6 +11,8 @@ from msgspec import Struct, structs
 from scipy import special
 from torch import Tensor
 
+from fissure.engine.core.draws import ImageDraws
+from fissure.engine.core.oom import batch_rows
 from fissure.engine.core.progress import Phases, Steps, Work, holding_at
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.jobs.cache import CacheEntry
@@ -91,28 +92,26 @@ class DensityDetector:
         answers, bandwidth = activations.logits.argmax(1), self.fitted.bandwidth
         return log_density(activations.hidden, answers, self.vectors, self.classes, bandwidth)
 
-    def measure(self, images: Tensor, random: torch.Generator) -> Steps[Columns]:
-        size, parts = self.neurons.model.batch_size, []
-        for done, batch in enumerate(batches := images.detach().split(size)):
-            together, sampled = max(size // len(batch), 1), []
+    def measure(self, images: Tensor, draws: ImageDraws) -> Steps[Columns]:
+        parts = []
+        for rows in batch_rows(len(images), self.neurons.model.batch_size):
+            batch, logits = images[rows].detach(), list[Tensor]()
             prefix = self.sampler.prefix(batch)
-            for start in range(0, _PASSES, together):
-                logits = self.sampler.sampled(prefix, min(together, _PASSES - start), random)
-                sampled.append(logits.softmax(2))
-                yield (done + start / _PASSES) / len(batches)
-            both = (self._density(batch), bayesian_uncertainty(torch.cat(sampled)))
+            sampling = self.sampler.sample(prefix, _PASSES, draws[rows], logits.append)
+            yield from holding_at(rows.start / len(images), sampling)
+            both = (self._density(batch), bayesian_uncertainty(torch.cat(logits).softmax(2)))
             parts.append(torch.stack(both, 1).nan_to_num(0, 0, 0))
         return {"features": torch.cat(parts).cpu().double().numpy()}
 
     def score(self, features: np.ndarray) -> np.ndarray:
         return np.asarray(special.expit(features @ self.fitted.slopes + self.fitted.intercept))
 
-    def examine(self, images: Tensor, random: torch.Generator) -> Steps[Columns]:
-        score = self.score((yield from self.measure(images, random))["features"])
+    def examine(self, images: Tensor, draws: ImageDraws) -> Steps[Columns]:
+        score = self.score((yield from self.measure(images, draws))["features"])
         return {"score": score, "flagged": score > self.fitted.threshold}
 
-    def surrogate_score(self, images: Tensor, random: torch.Generator) -> Tensor:
-        logits = self.sampler.sampled(self.sampler.prefix(images), _PASSES_ATTACKED, random)
+    def surrogate_score(self, images: Tensor, draws: ImageDraws) -> Tensor:
+        logits = self.sampler.sampled(self.sampler.prefix(images), _PASSES_ATTACKED, draws)
         uncertainty = bayesian_uncertainty(logits.softmax(2))
         return self.fitted.slopes[0] * self._density(images) + self.fitted.slopes[1] * uncertainty
 
@@ -149,7 +148,7 @@ def _fit(job: Job, copies: list[int], placement: Placement) -> Work[DensityDetec
     dropouts = yield from phases.run("dropout", choose_dropout(job, placement))
     neurons = Neurons(job.model)
     benign = yield from phases.run("benign", benign_calibration(job))
-    most = min(_FITTED_IMAGES, _FITTED_BATCHES * job.model.batch_size)
+    most = min(_FITTED_IMAGES, _FITTED_BATCHES * job.model.nominal_batch)
     held_out = benign.head(min(most, (len(benign) + 1) // 2))
     first = neurons.read_all(job.tensors(held_out)[0])
     most = max(min(_MOST_VECTORS, _MOST_VALUES // first.hidden.shape[1]), 1)
@@ -180,10 +179,9 @@ def _hidden_vectors(job: Job, neurons: Neurons, images: ImageSet) -> Steps[Tenso
 
 def _regression(job: Job, detector: DensityDetector, benign: ImageSet) -> Work[DensityDetector]:
     """Fits a logistic regression that tells attacks from clean and equally noisy images."""
-    random, phases = job.random("density"), Phases({"clean": 3, "others": 7})
-    measuring = measured(job, benign, partial(detector.measure, random=random))
-    clean = (yield from phases.run("clean", measuring))["features"]
-    others = yield from phases.run("others", _attacked_and_noisy(job, detector, benign, random))
+    phases = Phases({"clean": 3, "others": 7})
+    clean = (yield from phases.run("clean", measured(job, benign, detector.measure)))["features"]
+    others = yield from phases.run("others", _attacked_and_noisy(job, detector, benign))
     features = np.concatenate([clean, others["features"]])
     wrong = np.concatenate([np.zeros(len(clean), bool), others["wrong"]])
     mean, deviation = features.mean(0), features.std(0) + 1e-12
@@ -200,23 +198,22 @@ def _regression(job: Job, detector: DensityDetector, benign: ImageSet) -> Work[D
     return replace(detector, fitted=structs.replace(fitted, threshold=threshold))
 
 
-def _attacked_and_noisy(
-    job: Job, detector: DensityDetector, benign: ImageSet, random: torch.Generator
-) -> Steps[Columns]:
+def _attacked_and_noisy(job: Job, detector: DensityDetector, benign: ImageSet) -> Steps[Columns]:
     """Half of the images get half the usual budget, so that narrow attacks are learnt too."""
     parts = []
     for half, share in enumerate((1.0, 0.5)[: len(benign)]):
         images, labels = job.tensors(benign.take(slice(half, None, 2)))
         epsilon = share * testing_epsilon(job.info)
-        attacking = attack_batch(
-            fgsm, job.model, OneStepParams(epsilon=epsilon), Batch(images, labels, random, {})
-        )
+        draws = job.draws(range(len(images)), "density", half)
+        params, batch = OneStepParams(epsilon=epsilon), Batch(images, labels, draws, {})
+        attacking = attack_batch(fgsm, job.model, params, batch)
         found = yield from holding_at(half / 2, attacking)
         attacked = torch.as_tensor(found["images"], device=job.device)
-        signs = torch.randn(images.shape, generator=random, device=job.device).sign()
+        signs = draws.uniform(*images.shape[1:]).sign()
         both = torch.cat([attacked, (images + epsilon * signs).clamp(0, 1)])
         wrong = job.model.logits(both).argmax(1) != labels.repeat(2)
         kept = torch.cat([wrong[: len(images)], ~wrong[len(images) :]])
-        features = (yield from holding_at(half / 2, detector.measure(both, random)))["features"]
+        measuring = detector.measure(both, draws.copies(2))
+        features = (yield from holding_at(half / 2, measuring))["features"]
         parts.append({"features": features[kept.cpu().numpy()], "wrong": wrong[kept].cpu().numpy()})
     return join_columns(parts)

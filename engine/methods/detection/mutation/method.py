@@ -10,10 +10,10 @@ from functools import partial
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
-import torch
 from msgspec import structs
 from torch import Tensor
 
+from fissure.engine.core.draws import ImageDraws
 from fissure.engine.core.errors import UserError
 from fissure.engine.core.progress import Phases, Steps, Work, holding_at
 from fissure.engine.core.records import Record
@@ -163,18 +163,18 @@ class _WithBaselines:
     baselines: dict[str, Detector]
     changes: tuple[np.ndarray, np.ndarray] | None  # of the one image, whose test is over already
 
-    def examine(self, images: Tensor, random: torch.Generator) -> Steps[Columns]:
+    def examine(self, images: Tensor, draws: ImageDraws) -> Steps[Columns]:
         testing = holding_at(0, label_changes(self.own.pool, images))
         prediction, changed = self.changes or (yield from testing)
         columns = self.own.columns(prediction, changed)
         columns |= report.rho_columns(self.tests, changed)
         for name, detector in self.baselines.items():
-            examining = holding_at(0.6, detector.examine(images, random))
+            examining = holding_at(0.6, detector.examine(images, draws))
             columns |= BASELINES[name].columns((yield from examining))
         return columns
 
-    def surrogate_score(self, images: Tensor, random: torch.Generator) -> Tensor:
-        return self.own.surrogate_score(images, random)
+    def surrogate_score(self, images: Tensor, draws: ImageDraws) -> Tensor:
+        return self.own.surrogate_score(images, draws)
 
 
 def _copies(params: MutationParams, mutants: int) -> int:

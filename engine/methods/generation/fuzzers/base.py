@@ -62,7 +62,7 @@ class Fuzzer(Stateful, ABC):
 
     @property
     def group_size(self) -> int:
-        return min(max(self.model.batch_size // 4, 1), WIDEST_GROUP)
+        return min(max(self.model.pool_unit // 4, 1), WIDEST_GROUP)
 
     def prepare(self) -> Work[None]:
         """Slow preparation, which is not charged to the budget."""

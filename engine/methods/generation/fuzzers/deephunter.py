@@ -133,7 +133,7 @@ class DeepHunter(CoverageFuzzer):
 
     @property
     def group_size(self) -> int:
-        return min(max(self.model.batch_size // self.params.turn_size, 1), 32)
+        return min(max(self.model.pool_unit // self.params.turn_size, 1), 32)
 
     def prepare(self) -> Work[None]:
         self.neurons = Neurons(self.model)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from fissure.engine.core.progress import Steps
+from fissure.engine.core.progress import Steps, finish, within
 from fissure.engine.jobs.context import Job
 from fissure.engine.jobs.params import About
 from fissure.engine.methods.attacks.threat_model import per_image
@@ -239,11 +239,12 @@ class FolFuzz(Fuzzer):
     @property
     def group_size(self) -> int:
         """Wider than a batch, since most seeds are skipped or soon done."""
-        return min(self.model.batch_size, WIDEST_GROUP)
+        return min(self.model.pool_unit, WIDEST_GROUP)
 
     def begin(self, judge: FuzzJudge, random: torch.Generator) -> None:
         super().begin(judge, random)
-        logits, self.seed_fol = measure(self.model, judge.clean, judge.labels)
+        measuring = self.in_batches(partial(measure, self.model), judge.clean, judge.labels)
+        logits, self.seed_fol = finish(within(measuring, 0, 0))
         others = logits.scatter(1, judge.labels[:, None], -torch.inf)
         self.rivals = others.topk(min(self.params.top_classes, logits.shape[1]) - 1).indices
         self.best = torch.zeros_like(self.seed_fol)

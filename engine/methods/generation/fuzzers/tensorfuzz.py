@@ -127,7 +127,7 @@ class TensorFuzz(Fuzzer):
 
     @property
     def group_size(self) -> int:
-        return min(max(self.model.batch_size // self.mutants, 1), 16)
+        return min(max(self.model.pool_unit // self.mutants, 1), 16)
 
     def begin(self, judge: FuzzJudge, random: torch.Generator) -> None:
         super().begin(judge, random)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fissure.engine.core.draws import ImageDraws
 from fissure.engine.core.masks import copy_where
 from fissure.engine.core.progress import Steps, holding_at
 from fissure.engine.methods.attacks.judge import Judge
@@ -14,7 +15,7 @@ from fissure.engine.methods.generation.kuk.params import KukParams
 from fissure.engine.methods.generation.kuk.targets import PATTERNS, Targets
 from fissure.engine.methods.uncertainty.mc_dropout import DropoutSampler
 from fissure.engine.models.classifier import Classifier
-from fissure.engine.results.columns import Columns, declare_column, join_columns
+from fissure.engine.results.columns import Columns, declare_column
 
 _SHARES = (8, 4, 2, 1)  # a check looks at its count after an eighth of the passes, a quarter, …
 # Standard errors by which VRO must be past its threshold to end a search: early, and at the end.
@@ -36,17 +37,18 @@ class Confirmation:
         sampler: DropoutSampler,
         targets: Targets,
         params: KukParams,
-        random: torch.Generator,
+        draws: ImageDraws,
         streams: Sequence[Stream] = (),
     ) -> None:
-        """With `streams`, one for each target, no target's draws depend on the others'."""
+        """Each target has its own `draws`, and for breeding its own of the `streams`."""
         self.sampler = sampler
         self.targets = targets
-        self.random = random
+        self.draws = draws
         self.streams = streams
         self.found = torch.zeros_like(targets.labels, dtype=torch.bool)  # by the paper's rule
         self.settled = torch.zeros_like(self.found)
         self._params = params
+        self._last_draws = draws.apart("final")  # whatever the search has drawn by then
         self._images = targets.clean.clone()
         self._margin = targets.clean.new_full((len(targets),), -torch.inf)
 
@@ -61,7 +63,7 @@ class Confirmation:
             if not len(rows):
                 return
             more = self._params.confirming_passes // share - passes
-            dissent += yield from self.sampler.dissent(images, more, self.random)
+            dissent += yield from self.sampler.dissent(images, more, self.draws[rows])
             passes += more
             in_doubt = ~self.rule(rows, images, dissent, passes)
             rows, images, dissent = rows[in_doubt], images[in_doubt], dissent[in_doubt]
@@ -89,15 +91,6 @@ class Confirmation:
         """Where a search ended, which stands for the rows that never had an image checked."""
         copy_where(self._margin[rows].isinf(), (self._images, images), rows=rows)
 
-    def _measure(self, images: Tensor) -> Steps[Columns]:
-        passes = self._params.confirming_passes
-        if not self.streams:
-            return (yield from self.sampler.measure(images, passes, self.random))
-        parts = []
-        for image, stream in zip(images, self.streams, strict=True):
-            parts.append((yield from self.sampler.measure(image[None], passes, stream("final"))))
-        return join_columns(parts)
-
     def findings(self, model: Classifier) -> Steps[Columns]:
         """The passes that chose an image do not count: each is measured once more."""
         targets, params = self.targets, self._params
@@ -105,7 +98,8 @@ class Confirmation:
         judge.submit(torch.arange(len(targets), device=model.device), self._images)
         judged = {k: torch.as_tensor(v, device="cpu").numpy() for k, v in judge.findings().items()}
         del judged["bad_gradient"], judged["no_gradient"]
-        measured = yield from holding_at(None, self._measure(judge.images))
+        measuring = self.sampler.measure(judge.images, params.confirming_passes, self._last_draws)
+        measured = yield from holding_at(None, measuring)
         sought = np.array(PATTERNS)[targets.patterns.cpu().numpy()]
         confirmed = (
             (measured["pattern"] == sought)

@@ -4,12 +4,11 @@ Zhang et al. (2020), "Towards Characterizing Adversarial Defects of Deep Learnin
 Lens of Uncertainty", arXiv:2004.11573.
 """
 
-from collections.abc import Callable
-from functools import partial
-
 import torch
 from torch import Tensor
 
+from fissure.engine.core.draws import ImageDraws
+from fissure.engine.core.oom import batch_rows
 from fissure.engine.core.progress import Steps, holding_at
 from fissure.engine.methods.attacks.timing import StepCounter
 from fissure.engine.methods.generation.kuk.confirm import Confirmation
@@ -85,15 +84,15 @@ class _Evolution:
         going_on = [row for row, done in enumerate(settled) if not done]
         for row in going_on:
             if len(chosen := wanted[row].nonzero()[:, 0].to(images.device)):
-                masks = partial(self._streams[self.places[row]], "masks", generation)
-                measuring = self._measure(prefix[row, chosen], predictions[row, chosen], masks)
+                draws = self._draws_of(row)
+                measuring = self._measure(prefix[row, chosen], predictions[row, chosen], draws)
                 dissent[row, chosen], vro[row, chosen] = yield from measuring
         found = ((targets.vro_margin(dissent, self._passes) > 0) & eligible).any(1)
         margin = targets.vro_margin(vro, 1).masked_fill(~eligible, -1)
         for row in (row for row in going_on if claimed[row]):
             best = margin[row].argmax(0, keepdim=True)
             candidate = (part[row, best] for part in (images, prefix, predictions, eligible))
-            yield from self._check(row, generation, *candidate)
+            yield from self._check(row, *candidate)
         fitness = base + weight * vro
         self._confirmation.fall_back(self._rows, _fittest(images, fitness)[:, 0])
         self._confirmation.found[self._rows] |= found
@@ -153,49 +152,41 @@ class _Evolution:
             [torch.randint(self._size, shape, generator=one, device=device) for one in randoms]
         )
 
+    def _draws_of(self, row: int) -> ImageDraws:
+        return self._confirmation.draws[self._rows[row : row + 1]]
+
     def _measure(
-        self, prefix: Tensor, predictions: Tensor, masks: Callable[[], torch.Generator]
+        self, prefix: Tensor, predictions: Tensor, draws: ImageDraws
     ) -> Steps[tuple[Tensor, Tensor]]:
         """The passes that dissent, and the VRO to select by.
 
         On a grid all get the same masks and a smooth VRO, so that few passes can rank them.
         """
-        if not self._params.grid:
-            dissent = yield from self._dissent(prefix, predictions, self._passes, masks())
-            return dissent, dissent / self._passes
-        columns = []
-        for one in prefix.split(1):
-            parts: list[Tensor] = []
-            yield from holding_at(
-                None, self._sampler.sample(one, self._passes, masks(), parts.append)
-            )
-            columns.append(torch.cat(parts))
-        sampled = torch.cat(columns, 1)
-        return (sampled.argmax(2) != predictions).sum(0), smooth_vro(sampled, predictions)
+        grid, parts = self._params.grid, []
+        masks = draws.copies(1 if grid else len(prefix))
+        for rows in batch_rows(len(prefix), self._sampler.model.batch_size):
+            own = masks.apart()[torch.zeros_like(predictions[rows])] if grid else masks[rows]
+            parts.append((yield from self._sampled(prefix[rows], self._passes, own)))
+        sampled = torch.cat(parts, 1)
+        dissent = (sampled.argmax(2) != predictions).sum(0)
+        return dissent, smooth_vro(sampled, predictions) if grid else dissent / self._passes
 
-    def _dissent(
-        self, prefix: Tensor, predictions: Tensor, passes: int, random: torch.Generator
-    ) -> Steps[Tensor]:
-        counts: list[Tensor] = []
-
-        def count(logits: Tensor) -> None:
-            counts.append((logits.argmax(-1) != predictions).sum(0))
-
-        yield from holding_at(None, self._sampler.sample(prefix, passes, random, count))
-        return torch.stack(counts).sum(0)
+    def _sampled(self, prefix: Tensor, passes: int, draws: ImageDraws) -> Steps[Tensor]:
+        parts: list[Tensor] = []
+        yield from holding_at(None, self._sampler.sample(prefix, passes, draws, parts.append))
+        return torch.cat(parts)
 
     def _check(
         self,
         row: int,
-        generation: int,
         image: Tensor,
         prefix: Tensor,
         prediction: Tensor,
         eligible: Tensor,
     ) -> Steps[None]:
         passes = self._params.confirming_passes
-        random = self._streams[self.places[row]]("check", generation)
-        dissent = yield from self._dissent(prefix, prediction, passes, random)
+        sampled = yield from self._sampled(prefix, passes, self._draws_of(row))
+        dissent = (sampled.argmax(2) != prediction).sum(0)
         self._confirmation.rule(self._rows[row : row + 1], image, dissent, passes, eligible)
 
 
@@ -235,7 +226,6 @@ register_search(
         usual_passes=lambda params: params.population * params.generations * params.passes // 3,
         usual_runs=lambda params: params.population * params.generations * 2 // 3,
         round_name="Generation",
-        keyed_by_target=True,
     ),
     name="kuk",
     about="Breeds images whose confidence and stability disagree in ways that ordinary images "

@@ -108,7 +108,8 @@ class _Attempt:
         targets = confirmation.targets[self.rows]
         self._wanted = wanted_answers(targets, self._sampler.model.logits(targets.clean), attempt)
         reach = params.threat_model.epsilon / 2 if attempt else 0
-        noise = reach * params.threat_model.noise(targets.clean, confirmation.random)
+        draws, shape = confirmation.draws[self.rows], targets.clean.shape[1:]
+        noise = reach * params.threat_model.own_noise(draws, shape)
         self._images = _projected(targets, targets.clean + noise)
         self._mean, self._squares = torch.zeros_like(noise), torch.zeros_like(noise)
         # HL's margin is free: its PCS cannot be too high.
@@ -146,7 +147,8 @@ class _Attempt:
         leaf = images.detach().requires_grad_()
         prefix = self._sampler.prefix(leaf)
         logits = self._sampler.plain(prefix)
-        sampled = self._sampler.sampled(prefix, self._params.step_passes, self._referee.random)
+        draws = self._referee.draws[self.rows]
+        sampled = self._sampler.sampled(prefix, self._params.step_passes, draws)
         gain = -targets.vro_sign[:, 0] * steadiness(sampled, self._wanted)
         cost = self._multiplier * margin_error(targets, logits, self._wanted)
         return logits.detach(), sampled.argmax(2).T, input_gradient(gain - cost, leaf)
@@ -156,7 +158,7 @@ class _Attempt:
         confirmation, passes, rows = self._referee, self._params.passes, self.rows[asking]
         assert passes
         if len(rows):
-            dissent = yield from self._sampler.dissent(images, passes, confirmation.random)
+            dissent = yield from self._sampler.dissent(images, passes, confirmation.draws[rows])
             self._vro[asking] = dissent / passes
             found = confirmation.targets[rows].vro_margin(dissent[:, None], passes)[:, 0] > 0
             confirmation.found[rows] |= found

@@ -54,7 +54,6 @@ class KukSearch:
     usual_passes: Callable[[Any], int]  # what one target costs, roughly, in dropout passes
     usual_runs: Callable[[Any], int]  # and in runs of the backbone
     round_name: str
-    keyed_by_target: bool = False  # each target has random draws of its own
 
 
 def register_search(search: KukSearch, **declaration: Any) -> None:
@@ -83,7 +82,7 @@ def _estimate(search: KukSearch, job: Job, params: KukParams) -> float:
         passes += round(runs / max(last_block_share(job.model), _LEAST_SHARE))
     seconds = trial_seconds(
         job,
-        lambda batch: sampler.measure(batch.images, passes, batch.random),
+        lambda batch: sampler.measure(batch.images, passes, batch.draws),
         job.seeds.head(params.most_seeds or None),
     )
     return seconds if params.seconds is None else min(seconds, params.seconds)
@@ -107,7 +106,7 @@ class _SearchRun:
         self, search: KukSearch, job: Job, params: KukParams, sampler: DropoutSampler
     ) -> None:
         self._search, self._job, self._params, self._sampler = search, job, params, sampler
-        self._targets = BatchLimit(max(job.model.batch_size // search.batch_share(params), 1))
+        self._targets = BatchLimit(max(job.model.pool_unit // search.batch_share(params), 1))
         self._deadline = deadline(job, params)
 
     @property
@@ -142,12 +141,11 @@ class _SearchRun:
         def search(part: slice) -> Work[Columns]:
             seeds = rows[part]
             targets = Targets.of(images[seeds], labels[seeds], patterns[part], params.threat_model)
-            random = job.random("search", start, part.start)
             keys = zip((start + seeds).tolist(), patterns[part].tolist(), strict=True)
             streams = [partial(job.random, "target", *key) for key in keys]
-            confirmation = Confirmation(
-                self._sampler, targets, params, random, streams * self._search.keyed_by_target
-            )
+            numbers = range(start * len(PATTERNS), (start + len(shard)) * len(PATTERNS))
+            draws = job.draws(numbers, "search")[seeds * len(PATTERNS) + patterns[part]]
+            confirmation = Confirmation(self._sampler, targets, params, draws, streams)
             searching = self._search_targets(confirmation)
             found = yield from within(searching, part.start / len(rows), part.stop / len(rows))
             return found | {"row": seeds.cpu().numpy()}

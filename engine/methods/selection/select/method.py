@@ -176,7 +176,7 @@ def _store_chosen(job: Job, params: SelectParams) -> Steps[None]:
     done = len(job.stage(CHOSEN) or ())
     while done < len(rows):
         number = int(np.searchsorted(starts, rows[done], "right")) - 1
-        batch = rows[done : done + 4 * job.model.batch_size]
+        batch = rows[done : done + 4 * job.model.nominal_batch]
         batch = batch[batch < starts[number + 1]]
         part = sets[number].take(batch - starts[number])
         findings = {column: values[batch] for column, values in pool.items()}

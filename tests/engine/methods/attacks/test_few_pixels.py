@@ -10,7 +10,7 @@ from fissure.engine.core.errors import UserError
 from fissure.engine.methods.attacks.jsma import best_pairs
 from fissure.engine.methods.attacks.patch import PatchParams, patched
 from tests.engine.methods.attacks.harness import Case, seeded, small_case
-from tests.support import demo_network
+from tests.support import demo_network, draws_for
 
 
 def test_the_chosen_pair_is_the_best_of_all_pairs():
@@ -43,7 +43,7 @@ def test_jsma_saturates_no_more_values_than_gamma_allows(digits, theta):
 
 def test_a_patch_is_one_colour_on_four_pixels_anywhere():
     images = torch.full((4000, 3, 3, 5), -1.0)
-    painted = patched(images, PatchParams(), seeded())
+    painted = patched(images, PatchParams(), draws_for(images))
     mask = painted >= 0
     assert (mask.sum((2, 3)) == 4).all()
     colours = painted[mask].view(4000, 3, 4)

@@ -1,17 +1,15 @@
 """How often attacks wait for a GPU, and that neither it nor its memory changes what they find."""
 
-import numpy as np
 import pytest
 import torch
 from scipy import stats
 
 from fissure.engine.core.progress import finish
 from fissure.engine.jobs import runner
-from fissure.engine.jobs.draws import ImageDraws
 from fissure.engine.methods.attacks.judge import Judge
 from fissure.engine.methods.attacks.threat_model import ThreatModel
 from fissure.engine.models.classifier import Classifier
-from tests.engine.methods.attacks.harness import CPU, lengths, small_case
+from tests.engine.methods.attacks.harness import lengths, small_case
 from tests.pretend_gpu import NAME, PretendGpu
 
 EPSILON = {"linf": 0.04, "l2": 0.35}  # each breaks about half, a few in every step
@@ -81,15 +79,6 @@ def test_free_memory_sizes_the_passes_and_survivors_refill_them(name, settings):
         assert max(sizes) == 8
         steps = sizes[sizes.index(8) :]
         assert sum(size < 8 for size in steps) <= settings["steps"]
-
-
-def test_draws_are_uniform_and_unrelated():
-    draws, rows = ImageDraws(5, range(40), CPU), torch.arange(40)
-    other_seed = ImageDraws(6, range(40), CPU).uniform(rows, (5000,))
-    values = torch.cat([draws.uniform(rows, (5000,)), draws.uniform(rows, (5000,)), other_seed])
-    assert stats.kstest(values.flatten(), stats.uniform(-1, 2).cdf).pvalue > 0.001
-    assert np.abs(np.corrcoef(values) - np.eye(120)).max() < 6 / 5000**0.5
-    assert abs(np.corrcoef(values[:, 1:].flatten(), values[:, :-1].flatten())[0, 1]) < 0.005
 
 
 def test_l2_starts_fill_the_ball_evenly():

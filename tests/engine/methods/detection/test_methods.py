@@ -23,7 +23,7 @@ from fissure.engine.jobs.run_info import SetRef
 from fissure.engine.methods.detection.base import fitted_detector
 from fissure.engine.results.blocks import Curves, Headline, Note, matching, where
 from tests.engine.methods.attacks.harness import Case, grid_images, linear, seeded, small_case
-from tests.support import CPU, demo_network, demo_project, evaluation_rows, plain
+from tests.support import CPU, demo_network, demo_project, draws_for, evaluation_rows, plain
 
 QUICK = {
     "feature-squeezing": {},
@@ -140,10 +140,10 @@ def test_one_image_gets_a_verdict_and_any_job_gets_the_same_detector(name, attac
     other = Job(project, project.run_info(inputs.sets[0].key.split("/")[1]), CPU)
     detector = finish(fitted_detector(other, name, QUICK[name]))
     image = other.tensors(project.stage_images(one.sets[0]))[0]
-    found = finish(detector.examine(image, other.random("set-1", 0)))
+    found = finish(detector.examine(image, other.draws(range(1), "set-1")))
     assert found["score"][0] == result.summary["score"]
     leaf = image.requires_grad_()
-    (slope,) = torch.autograd.grad(detector.surrogate_score(leaf, seeded()).sum(), leaf)
+    (slope,) = torch.autograd.grad(detector.surrogate_score(leaf, draws_for(leaf)).sum(), leaf)
     assert slope.isfinite().all() and slope.any()
 
 
@@ -172,7 +172,9 @@ def test_two_classes_in_colour_and_very_few_images(name, count):
     images = grid_images(count, (3, 6, 8))
     data = fissure.load_data(images, network(images).argmax(1))
     settings = QUICK[name] | BRIEFLY | {"epsilon": 0.2}
-    summary = fissure.run(name, plain(network), data, **settings).summary
+    run = fissure.run(name, plain(network), data, **settings)
+    summary, blocks = run.summary, run._project.result(run.id).blocks
+    assert "also set the threshold" in str(blocks) and "played no part" not in str(blocks)
     assert summary["benign"] == count and summary["adversarial"]
     json.dumps(summary, allow_nan=False)
 

@@ -17,6 +17,7 @@ from fissure.engine.methods.detection.non_local_means import NonLocalMeans
 from fissure.engine.methods.detection.squeezers import median_2x2
 from fissure.engine.models.input_transforms.ops import reduce_bits
 from tests.engine.methods.attacks.harness import grid_images, seeded, small_case
+from tests.support import draws_for
 
 
 def test_the_squeezers_give_the_worked_examples():
@@ -108,12 +109,12 @@ class Watchman:
     def __init__(self, clean):
         self.clean = clean
 
-    def surrogate_score(self, images, random):
+    def surrogate_score(self, images, draws):
         return (images - self.clean)[:, :, 0].square().flatten(1).mean(1).sqrt()
 
-    def examine(self, images, random):
+    def examine(self, images, draws):
         yield None
-        score = self.surrogate_score(images, random).numpy()
+        score = self.surrogate_score(images, draws).numpy()
         return {"score": score, "flagged": score > 0.03}
 
 
@@ -122,7 +123,7 @@ def test_the_adaptive_attack_passes_a_detector_that_catches_plain_pgd():
     detector_under_attack, threat_model = Watchman(case.images), ThreatModel("linf", 0.2)
     plain = case.run("pgd", epsilon=0.2, retire=False)
     assert (detector_under_attack.surrogate_score(plain.images, None) > 0.1).all()
-    batch = Batch(case.images, case.labels, seeded(), {})
+    batch = Batch(case.images, case.labels, draws_for(case.images), {})
     with torch.no_grad():
         found = finish(
             within(
@@ -142,10 +143,10 @@ class BlindToOneClass:
     def __init__(self, model, unseen):
         self.model, self.unseen = model, unseen
 
-    def surrogate_score(self, images, random):
+    def surrogate_score(self, images, draws):
         return 0 * images.flatten(1).sum(1)
 
-    def examine(self, images, random):
+    def examine(self, images, draws):
         yield None
         flagged = (self.model.logits(images).argmax(1) != self.unseen).numpy()
         return {"score": flagged.astype(float), "flagged": flagged}
@@ -156,8 +157,35 @@ def test_further_steps_try_one_wrong_class_after_another():
     detector, open_to = BlindToOneClass(case.model, 3), case.labels != 3
     through = []
     for steps in (120, 280):
-        batch = Batch(case.images, case.labels, seeded(), {})
+        batch = Batch(case.images, case.labels, draws_for(case.images), {})
         with torch.device("meta"):
             attack = adaptive_attack(case.model, detector, ThreatModel("linf", 0.5), steps, batch)
             through.append(finish(within(attack, 0, 1))["prediction"][open_to] == 3)
     assert through[1].all() and not through[0].all()
+
+
+class Slack:
+    """Passes an image by chance, so that images leave a round at different steps."""
+
+    def surrogate_score(self, images, draws):
+        return (images * draws.uniform(*images.shape[1:])).flatten(1).mean(1)
+
+    def examine(self, images, draws):
+        yield None
+        score = draws.uniform().numpy()
+        return {"score": score, "flagged": score > 0}
+
+
+def test_an_image_retires_at_the_same_step_alone_as_in_a_batch():
+    case = small_case()
+
+    def attacked(rows):
+        draws = draws_for(case.images)[rows]
+        batch = Batch(case.images[rows], case.labels[rows], draws, {})
+        attack = adaptive_attack(
+            case.model, Slack(), ThreatModel("linf", 0.2), 60, batch, retire=True
+        )
+        return finish(within(attack, 0, 1))["images"]
+
+    alone = [attacked(slice(row, row + 1)) for row in range(len(case.images))]
+    assert torch.equal(torch.cat(alone), attacked(slice(None)))

@@ -15,7 +15,7 @@ from fissure.engine.methods.uncertainty.metrics import DropoutTally, patterns, p
 from fissure.engine.methods.uncertainty.report import opening
 from fissure.engine.models.architectures import ARCHITECTURES
 from fissure.engine.models.layers import Dropout
-from tests.support import demo_network, demo_project, plain
+from tests.support import demo_network, demo_project, draws_for, plain
 
 
 def logits_of(*probabilities):
@@ -97,7 +97,7 @@ def test_what_comes_before_the_first_dropout_runs_once(digits_file):
     sampler, seen = DropoutSampler(model, DropoutConfig(tuple(sites), rule, 0.5)), []
     first = next(layer for layer in sampler.model.modules() if isinstance(layer, nn.Conv2d))
     first.register_forward_hook(lambda _, given, __: seen.append(len(given[0])))
-    columns = finish(sampler.measure(torch.rand(7, 1, 28, 28), 50, torch.Generator()))
+    columns = finish(sampler.measure(torch.rand(7, 1, 28, 28), 50, draws_for(range(7))))
     assert seen == [7] and columns["votes"].shape == (7, 50)
 
 

@@ -10,7 +10,7 @@ from fissure.engine.core.progress import finish
 from fissure.engine.methods.detection.mutation.detector import MutationDetector, label_changes
 from fissure.engine.methods.detection.mutation.layers import mutable_weights
 from fissure.engine.methods.detection.mutation.sprt import ADVERSARIAL, NORMAL, Sprt
-from tests.engine.methods.attacks.harness import grid_images, seeded
+from tests.engine.methods.attacks.harness import grid_images
 from tests.engine.methods.detection.mutation.small_models import graph_case, graph_model, whole_copy
 from tests.engine.methods.detection.mutation.test_methods import notes, run
 from tests.engine.methods.detection.mutation.test_mutants import pool_of
@@ -21,6 +21,7 @@ from tests.engine.methods.photo_models import (
     photo_network,
     quantised_case,
 )
+from tests.support import draws_for
 
 
 @pytest.mark.parametrize(
@@ -46,7 +47,10 @@ def test_mutants_of_the_last_block_are_what_whole_copies_are(kind, operator, exa
     for one in (pool, pickle.loads(pickle.dumps(pool))):
         assert np.array_equal(finish(label_changes(one, images))[1], expected)
     losses = [nn.functional.cross_entropy(twin(images), own, reduction="none") for twin in twins]
-    scores = MutationDetector(pool, None, None).surrogate_score(images, seeded()), sum(losses) / 8
+    scores = (
+        MutationDetector(pool, None, None).surrogate_score(images, draws_for(images)),
+        sum(losses) / 8,
+    )
     torch.testing.assert_close(*(torch.autograd.grad(one.sum(), images)[0] for one in scores))
 
 

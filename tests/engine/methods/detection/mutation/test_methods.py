@@ -21,8 +21,9 @@ from fissure.engine.methods.detection.mutation.baselines import (
 )
 from fissure.engine.methods.detection.mutation.kernel_density import fit_density
 from fissure.engine.results.blocks import Curves, Note, Table, matching
-from tests.engine.methods.attacks.harness import CPU, grid_images, linear, seeded, small_case
+from tests.engine.methods.attacks.harness import CPU, grid_images, linear, small_case
 from tests.engine.methods.detection.mutation.small_models import Residual, graph_case, randomised
+from tests.support import draws_for
 
 QUICK = {"count": 12, "knowing_images": 0}
 FITS = {"density": fit_density, "input_mutation": fit_input_mutation, "pcs": fit_pcs}
@@ -142,8 +143,8 @@ def test_each_baseline_is_a_detector_that_can_be_attacked(name):
     case = small()
     detector = finish(FITS[name](case.job(case.start("mutants"))))
     images = case.images[:100].clone().requires_grad_()
-    score = finish(detector.examine(images, seeded()))["score"]
-    surrogate_score = detector.surrogate_score(images, seeded())
+    score = finish(detector.examine(images, draws_for(images)))["score"]
+    surrogate_score = detector.surrogate_score(images, draws_for(images))
     assert np.corrcoef(score, surrogate_score.detach())[0, 1] > 0.2
     assert torch.autograd.grad(surrogate_score.sum(), images)[0].flatten(1).any(1).all()
 

@@ -27,7 +27,7 @@ from tests.engine.methods.detection.mutation.small_models import (
     randomised,
     whole_copy,
 )
-from tests.support import demo_network
+from tests.support import demo_network, draws_for
 
 every_operator = pytest.mark.parametrize("operator", get_args(Operator))
 SHAPE = (3, 6, 5)
@@ -207,7 +207,7 @@ def test_suspicion_has_the_value_and_gradient_of_whole_copies(residual, operator
     twins = (whole_copy(network, weights, pool.change(n)) for n in range(5))
     losses = [nn.functional.cross_entropy(t(images), own, reduction="none") for t in twins]
     expected = torch.stack(losses).mean(0)
-    found = MutationDetector(pool, None, None).surrogate_score(images, seeded())
+    found = MutationDetector(pool, None, None).surrogate_score(images, draws_for(images))
     torch.testing.assert_close(found, expected)
     torch.testing.assert_close(
         *(torch.autograd.grad(v.sum(), images)[0] for v in (found, expected))

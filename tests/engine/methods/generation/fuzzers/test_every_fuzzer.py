@@ -69,7 +69,7 @@ def test_findings_are_real_and_keep_to_the_rule(lenet, name):
 
 @pytest.mark.parametrize(("name", "form"), FORMS)
 def test_a_run_stopped_again_and_again_equals_an_unbroken_one(small, name, form, monkeypatch):
-    monkeypatch.setattr(Classifier, "batch_size", 16)  # several groups
+    monkeypatch.setattr(Classifier, "pool_unit", 16)  # several groups
     rig, settings = small.using(limit=9), {"steps": 11, **BRIEF.get(name, {}), **form}
     expected = rig.run(name, **settings)
     run, stops = rig.start(name, **settings), 0

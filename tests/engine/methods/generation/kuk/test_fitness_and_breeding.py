@@ -1,6 +1,5 @@
 """The fitness functions, the breeding, the confirmation and the quick layers, each on its own."""
 
-import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -15,9 +14,9 @@ from fissure.engine.methods.generation.kuk.margins import margin_at
 from fissure.engine.methods.generation.kuk.params import KukParams
 from fissure.engine.methods.generation.kuk.targets import PATTERNS, Targets
 from fissure.engine.methods.uncertainty.metrics import pcs
-from fissure.engine.methods.uncertainty.quick_layers import WindowedDropout
 from fissure.engine.models.optimise.halving_pool import HalvingMaxPool
 from tests.engine.methods.attacks.harness import seeded
+from tests.support import draws_for
 
 
 def targets(*patterns):
@@ -80,14 +79,15 @@ def test_children_inherit_whole_pixels_and_mutate_value_by_value():
 class CoinSampler:
     """An image's only pixel is its true VRO."""
 
-    def dissent(self, images, passes, random):
+    def dissent(self, images, passes, draws):
         yield
-        return (torch.rand(len(images), passes, generator=random) < images.view(-1, 1)).sum(1)
+        return (draws.uniform(passes).abs() < images.view(-1, 1)).sum(1)
 
 
 def test_confirmation_is_not_worn_down_by_repeated_tries():
     true_vro = torch.tensor([0.45] * 50 + [0.33] * 50).view(-1, 1, 1, 1)
-    confirmation = Confirmation(CoinSampler(), targets(*["LL"] * 100), KukParams(), seeded())
+    draws = draws_for(true_vro)
+    confirmation = Confirmation(CoinSampler(), targets(*["LL"] * 100), KukParams(), draws)
     for _ in range(20):
         finish(confirmation.check(confirmation.open(), true_vro[confirmation.open()]))
     assert confirmation.open().tolist() == list(range(50))
@@ -103,28 +103,6 @@ def test_each_attempt_wants_the_next_answer_that_its_pattern_allows():
     logits = torch.tensor([[5.0, 1.0, 2.0]] * 4)
     wanted = [wanted_answers(targets(*PATTERNS), logits, attempt).tolist() for attempt in range(3)]
     assert wanted == [[0, 0, 0, 2], [2, 2, 0, 1], [1, 1, 0, 2]]
-
-
-@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
-def test_windowed_masks_keep_the_mean_and_are_unrelated(layout):
-    layer = WindowedDropout(0.3)
-    layer.generator = seeded()
-    given = torch.rand(100, 6, 14, 15, generator=seeded()).add(1).contiguous(memory_format=layout)
-    masks = (layer(given) / given).flatten(1)
-    assert masks[masks > 0].numpy() == pytest.approx(1 / 0.7, abs=1e-4)
-    assert (masks == 0).float().mean() == pytest.approx(0.3, abs=0.01)
-    correlations = np.corrcoef(masks)[np.triu_indices(100, 1)]
-    assert np.median(abs(correlations)) == pytest.approx(0.6745 / 1260**0.5, rel=0.1)
-
-
-def test_votes_from_windowed_masks_vary_as_independent_ones_do():
-    layer = WindowedDropout(0.4)
-    layer.generator = seeded()
-    margin = torch.randn(120, generator=seeded(1)).expand(1000, -1)
-    margin = margin - margin.mean() + 0.02  # about four votes in ten dissent
-    shares = torch.stack([(layer(margin).sum(1) < 0).float().mean() for _ in range(400)])
-    binomial = shares.mean() * (1 - shares.mean()) / 1000
-    assert 0.3 < shares.mean() < 0.5 and 0.8 < shares.var() / binomial < 1.3
 
 
 @pytest.mark.parametrize("size", [(6, 8), (7, 8)])

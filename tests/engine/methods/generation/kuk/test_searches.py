@@ -22,9 +22,9 @@ from fissure.engine.models.architectures import ARCHITECTURES
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.network import Network
 from fissure.engine.results.blocks import Curves, Note
-from tests.engine.methods.attacks.harness import Case, classifier, grid_images, seeded
+from tests.engine.methods.attacks.harness import Case, classifier, grid_images
 from tests.pretend_gpu import PretendGpu
-from tests.support import CPU, demo_network, demo_project
+from tests.support import CPU, demo_network, demo_project, draws_for
 
 RATE = 0.387  # gives the demo's model the paper's benign VRO
 BRIEF = {
@@ -117,13 +117,16 @@ def test_the_papers_rule_finds_what_is_not_there(digits_file):
 def test_only_the_last_measurement_confirms(name, digits_file, monkeypatch):
     """Every count during the search claims that the target is met."""
 
-    def all_dissent(_, images, *more):
-        *_, passes, _ = more
+    def all_dissent(_, images, passes, draws):
         yield
         return torch.full((len(images),), passes)
 
+    def all_least_likely(self, prefix, passes, draws):
+        yield
+        return -self._sampler.plain(prefix).expand(passes, -1, -1)
+
     monkeypatch.setattr(DropoutSampler, "dissent", all_dissent)
-    monkeypatch.setattr(_Evolution, "_dissent", all_dissent)
+    monkeypatch.setattr(_Evolution, "_sampled", all_least_likely)
     monkeypatch.setattr("fissure.engine.methods.generation.kuk.gradient._PROMISING", -1)
     project, inputs = demo_project(digits_file, limit=2)
     settings = brief(name, pattern="HH", epsilon="1/255", rate=0.1)
@@ -165,13 +168,15 @@ def test_resuming_and_placement_change_nothing(name, digits_file):
     assert stored(project, resumed) == stored(project, expected)
 
 
-@pytest.mark.parametrize("grid", [0, 7])
-def test_the_genetic_search_does_not_depend_on_the_batch_size(grid, digits_file, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "form"), [("kuk", {"grid": 0}), ("kuk", {"grid": 7}), ("kuk-gradient", {})]
+)
+def test_a_search_does_not_depend_on_the_batch_size(name, form, digits_file, monkeypatch):
     project, inputs = demo_project(digits_file, limit=2)
     found = []
     for size in (256, 3):
         monkeypatch.setattr(Classifier, "batch_size", size)
-        result = executed(project, inputs, "kuk", brief("kuk", grid=grid))[1]
+        result = executed(project, inputs, name, brief(name, **form))[1]
         found.append(stored(project, result))
     assert found[0] == found[1]
 
@@ -244,7 +249,7 @@ def test_the_samplers_quick_layers_leave_a_residual_network_as_it_is():
     model = classifier(Network(nodes), (3, 8, 8), 4)
     sampler = DropoutSampler(model, DropoutConfig(tuple(dropout_sites(nodes)[0]), "", 0.0))
     leaf = images.requires_grad_()
-    ours, theirs = sampler.sampled(sampler.prefix(leaf), 3, seeded())[2], network(leaf)
+    ours, theirs = sampler.sampled(sampler.prefix(leaf), 3, draws_for(leaf))[2], network(leaf)
     assert torch.allclose(ours, theirs, atol=1e-5)
     slopes = (torch.autograd.grad(logits[:, 0].sum(), leaf)[0] for logits in (ours, theirs))
     assert torch.allclose(*slopes, atol=1e-6)
