@@ -2,17 +2,16 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
 from torch import Tensor
 
 from fissure.engine.core.errors import UserError
-from fissure.engine.core.progress import Steps, Work, within
+from fissure.engine.core.progress import Steps, Work
 from fissure.engine.jobs.context import Job
 from fissure.engine.jobs.method import method_named
 from fissure.engine.jobs.run_info import RunInfo
 from fissure.engine.methods.ask.state import Screening
 from fissure.engine.methods.detection.base import Detector, fitted_detector, is_detector
-from fissure.engine.methods.detection.calibration import benign_calibration, measured, threshold_for
+from fissure.engine.methods.detection.calibration import benign_scores, threshold_for
 from fissure.engine.methods.detection.feature_squeezing import SqueezingParams, without_threshold
 from fissure.engine.models.parts import affordable_count
 
@@ -52,7 +51,7 @@ def detector_run(job: Job) -> RunInfo | None:
 def screen_of(job: Job, run: RunInfo) -> Work[Screen]:
     # As that run, so that it finds all that it has fitted; on a scratch, so that it stays as it is.
     own = Job(job.workspace.scratch(), run, job.device)
-    detector = yield from fitted_detector(own, run.method, run.params)
+    detector, _ = yield from fitted_detector(own, run.method, run.params)
     summary = job.workspace.result(run.id).summary
     interval = summary.get("false_alarm_rate_interval")
     return Screen(
@@ -71,14 +70,7 @@ def quick_screen(job: Job) -> Work[Screen]:
     params = SqueezingParams(squeezers=("bit-depth", "median")).settled(job.info)
     detector = without_threshold(job.quick_model, params)
     most = affordable_count(job.model, *_CALIBRATION)
-
-    def calibrate() -> Work[list[float]]:
-        images = yield from within(benign_calibration(job, most), 0, 0.25)
-        scoring = measured(job, images, detector.examine)
-        scores: list[float] = (yield from within(scoring, 0.25, 1))["score"].tolist()
-        return scores
-
-    scores = np.array((yield from job.shared(["quick squeezing", most], list[float], calibrate)))
+    scores = yield from benign_scores(job, detector, ["quick squeezing", most], most=most)
     if len(scores) < _FEWEST:
         raise UserError(
             f"A detector learns what is normal from calibration images that the model gets right, "

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, Any, ClassVar, Literal, Protocol, Self
 
 from torch import Tensor
@@ -28,6 +29,7 @@ from fissure.engine.results.columns import Columns, declare_column
 declare_column("score", "Score", "What the run ranks by. A detector's is higher for a suspect.")
 declare_column("flagged", "Flagged", "Whether the detector calls the image adversarial.")
 
+LeftOut = tuple[int, ...]  # calibration images that a fit must not see, by their `source`
 OwnAttack = Literal["fgsm", "pgd", "deepfool", "cw"]
 USUAL_ATTACKS: tuple[OwnAttack, ...] = ("fgsm", "pgd")
 _KNOWING_IMAGES, _KNOWING_STEPS, _KNOWING_STEPS_IF_COSTLY = 50, 240, 60
@@ -46,7 +48,7 @@ FalseAlarmsKey = Annotated[
 
 
 class Detector(Protocol):
-    """Fitted to one model, on calibration or training images, and never on evaluation ones."""
+    """Fitted to one model, on calibration or training images."""
 
     def examine(self, images: Tensor, draws: ImageDraws) -> Steps[Columns]:
         """Gives the columns `score` (higher is more suspect), `flagged`, and any of its own."""
@@ -168,12 +170,17 @@ class DetectorParams(AdaptiveParams):
 # called again on each resume and for each single image tried, so whatever is costly goes
 # through `job.shared`.
 FitDetector = Callable[[Job, Any], Work[Detector]]
+# Given that detector too, makes the one that fewer calibration images would have given.
+RefitDetector = Callable[[Job, Any, Any, LeftOut], Work[Detector]]
+Refit = Callable[[LeftOut], Work[Detector]]  # the same, for one job and detector
 
 _FITS: dict[str, FitDetector] = {}
+_REFITS: dict[str, RefitDetector] = {}
 
 
 def register_detector(
     fit: FitDetector,
+    refit: RefitDetector,
     *,
     name: str,
     params: type[DetectorParams],
@@ -200,7 +207,7 @@ def register_detector(
             **declaration,
         )
     )
-    _FITS[name] = fit
+    _FITS[name], _REFITS[name] = fit, refit
 
 
 def is_detector(method: str) -> bool:
@@ -209,7 +216,7 @@ def is_detector(method: str) -> bool:
 
 def fitted_detector(
     job: Job, name: str, settings: Mapping[str, object], *, short_cuts: bool = False
-) -> Work[Detector]:
+) -> Work[tuple[Detector, Refit]]:
     """The detector of the method called `name`, fitted to the job's model.
 
     Without `short_cuts`, a costly model gets the defaults of a small one.
@@ -218,4 +225,6 @@ def fitted_detector(
     params = build(method.params, settings)
     if short_cuts and method.sized:
         params = method.sized(params, job.model)
-    return (yield from _FITS[name](job, params.settled(job.info)))
+    params = params.settled(job.info)
+    detector = yield from _FITS[name](job, params)
+    return detector, partial(_REFITS[name], job, params, detector)

@@ -23,8 +23,8 @@ from fissure.engine.jobs.context import Job
 from fissure.engine.jobs.method import method_named
 from fissure.engine.jobs.params import About
 from fissure.engine.methods.attacks.base import STAGE as ATTACKED
-from fissure.engine.methods.detection.base import DetectorParams, register_detector
-from fissure.engine.methods.detection.calibration import benign_calibration, measured
+from fissure.engine.methods.detection.base import DetectorParams, LeftOut, register_detector
+from fissure.engine.methods.detection.calibration import benign_calibration, measured, outside
 from fissure.engine.methods.detection.evaluation import DetectorEvaluation, evaluate_detector
 from fissure.engine.methods.detection.report import describe_evaluation, extended
 from fissure.engine.models.classifier import Classifier
@@ -115,15 +115,26 @@ def _features(logits: Tensor, sort: bool) -> Tensor:
 
 
 def fit(job: Job, params: BinaryParams) -> Work[BinaryClassifier]:
-    count = params.examples or min(_USUAL_EXAMPLES, 16 * job.model.nominal_batch)
-    question = ["binary-classifier", params.trained_on, count, params.sort_logits]
-    question += [params.epsilon if "pgd" in params.trained_on else None, params.quantize]
-    learning = partial(_learn, job, params, count)
-    learnt = yield from job.shared([*question, job.run.seed], _TrainedNetwork, learning)
+    learnt = yield from _learnt(job, params, ())
     return BinaryClassifier(through_thresholds(job.model), learnt, sort=params.sort_logits)
 
 
-def _learn(job: Job, params: BinaryParams, count: int) -> Work[_TrainedNetwork]:
+def refit(
+    job: Job, params: BinaryParams, detector: BinaryClassifier, left_out: LeftOut
+) -> Work[BinaryClassifier]:
+    learnt = yield from _learnt(job, params, left_out)
+    return BinaryClassifier(detector.model, learnt, sort=params.sort_logits)
+
+
+def _learnt(job: Job, params: BinaryParams, left_out: LeftOut) -> Work[_TrainedNetwork]:
+    count = params.examples or min(_USUAL_EXAMPLES, 16 * job.model.nominal_batch)
+    question = ["binary-classifier", params.trained_on, count, params.sort_logits]
+    question += [params.epsilon if "pgd" in params.trained_on else None, params.quantize]
+    learning = partial(_learn, job, params, count, left_out)
+    return job.shared([*question, job.run.seed, *left_out], _TrainedNetwork, learning)
+
+
+def _learn(job: Job, params: BinaryParams, count: int, left_out: LeftOut) -> Work[_TrainedNetwork]:
     def read(images: Tensor, _: ImageDraws) -> Steps[Columns]:
         yield None
         features = _features(job.model.logits(images), params.sort_logits)
@@ -147,7 +158,10 @@ def _learn(job: Job, params: BinaryParams, count: int) -> Work[_TrainedNetwork]:
     for images in sets:
         found = yield from phases.run("read", measured(job, images, read), _NOTE)
         features.append(found["features"].astype(np.float64))
-    training = _train(features[0], np.concatenate(features[1:]), job.run.seed)
+    benign = features[0][outside(sets[0].source, left_out)]
+    attacked = np.concatenate([images.source for images in sets[1:]])
+    attacks = np.concatenate(features[1:])[outside(attacked, left_out)]
+    training = _train(benign, attacks, job.run.seed)
     return (yield from phases.run("train", training, _NOTE))
 
 
@@ -186,7 +200,7 @@ def work(job: Job, params: BinaryParams) -> Work[None]:
     phases = Phases({"fit": 3, "evaluate": 2})
     detector = yield from phases.run("fit", fit(job, params))
     job.keep("examples", Record(detector.examples))
-    yield from phases.run("evaluate", evaluate_detector(job, params, detector))
+    yield from phases.run("evaluate", evaluate_detector(job, params, detector, refit))
 
 
 def describe(job: Job, params: BinaryParams) -> Result:
@@ -208,6 +222,7 @@ def describe(job: Job, params: BinaryParams) -> Result:
 
 register_detector(
     fit,
+    refit,
     name="binary-classifier",
     title="Binary classifier",
     about="Trains a small network to tell attacks from benign images by the model's class "

@@ -12,7 +12,7 @@ from fissure.engine.core.oom import batch_rows
 from fissure.engine.core.progress import Phases, Progress, Steps, Work, holding_at
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.jobs.context import Job
-from fissure.engine.methods.detection.base import Detector
+from fissure.engine.methods.detection.base import Detector, LeftOut
 from fissure.engine.results.columns import Columns, join_columns
 
 
@@ -58,11 +58,26 @@ def measured(
     return join_columns(parts)
 
 
-def benign_scores(job: Job, detector: Detector, note: str = "") -> Work[np.ndarray]:
+def outside(sources: np.ndarray, left_out: LeftOut) -> np.ndarray:
+    """Which of these images a fit may see: all, if none would remain."""
+    kept = ~np.isin(sources, left_out)
+    return kept if kept.any() else ~kept
+
+
+def benign_scores(
+    job: Job, detector: Detector, question: object, left_out: LeftOut = (), most: int = 1000
+) -> Work[np.ndarray]:
+    """They are worked out once in a project, for each `question`."""
     phases = Phases({"find": 1, "score": 4})
-    images = yield from phases.run("find", benign_calibration(job), note)
-    scoring = measured(job, images, detector.examine)
-    return (yield from phases.run("score", scoring, note))["score"]
+    images = yield from phases.run("find", benign_calibration(job, most))
+
+    def score() -> Work[list[float]]:
+        found = yield from phases.run("score", measured(job, images, detector.examine))
+        scores: list[float] = found["score"].tolist()
+        return scores
+
+    scores = np.array((yield from job.shared(question, list[float], score)))
+    return np.asarray(scores[outside(images.source, left_out)])
 
 
 def threshold_for(scores: np.ndarray, false_positive_rate: float) -> float:

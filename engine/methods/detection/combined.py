@@ -19,8 +19,13 @@ from fissure.engine.jobs.context import Job
 from fissure.engine.jobs.params import About
 from fissure.engine.methods.coverage.neurons import Neurons
 from fissure.engine.methods.detection import charts
-from fissure.engine.methods.detection.base import DetectorParams, FalseAlarmsKey, register_detector
-from fissure.engine.methods.detection.calibration import batches, benign_calibration
+from fissure.engine.methods.detection.base import (
+    DetectorParams,
+    FalseAlarmsKey,
+    LeftOut,
+    register_detector,
+)
+from fissure.engine.methods.detection.calibration import batches, benign_calibration, outside
 from fissure.engine.methods.detection.evaluation import DetectorEvaluation, evaluate_detector
 from fissure.engine.methods.detection.feature_squeezing import SqueezingParams, without_threshold
 from fissure.engine.methods.detection.mutation.detector import mutation_detector
@@ -82,10 +87,8 @@ def fit(job: Job, params: CombinedParams) -> Work[CombinedDetector]:
 
 
 def _fit(job: Job, params: CombinedParams) -> Work[tuple[CombinedDetector, _CombinedFit]]:
-    most = min(_BENIGN_IMAGES, _BENIGN_BATCHES * job.model.nominal_batch)
-    finding = benign_calibration(job, most)
     phases = Phases({"benign": 2, "dropout": 13, "mutants": 50, "signals": 35})
-    images = yield from phases.run("benign", finding, _NOTE)
+    images = yield from phases.run("benign", _benign_images(job), _NOTE)
     wish = PoolWish(count=params.count, layers=params.layers or "all")
     choosing = choose_dropout(job, "throughout" if wish.layers == "all" else "last-block")
     dropouts = yield from phases.run("dropout", choosing)
@@ -104,6 +107,19 @@ def _fit(job: Job, params: CombinedParams) -> Work[tuple[CombinedDetector, _Comb
     benign = yield from phases.run("signals", reading)
     detector = CombinedDetector(reader, benign, params.false_alarms)
     return detector, _CombinedFit(detector.threshold, len(images), len(mutation.pool))
+
+
+def refit(
+    job: Job, params: CombinedParams, detector: CombinedDetector, left_out: LeftOut
+) -> Work[CombinedDetector]:
+    images = yield from _benign_images(job)
+    kept = outside(images.source, left_out)
+    benign = {name: values[kept] for name, values in detector.benign.items()}
+    return CombinedDetector(detector.reader, benign, params.false_alarms)
+
+
+def _benign_images(job: Job) -> Work[ImageSet]:
+    return benign_calibration(job, min(_BENIGN_IMAGES, _BENIGN_BATCHES * job.model.nominal_batch))
 
 
 def _benign_signals(
@@ -135,7 +151,7 @@ def work(job: Job, params: CombinedParams) -> Work[None]:
     phases = Phases({"fit": 35, "evaluate": 65})
     detector, fitted = yield from phases.run("fit", _fit(job, params))
     job.keep("fitted", Record(fitted))
-    yield from phases.run("evaluate", evaluate_detector(job, params, detector))
+    yield from phases.run("evaluate", evaluate_detector(job, params, detector, refit))
 
 
 def describe(job: Job, params: CombinedParams) -> Result:
@@ -179,6 +195,7 @@ def _better_signal_notes(result: Result, alone: dict[str, dict[str, Any]]) -> li
 
 register_detector(
     fit,
+    refit,
     name="combined-detect",
     title="Combined detection",
     about="Joins mutants, uncertainty, squeezing and the neurons' values. It flags an image "

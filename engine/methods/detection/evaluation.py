@@ -17,7 +17,14 @@ from fissure.engine.methods.attacks.base import STAGE as ATTACKED
 from fissure.engine.methods.attacks.gradient_masking.detect import typical_images
 from fissure.engine.methods.compared_sets import UNCHANGED, by_stage, set_stages
 from fissure.engine.methods.detection.adaptive_attack import adaptive_attack
-from fissure.engine.methods.detection.base import USUAL_ATTACKS, Detector, DetectorParams, OwnAttack
+from fissure.engine.methods.detection.base import (
+    USUAL_ATTACKS,
+    Detector,
+    DetectorParams,
+    OwnAttack,
+    RefitDetector,
+)
+from fissure.engine.methods.detection.cross_validation import FOLD, CrossValidated, cross_validated
 from fissure.engine.models.parts import is_costly
 from fissure.engine.results.blocks import Condition, ShownSet, Where, where
 from fissure.engine.results.columns import declare_column
@@ -56,7 +63,7 @@ declare_column(
 
 
 def examine_set(
-    job: Job, stage: str, images: ImageSet, detector: Detector | None = None
+    job: Job, stage: str, images: ImageSet, detector: CrossValidated | None = None
 ) -> Work[ImageSet]:
     """Stores `prediction`, `correct` and `case`, with the columns of any detector."""
     originals = job.originals_of(images)
@@ -84,21 +91,23 @@ def examine_set(
     if detector is None:
         return (yield from job.per_image(stage, images, sort_out))
     # Two stages: the first needs the project, and the costly second can go to a cluster.
-    phases = Phases({"cases": 5, "detector": 95})
+    phases, images = Phases({"cases": 5, "detector": 95}), detector.folds.marked(images)
     images = yield from phases.run("cases", job.per_image(f"{stage}-cases", images, sort_out))
     examining = job.per_image(stage, images, partial(_examine, detector))
     return (yield from phases.run("detector", examining))
 
 
-def _examine(detector: Detector, batch: Batch) -> Steps[Findings]:
-    found = yield from detector.examine(batch.images, batch.draws)
+def _examine(detector: CrossValidated, batch: Batch) -> Steps[Findings]:
+    found = yield from detector.examine(batch)
     return {name: values for name, values in found.items() if name != "prediction"}
 
 
-def evaluate_detector(job: Job, params: DetectorParams, detector: Detector) -> Work[None]:
+def evaluate_detector(
+    job: Job, params: DetectorParams, detector: Detector, refit: RefitDetector
+) -> Work[None]:
     """Examines the evaluation images, each given set, and an adaptive attack's images."""
     if job.on_one_image:  # it gets a verdict and no rates
-        yield from examine_set(job, "set-1", job.sets[0], detector)
+        yield from examine_set(job, "set-1", job.sets[0], CrossValidated(detector))
         return
     attackable = "gradients" in job.info.capabilities
     adaptive = attackable and bool(params.knowing_images)
@@ -107,21 +116,24 @@ def evaluate_detector(job: Job, params: DetectorParams, detector: Detector) -> W
     unchanged = replace(job.some("evaluation", count), name="Unchanged")
     attacking = attackable and not sets
     phases = Phases(
-        {UNCHANGED: 1.5, "attack": 3 * attacking, "examine": 2.5, "adaptive": 3 * adaptive}
+        {"folds": not job.data.set_aside, UNCHANGED: 1.5}
+        | {"attack": 3 * attacking, "examine": 2.5, "adaptive": 3 * adaptive}
     )
+    refitting = cross_validated(job, detector, partial(refit, job, params, detector))
+    validated = yield from phases.run("folds", refitting)
     # These come first, since the false alarms need not wait for any attack.
-    yield from phases.run(UNCHANGED, _examine_sets(job, {UNCHANGED: unchanged}, detector))
+    yield from phases.run(UNCHANGED, _examine_sets(job, {UNCHANGED: unchanged}, validated))
     if attacking:
         sets = yield from phases.run("attack", _own_attacks(job, params, count), "Making attacks")
     stages = by_stage(unchanged, sets, ADAPTIVE)
     del stages[UNCHANGED]
-    yield from phases.run("examine", _examine_sets(job, stages, detector))
+    yield from phases.run("examine", _examine_sets(job, stages, validated))
     if adaptive:
         seeds = unchanged.head(params.knowing_images)
         yield from phases.run("adaptive", _attack_detector(job, params, detector, seeds))
 
 
-def _examine_sets(job: Job, stages: dict[str, ImageSet], detector: Detector) -> Work[None]:
+def _examine_sets(job: Job, stages: dict[str, ImageSet], detector: CrossValidated) -> Work[None]:
     phases = Phases(dict.fromkeys(stages, 1))
     for stage, images in stages.items():
         examining = examine_set(job, stage, images, detector)
@@ -144,7 +156,9 @@ def _attack_detector(
     phases, size = Phases({"attack": 14, "examine": 1}), max(job.model.pool_unit // 4, 1)
     attacking = job.per_image("knowing-attack", seeds, attack, name=ADAPTIVE, shard_size=size)
     attacked = yield from phases.run("attack", attacking, "Attacking the detector")
-    yield from phases.run("examine", examine_set(job, "knowing", attacked, detector))
+    # No refit examines these: the attacker has to know the very detector that is met.
+    examining = examine_set(job, "knowing", attacked, CrossValidated(detector))
+    yield from phases.run("examine", examining)
 
 
 def _own_attacks(job: Job, params: DetectorParams, count: int) -> Work[list[ImageSet]]:
@@ -209,6 +223,10 @@ class DetectorEvaluation:
         )
         sets = [found[stage] for stage in numbered if stage in found]
         return cls(found.get(UNCHANGED), sets, found.get("knowing"), tuple(shown))
+
+    @property
+    def cross_validated(self) -> bool:
+        return self.unchanged is not None and FOLD in self.unchanged.columns
 
     @property
     def benign(self) -> CaseSubset:

@@ -13,12 +13,17 @@ import torch
 from torch import Tensor
 
 from fissure.engine.core.draws import ImageDraws
-from fissure.engine.core.progress import Phases, Steps, Work
+from fissure.engine.core.progress import Phases, Steps, Work, with_note
 from fissure.engine.core.records import Record
 from fissure.engine.data.shapes import is_large
 from fissure.engine.jobs.context import Job
 from fissure.engine.jobs.params import About
-from fissure.engine.methods.detection.base import DetectorParams, FalseAlarmsKey, register_detector
+from fissure.engine.methods.detection.base import (
+    DetectorParams,
+    FalseAlarmsKey,
+    LeftOut,
+    register_detector,
+)
 from fissure.engine.methods.detection.calibration import benign_scores, threshold_for
 from fissure.engine.methods.detection.evaluation import DetectorEvaluation, evaluate_detector
 from fissure.engine.methods.detection.non_local_means import NonLocalMeans
@@ -145,21 +150,23 @@ def without_threshold(model: Classifier, params: SqueezingParams) -> FeatureSque
 
 
 def fit(job: Job, params: SqueezingParams) -> Work[FeatureSqueezing]:
-    detector = without_threshold(job.model, params)
+    fitting = refit(job, params, without_threshold(job.model, params), ())
+    return (yield from with_note(fitting, "Setting the threshold"))
 
-    def calibrate() -> Work[list[float]]:
-        return (yield from benign_scores(job, detector, "Setting the threshold")).tolist()
 
+def refit(
+    job: Job, params: SqueezingParams, detector: FeatureSqueezing, left_out: LeftOut
+) -> Work[FeatureSqueezing]:
     question = ["feature-squeezing", params.squeezers, params.bits]
-    scores = yield from job.shared(question, list[float], calibrate)
-    return replace(detector, threshold=threshold_for(np.array(scores), params.false_alarms))
+    scores = yield from benign_scores(job, detector, question, left_out)
+    return replace(detector, threshold=threshold_for(scores, params.false_alarms))
 
 
 def work(job: Job, params: SqueezingParams) -> Work[None]:
     phases = Phases({"fit": 15, "evaluate": 85})
     detector = yield from phases.run("fit", fit(job, params))
     job.keep_all({"threshold": Record(detector.threshold), COST: Record(detector.cost)})
-    yield from phases.run("evaluate", evaluate_detector(job, params, detector))
+    yield from phases.run("evaluate", evaluate_detector(job, params, detector, refit))
 
 
 def describe(job: Job, params: SqueezingParams) -> Result:
@@ -185,6 +192,7 @@ def describe(job: Job, params: SqueezingParams) -> Result:
 
 register_detector(
     fit,
+    refit,
     name="feature-squeezing",
     title="Feature squeezing",
     about="Removes fine detail from each image, and flags it if the model's answer moves. "

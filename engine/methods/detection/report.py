@@ -26,6 +26,11 @@ from fissure.engine.results.blocks import Block, Headline, Note, Result, where
 from fissure.engine.results.stats import Rate
 
 COST = "cost"  # kept by a detector that can be exported: its operations, by those of the model
+CROSS_VALIDATED = (
+    "The images are too few to set any aside, so each was examined by a detector that was fitted "
+    "without it (cross-validation), whose threshold differs a little. The knowing attacker met the "
+    "detector that was fitted on them all, which is the one to use."
+)
 NO_GUARANTEE = (
     "Stopping the knowing attacker is no guarantee. It is one general attack at one budget: a "
     "longer or tailor-made one may do better, and a defence that rounds pixels can hold at one ε "
@@ -115,7 +120,7 @@ def _headlines(
         )
     judged_on = (
         "images that played no part in setting the threshold."
-        if job.data.set_aside
+        if job.data.set_aside or evaluation.cross_validated
         else "the images that also set the threshold. On new ones, it may be higher."
     )
     yield flagged_rate([evaluation.benign]).headline(
@@ -146,14 +151,16 @@ def _headlines(
 
 
 def _cautions(job: Job, evaluation: DetectorEvaluation) -> Iterator[Note]:
-    if not job.data.set_aside:
+    if evaluation.cross_validated:
+        yield Note(CROSS_VALIDATED)
+    elif not job.data.set_aside:
         yield Note(job.data.split_text(), "warning")
     calibration = np.asarray(job.data.rows("calibration"))
     for images in evaluation.sets:
         if not (images["case"] == ADVERSARIAL).any():
             yield Note(f"{images.name} holds no successful attack, so it has no AUROC.")
         seen = images.data == job.inputs.data and np.isin(images.source, calibration).any()
-        if job.data.set_aside and (seen or images.data == job.inputs.train_data):
+        if (seen and job.data.set_aside) or images.data == job.inputs.train_data:
             text = (
                 f"{images.name} comes from images that detectors are fitted on, so its figures "
                 "may look better than they are."

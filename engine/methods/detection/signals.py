@@ -76,7 +76,7 @@ class CombinedDetector:
     def __init__(self, reader: SignalReader, benign: Columns, false_alarms: float) -> None:
         """`benign` holds the signals of benign images, with `smooth` as a further column."""
         model = reader.neurons.model
-        self.reader = reader
+        self.reader, self.benign = reader, benign
         self._distance = FeatureDistance(*_features(benign, model.device))
         distances = self._distance.held_out().cpu().numpy()
         signals = _stacked(benign | {"feature_distance": distances})

@@ -23,6 +23,7 @@ from fissure.engine.methods.attacks.ensemble.schedule import Effort
 from fissure.engine.methods.defences.base import defended_model, yields_model
 from fissure.engine.methods.defences.input_transformation import Transformation
 from fissure.engine.methods.detection.base import AdaptiveParams, fitted_detector
+from fissure.engine.methods.detection.cross_validation import Folds, cross_validated
 from fissure.engine.methods.detection.evaluation import BRIEF_PGD
 from fissure.engine.methods.training.params import TrainingImagesKey
 from fissure.engine.models.classifier import Classifier
@@ -218,8 +219,11 @@ def _prepare_defence(job: Job, params: MatrixParams, name: str) -> Work[ScoredDe
         raise obstacle
     quick = params.detectors == "quick"
     if not yields_model(name):
-        detector = yield from fitted_detector(job, name, params.passed_on(method), short_cuts=quick)
-        return ScoredDetector(job, params, MatrixRow(name, method.title, "detector"), detector)
+        phases = Phases({"fit": 2, "folds": not job.data.set_aside})
+        fitting = fitted_detector(job, name, params.passed_on(method), short_cuts=quick)
+        detector, refit = yield from phases.run("fit", fitting)
+        validated = yield from phases.run("folds", cross_validated(job, detector, refit))
+        return ScoredDetector(job, params, MatrixRow(name, method.title, "detector"), validated)
     model = yield from defended_model(job, name, params.passed_on(method), short_cuts=quick)
     return _scored_model(job, params, name, method.title, model)
 
@@ -310,10 +314,13 @@ def _prepare_defences(
 
 def _score_columns(job: Job, defences: list[ScoredDefence], columns: ColumnSets) -> Work[None]:
     phases = Phases({column: len(images) for column, images in columns})
+    detectors = [one.validated for one in defences if isinstance(one, ScoredDetector)]
+    folds = detectors[0].folds if detectors else Folds()
     for number, (column, images) in enumerate(columns):
         copied = {name: images[name] for name in _COPIED_COLUMNS if name in images.columns}
         find = partial(_find_misses, job, defences, column)
-        scoring = job.per_image(column_stage(number), replace(images, columns=copied), find)
+        marked = folds.marked(replace(images, columns=copied))
+        scoring = job.per_image(column_stage(number), marked, find)
         yield from phases.run(column, scoring, f"Testing on: {column.name}")
 
 

@@ -14,8 +14,9 @@ from fissure.engine.jobs.context import Job
 from fissure.engine.jobs.method import method_named
 from fissure.engine.methods.attacks.base import STAGE as ATTACKED
 from fissure.engine.methods.detection.base import AdaptiveParams
+from fissure.engine.methods.detection.cross_validation import FOLD
 from fissure.engine.methods.detection.evaluation import ADAPTIVE
-from fissure.engine.methods.detection.report import NO_GUARANTEE
+from fissure.engine.methods.detection.report import CROSS_VALIDATED, NO_GUARANTEE
 from fissure.engine.methods.training.datasets import left_out_notes, left_out_summary
 from fissure.engine.results.blocks import (
     Block,
@@ -336,7 +337,10 @@ def _notes(job: Job, plan: MatrixLayout, matrix: _StoredMatrix) -> Iterator[Note
     for name, reason in plan.left_out.items():
         yield Note(f"{method_named(name).title} was left out. {reason}", "warning")
     yield from (Note(text, "warning") for text in plan.notes)
-    if not job.data.set_aside:
+    if cross_validated := any(FOLD in images.columns for images in matrix.stored.values()):
+        yield Note(CROSS_VALIDATED)
+    only_detectors = all(row.kind == "detector" for row in matrix.defences)
+    if not job.data.set_aside and not (cross_validated and only_detectors):
         yield Note(job.data.split_text(), "warning")
     for row in plan.rows:
         doubts = masking_warnings(child(job, row.adaptive_stage))

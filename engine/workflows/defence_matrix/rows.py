@@ -18,7 +18,8 @@ from fissure.engine.methods.attacks.ensemble.schedule import Effort
 from fissure.engine.methods.attacks.gradient_masking.detect import typical_images
 from fissure.engine.methods.attacks.judge import Judge
 from fissure.engine.methods.detection.adaptive_attack import evade, flags_on
-from fissure.engine.methods.detection.base import AdaptiveParams, Detector
+from fissure.engine.methods.detection.base import AdaptiveParams
+from fissure.engine.methods.detection.cross_validation import CrossValidated
 from fissure.engine.methods.detection.evaluation import ADAPTIVE
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.parts import is_costly
@@ -115,15 +116,15 @@ class ScoredModel(ScoredDefence):
 class ScoredDetector(ScoredDefence):
     """A detector handles an image when it flags it if, and only if, the model is wrong."""
 
-    detector: Detector
+    validated: CrossValidated
 
     def misses(self, batch: Batch, right: Tensor) -> Steps[Tensor]:
         return (yield from self._flags(batch)) == right
 
     def _flags(self, batch: Batch) -> Steps[Tensor]:
         # Its own stream, so that its verdicts do not depend on which other defences were chosen.
-        draws = batch.draws.apart(self.row.key)
-        found = yield from holding_at(None, self.detector.examine(batch.images, draws))
+        own = replace(batch, draws=batch.draws.apart(self.row.key))
+        found = yield from holding_at(None, self.validated.examine(own))
         return flags_on(batch.images.device, found)
 
     def _attack(self) -> Work[ImageSet]:
@@ -154,7 +155,7 @@ class ScoredDetector(ScoredDefence):
         assert self.params.knowing_steps
         if len(judge.seeds) and judge.threat_model.epsilon > 0:
             steps, retire = self.params.knowing_steps, is_costly(self.job.model)
-            yield from evade(judge, self.detector, steps, retire=retire)
+            yield from evade(judge, self.validated.detector, steps, retire=retire)
         return judge.findings()
 
     def _evades(self, batch: Batch) -> Steps[Tensor]:

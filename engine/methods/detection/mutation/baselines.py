@@ -1,6 +1,8 @@
 """What mutation detection is compared with. Each is a `Detector` in its own right."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,6 +12,7 @@ from fissure.engine.core.draws import ImageDraws
 from fissure.engine.core.oom import batch_rows
 from fissure.engine.core.progress import Phases, Steps, Work
 from fissure.engine.jobs.context import Job
+from fissure.engine.methods.detection.base import Detector, LeftOut
 from fissure.engine.methods.detection.calibration import (
     benign_calibration,
     benign_scores,
@@ -18,6 +21,7 @@ from fissure.engine.methods.detection.calibration import (
 )
 from fissure.engine.methods.detection.mutation.kernel_density import (
     FALSE_POSITIVE_RATE,
+    refit_density,
 )
 from fissure.engine.methods.detection.mutation.sprt import ADVERSARIAL, Sprt, normal_rate
 from fissure.engine.methods.uncertainty.metrics import pcs
@@ -73,26 +77,41 @@ class InputMutation:
 def fit_input_mutation(job: Job, copies: int = USUAL_COPIES) -> Work[InputMutation]:
     def tune() -> Work[tuple[float, float]]:
         """The noise at which benign images change their label in about 1.5% of the copies."""
-        most = min(_TUNING_IMAGES, _TUNING_BATCHES * job.model.nominal_batch)
         steps = dict.fromkeys(range(_BISECTIONS), _TUNING_COPIES)
         phases = Phases({"benign": 0, **steps, "normal": _CALIBRATION_COPIES})
-        images = yield from phases.run("benign", benign_calibration(job, most))
+        images = yield from phases.run("benign", benign_calibration(job, _tuning_images(job)))
 
-        def rates(size: float, copies: int) -> Steps[np.ndarray]:
+        def rates(size: float) -> Steps[np.ndarray]:
             # The same random numbers at every size, so that the rate rises smoothly with it.
-            detector = InputMutation(job.model, size, copies)
+            detector = InputMutation(job.model, size, _TUNING_COPIES)
             return (yield from measured(job, images, detector.examine))["score"]
 
         low, high = 1 / 1024, 1.0
         for step in range(_BISECTIONS):
             size = (low * high) ** 0.5
-            found = yield from phases.run(step, rates(size, _TUNING_COPIES))
+            found = yield from phases.run(step, rates(size))
             low, high = (size, high) if found.mean() < _TARGET_LCR else (low, size)
-        found = yield from phases.run("normal", rates(high, _CALIBRATION_COPIES))
-        return high, normal_rate(found, found.size * _CALIBRATION_COPIES)
+        return high, (yield from phases.run("normal", _normal_lcr(job, high, ())))
 
     size, normal = yield from job.shared(["input noise", job.run.seed], tuple[float, float], tune)
     return InputMutation(through_thresholds(job.model), size, copies, normal)
+
+
+def refit_input_mutation(
+    job: Job, detector: InputMutation, left_out: LeftOut
+) -> Work[InputMutation]:
+    return replace(detector, normal=(yield from _normal_lcr(job, detector.size, left_out)))
+
+
+def _tuning_images(job: Job) -> int:
+    return min(_TUNING_IMAGES, _TUNING_BATCHES * job.model.nominal_batch)
+
+
+def _normal_lcr(job: Job, size: float, left_out: LeftOut) -> Work[float]:
+    detector = InputMutation(job.model, size, _CALIBRATION_COPIES)
+    question = ["input LCR", size, job.run.seed]
+    rates = yield from benign_scores(job, detector, question, left_out, _tuning_images(job))
+    return normal_rate(rates, rates.size * _CALIBRATION_COPIES)
 
 
 @dataclass(frozen=True)
@@ -116,18 +135,19 @@ class PcsDetector:
 
 
 def fit_pcs(job: Job) -> Work[PcsDetector]:
-    detector = PcsDetector(through_thresholds(job.model))
+    return refit_pcs(job, PcsDetector(through_thresholds(job.model)), ())
 
-    def threshold() -> Work[float]:
-        return threshold_for((yield from benign_scores(job, detector)), FALSE_POSITIVE_RATE)
 
-    return replace(detector, threshold=(yield from job.shared("PCS threshold", float, threshold)))
+def refit_pcs(job: Job, detector: PcsDetector, left_out: LeftOut) -> Work[PcsDetector]:
+    scores = yield from benign_scores(job, detector, "PCS scores", left_out)
+    return replace(detector, threshold=threshold_for(scores, FALSE_POSITIVE_RATE))
 
 
 @dataclass(frozen=True)
 class Baseline:
     title: str
     column: str  # of a `mutation-detect` run
+    refit: Callable[[Job, Any, LeftOut], Work[Detector]]
     sign: int = 1  # -1: the column is 1 less the score, and so low for what is suspicious
 
     @property
@@ -140,9 +160,9 @@ class Baseline:
 
 
 BASELINES = {
-    "density": Baseline("Density + uncertainty", "density_uncertainty"),
-    "input_mutation": Baseline("Input mutation", "input_lcr"),
-    "pcs": Baseline("PCS", "pcs", sign=-1),
+    "density": Baseline("Density + uncertainty", "density_uncertainty", refit_density),
+    "input_mutation": Baseline("Input mutation", "input_lcr", refit_input_mutation),
+    "pcs": Baseline("PCS", "pcs", refit_pcs, sign=-1),
 }
 
 declare_column(

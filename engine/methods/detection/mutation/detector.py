@@ -16,7 +16,8 @@ from fissure.engine.core.progress import Phases, Steps, Work, within
 from fissure.engine.core.wording import percent
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.jobs.context import Job
-from fissure.engine.methods.detection.calibration import batches, benign_calibration
+from fissure.engine.methods.detection.base import LeftOut
+from fissure.engine.methods.detection.calibration import batches, benign_calibration, outside
 from fissure.engine.methods.detection.mutation.guard import run_and_poll
 from fissure.engine.methods.detection.mutation.inversion import inverted_answers
 from fissure.engine.methods.detection.mutation.layers import mutant_share
@@ -148,7 +149,7 @@ class MutationDetector:
         return Guard(run, self.examine, self.test.threshold, self.cost, poll)
 
 
-def calibrate(job: Job, pool: MutantPool) -> Work[LcrCalibration]:
+def calibrate(job: Job, pool: MutantPool, left_out: LeftOut = ()) -> Work[LcrCalibration]:
     def rates_of(images: ImageSet) -> Work[tuple[list[float], float]]:
         asking = within(label_changes(pool, job.tensors(images)[0]), 0, 1)
         (_, changed), seconds = yield from timed(asking, job.device)
@@ -165,10 +166,19 @@ def calibrate(job: Job, pool: MutantPool) -> Work[LcrCalibration]:
                 work, rows.start / len(images), rows.stop / len(images)
             )
             rates, seconds = rates + found, seconds + spent
-        normal, each = normal_rate(np.array(rates), len(pool)), seconds / len(rates) / len(pool)
-        return LcrCalibration(pool.recipe, len(rates), float(np.mean(rates)), normal, each)
+        kept = np.array(rates)[outside(images.source, left_out)]
+        normal, each = normal_rate(kept, len(pool)), seconds / len(rates) / len(pool)
+        return LcrCalibration(pool.recipe, len(kept), float(kept.mean()), normal, each)
 
-    return (yield from job.shared(["normal LCR", pool.recipe.question], LcrCalibration, measure))
+    question = ["normal LCR", pool.recipe.question, *left_out]
+    return (yield from job.shared(question, LcrCalibration, measure))
+
+
+def recalibrated(job: Job, detector: MutationDetector, left_out: LeftOut) -> Work[MutationDetector]:
+    """The same mutants, with the normal LCR of fewer images."""
+    calibration = yield from calibrate(job, detector.pool, left_out)
+    test = detector.test.scaled(calibration.normal_lcr / detector.calibration.normal_lcr)
+    return MutationDetector(detector.pool, calibration, test)
 
 
 def mutation_detector(

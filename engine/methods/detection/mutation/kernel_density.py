@@ -21,8 +21,13 @@ from fissure.engine.methods.attacks.base import attack_batch
 from fissure.engine.methods.attacks.fgsm import OneStepParams, fgsm
 from fissure.engine.methods.coverage.neurons import Neurons
 from fissure.engine.methods.coverage.profile import ReferenceImages, read_batches, reference_images
-from fissure.engine.methods.detection.base import testing_epsilon
-from fissure.engine.methods.detection.calibration import benign_calibration, measured, threshold_for
+from fissure.engine.methods.detection.base import LeftOut, testing_epsilon
+from fissure.engine.methods.detection.calibration import (
+    benign_calibration,
+    measured,
+    outside,
+    threshold_for,
+)
 from fissure.engine.methods.training.datasets import held_out_copies
 from fissure.engine.methods.uncertainty.mc_dropout import (
     DropoutConfig,
@@ -143,13 +148,35 @@ def fit_density(job: Job, placement: Placement = "throughout") -> Work[DensityDe
     return DensityDetector(Neurons(job.model), sampler, vectors, classes, fitted)
 
 
+def refit_density(job: Job, detector: DensityDetector, left_out: LeftOut) -> Work[DensityDetector]:
+    """The dropout and the bandwidth stay as they are."""
+    benign, reference = (yield from benign_calibration(job)), detector.fitted.reference
+    if reference.role == "calibration":  # the vectors are those of the last benign images
+        kept = torch.from_numpy(outside(benign.source[-reference.images :], left_out))
+        kept = kept.to(job.device)
+        detector = replace(detector, vectors=detector.vectors[kept], classes=detector.classes[kept])
+    held_out = _held_out(job, benign)
+    held_out = held_out.take(outside(held_out.source, left_out))
+
+    def regression() -> Work[DensityFit]:
+        return (yield from _regression(job, detector, held_out)).fitted
+
+    question = ["density regression", job.inputs.train_data, detector.fitted, left_out]
+    return replace(detector, fitted=(yield from job.shared(question, DensityFit, regression)))
+
+
+def _held_out(job: Job, benign: ImageSet) -> ImageSet:
+    """The images for the bandwidth and the regression, which the density does not hold."""
+    most = min(_FITTED_IMAGES, _FITTED_BATCHES * job.model.nominal_batch)
+    return benign.head(min(most, (len(benign) + 1) // 2))
+
+
 def _fit(job: Job, copies: list[int], placement: Placement) -> Work[DensityDetector]:
     phases = Phases({"dropout": 3, "benign": 0, "vectors": 1, "regression": 6})
     dropouts = yield from phases.run("dropout", choose_dropout(job, placement))
     neurons = Neurons(job.model)
     benign = yield from phases.run("benign", benign_calibration(job))
-    most = min(_FITTED_IMAGES, _FITTED_BATCHES * job.model.nominal_batch)
-    held_out = benign.head(min(most, (len(benign) + 1) // 2))
+    held_out = _held_out(job, benign)
     first = neurons.read_all(job.tensors(held_out)[0])
     most = max(min(_MOST_VECTORS, _MOST_VALUES // first.hidden.shape[1]), 1)
     known, reference = reference_images(job, most, copies)

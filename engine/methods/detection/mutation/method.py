@@ -25,6 +25,7 @@ from fissure.engine.methods.attacks.timing import trial_seconds
 from fissure.engine.methods.detection.base import (
     Detector,
     DetectorParams,
+    LeftOut,
     OwnAttack,
     register_detector,
 )
@@ -45,6 +46,7 @@ from fissure.engine.methods.detection.mutation.detector import (
     MutationDetector,
     label_changes,
     mutation_detector,
+    recalibrated,
 )
 from fissure.engine.methods.detection.mutation.kernel_density import fit_density
 from fissure.engine.methods.detection.mutation.layers import SHORT_CUT, mutant_share, sized_layers
@@ -152,6 +154,12 @@ def fit(job: Job, params: MutationParams) -> Work[MutationDetector]:
     return (yield from mutation_detector(job, params.wish, params.rho, params.alpha, params.beta))
 
 
+def refit(
+    job: Job, params: MutationParams, detector: MutationDetector, left_out: LeftOut
+) -> Work[MutationDetector]:
+    return recalibrated(job, detector, left_out)
+
+
 def _tests(calibration: LcrCalibration, params: MutationParams) -> dict[float, Sprt]:
     return report.tests_by_rho(calibration.normal_lcr, params.rho, params.alpha, params.beta)
 
@@ -175,6 +183,19 @@ class _WithBaselines:
 
     def surrogate_score(self, images: Tensor, draws: ImageDraws) -> Tensor:
         return self.own.surrogate_score(images, draws)
+
+
+def _refit_with_baselines(
+    job: Job, params: MutationParams, whole: _WithBaselines, left_out: LeftOut
+) -> Work[_WithBaselines]:
+    phases = Phases({"own": 1} | dict.fromkeys(whole.baselines, 1))
+    own = yield from phases.run("own", recalibrated(job, whole.own, left_out))
+    factor = own.calibration.normal_lcr / whole.own.calibration.normal_lcr
+    tests, baselines = {rho: test.scaled(factor) for rho, test in whole.tests.items()}, {}
+    for name, detector in whole.baselines.items():
+        refitting = BASELINES[name].refit(job, detector, left_out)
+        baselines[name] = yield from phases.run(name, refitting)
+    return _WithBaselines(own, tests, baselines, None)
 
 
 def _copies(params: MutationParams, mutants: int) -> int:
@@ -219,7 +240,8 @@ def work(job: Job, params: MutationParams) -> Work[None]:
         fitting = _fit_baselines(job, params, _copies(params, len(detector.pool)))
         baselines = yield from phases.run("baselines", fitting, "Fitting the baselines")
     together = _WithBaselines(detector, _tests(detector.calibration, params), baselines, changes)
-    yield from phases.run("evaluate", evaluate_detector(job, params, together))
+    evaluating = evaluate_detector(job, params, together, _refit_with_baselines)
+    yield from phases.run("evaluate", evaluating)
 
 
 def estimate(job: Job, params: MutationParams) -> float:
@@ -303,6 +325,7 @@ def _notes(job: Job, calibration: LcrCalibration, test: Sprt) -> Iterator[Note]:
 
 register_detector(
     fit,
+    refit,
     name="mutation-detect",
     title="Mutation detection",
     about="Asks slightly damaged copies of the model, one by one, until it is clear whether "

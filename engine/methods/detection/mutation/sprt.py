@@ -1,13 +1,14 @@
 """Wald's sequential probability ratio test (SPRT): is a label change rate above a threshold?"""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 ADVERSARIAL, NORMAL, UNDECIDED = "adversarial", "normal", "undecided"
 
 _Z_99 = 2.58
+_HIGHEST_RATE = 0.999
 _INDIFFERENCE = 0.1  # of the normal rate, on each side of the threshold
 
 
@@ -26,6 +27,11 @@ class Sprt:
     @classmethod
     def above(cls, normal: float, rho: float, alpha: float = 0.05, beta: float = 0.05) -> "Sprt":
         return cls(rho * normal, _INDIFFERENCE * normal, alpha, beta)
+
+    def scaled(self, factor: float) -> "Sprt":
+        """The test for a normal rate of so many times its own, or the nearest that is possible."""
+        factor = min(factor, _HIGHEST_RATE / (self.threshold + self.margin))
+        return replace(self, threshold=factor * self.threshold, margin=factor * self.margin)
 
     @property
     def possible(self) -> bool:

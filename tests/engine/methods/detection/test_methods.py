@@ -138,7 +138,7 @@ def test_one_image_gets_a_verdict_and_any_job_gets_the_same_detector(name, attac
     result = ran(project, name, one)[1]
     assert result.closeup[0].value == "Looks adversarial" and len(result.sets) == 1
     other = Job(project, project.run_info(inputs.sets[0].key.split("/")[1]), CPU)
-    detector = finish(fitted_detector(other, name, QUICK[name]))
+    detector, _ = finish(fitted_detector(other, name, QUICK[name]))
     image = other.tensors(project.stage_images(one.sets[0]))[0]
     found = finish(detector.examine(image, other.draws(range(1), "set-1")))
     assert found["score"][0] == result.summary["score"]
@@ -174,7 +174,8 @@ def test_two_classes_in_colour_and_very_few_images(name, count):
     settings = QUICK[name] | BRIEFLY | {"epsilon": 0.2}
     run = fissure.run(name, plain(network), data, **settings)
     summary, blocks = run.summary, run._project.result(run.id).blocks
-    assert "also set the threshold" in str(blocks) and "played no part" not in str(blocks)
+    assert ("also set the threshold" in str(blocks)) == (count == 1)
+    assert ("cross-validation" in str(blocks)) == ("played no part" in str(blocks)) == (count > 1)
     assert summary["benign"] == count and summary["adversarial"]
     json.dumps(summary, allow_nan=False)
 
