@@ -14,7 +14,7 @@ from fissure.engine.methods.detection.calibration import benign_calibration
 from fissure.engine.results.columns import Columns, declare_column, join_columns
 
 FOLD = "detector_fold"
-_MOST_FOLDS = 5
+MOST_FOLDS = 5
 _NOTE = "Fitting without each fold of the images"
 
 declare_column(
@@ -38,7 +38,7 @@ class Folds:
         if job.data.set_aside or job.on_one_image:
             return cls()
         benign, images = (yield from benign_calibration(job)), job.imported("calibration")
-        count = min(len(np.unique(benign.groups)), _MOST_FOLDS)
+        count = min(len(np.unique(benign.groups)), MOST_FOLDS)
         if count == 1:
             return cls()
         # Dealt in turn, the benign ones first: a detector may learn from the first few alone.

@@ -26,6 +26,7 @@ from fissure.engine.methods.detection.mutation.pool import (
     PoolRecipe,
     PoolWish,
     project_pool,
+    rescreened,
 )
 from fissure.engine.methods.detection.mutation.prefixes import Prefixes
 from fissure.engine.methods.detection.mutation.sprt import ADVERSARIAL, Sprt, normal_rate
@@ -174,11 +175,12 @@ def calibrate(job: Job, pool: MutantPool, left_out: LeftOut = ()) -> Work[LcrCal
     return (yield from job.shared(question, LcrCalibration, measure))
 
 
-def recalibrated(job: Job, detector: MutationDetector, left_out: LeftOut) -> Work[MutationDetector]:
-    """The same mutants, with the normal LCR of fewer images."""
-    calibration = yield from calibrate(job, detector.pool, left_out)
+def refitted(job: Job, detector: MutationDetector, left_out: LeftOut) -> Work[MutationDetector]:
+    phases = Phases({"pool": 3, "threshold": 7})
+    pool = yield from phases.run("pool", rescreened(job, detector.pool, left_out))
+    calibration = yield from phases.run("threshold", calibrate(job, pool, left_out))
     test = detector.test.scaled(calibration.normal_lcr / detector.calibration.normal_lcr)
-    return MutationDetector(detector.pool, calibration, test)
+    return MutationDetector(pool, calibration, test)
 
 
 def mutation_detector(

@@ -29,6 +29,7 @@ from fissure.engine.methods.detection.base import (
     OwnAttack,
     register_detector,
 )
+from fissure.engine.methods.detection.cross_validation import MOST_FOLDS
 from fissure.engine.methods.detection.evaluation import (
     DetectorEvaluation,
     attack_passes,
@@ -46,7 +47,7 @@ from fissure.engine.methods.detection.mutation.detector import (
     MutationDetector,
     label_changes,
     mutation_detector,
-    recalibrated,
+    refitted,
 )
 from fissure.engine.methods.detection.mutation.kernel_density import fit_density
 from fissure.engine.methods.detection.mutation.layers import SHORT_CUT, mutant_share, sized_layers
@@ -157,7 +158,7 @@ def fit(job: Job, params: MutationParams) -> Work[MutationDetector]:
 def refit(
     job: Job, params: MutationParams, detector: MutationDetector, left_out: LeftOut
 ) -> Work[MutationDetector]:
-    return recalibrated(job, detector, left_out)
+    return refitted(job, detector, left_out)
 
 
 def _tests(calibration: LcrCalibration, params: MutationParams) -> dict[float, Sprt]:
@@ -189,7 +190,7 @@ def _refit_with_baselines(
     job: Job, params: MutationParams, whole: _WithBaselines, left_out: LeftOut
 ) -> Work[_WithBaselines]:
     phases = Phases({"own": 1} | dict.fromkeys(whole.baselines, 1))
-    own = yield from phases.run("own", recalibrated(job, whole.own, left_out))
+    own = yield from phases.run("own", refitted(job, whole.own, left_out))
     factor = own.calibration.normal_lcr / whole.own.calibration.normal_lcr
     tests, baselines = {rho: test.scaled(factor) for rho, test in whole.tests.items()}, {}
     for name, detector in whole.baselines.items():
@@ -256,8 +257,8 @@ def estimate(job: Job, params: MutationParams) -> float:
     passes += (len(unchanged) + attacked) * (2 + mutants + params.baselines * for_baselines)
     knowing_steps = min(params.knowing_images or 0, len(unchanged)) * (params.knowing_steps or 0)
     passes += knowing_steps * (_ATTACK_STEP_COST if whole else _LAST_BLOCK_STEP_COST)
-    if not tally(job, recipe).finished:
-        passes += 2 * mutants * min(len(job.data.rows("calibration")), _USUAL_IMAGES)
+    fits = (not tally(job, recipe).finished) + (0 if job.data.set_aside else MOST_FOLDS - 1)
+    passes += fits * 2 * mutants * min(len(job.data.rows("calibration")), _USUAL_IMAGES)
     batch = unchanged.head(job.model.batch_size)
     return passes * trial_seconds(job, partial(predict, job.model), batch) / len(batch)
 

@@ -13,11 +13,15 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 from torch import Tensor
 
+from fissure.engine.core.devices import keyed_seed
 from fissure.engine.core.errors import UserError
 from fissure.engine.core.progress import Phases, Progress, Work, within
 from fissure.engine.core.records import Record
+from fissure.engine.data.imageset import ImageSet
 from fissure.engine.jobs.cache import CacheEntry
 from fissure.engine.jobs.context import Job
+from fissure.engine.methods.detection.base import LeftOut
+from fissure.engine.methods.detection.calibration import outside
 from fissure.engine.methods.detection.mutation.layers import Layers, mutable_weights, mutant_share
 from fissure.engine.methods.detection.mutation.operators import (
     ModelMutant,
@@ -54,11 +58,13 @@ class PoolRecipe(Struct, frozen=True):
     exact: bool = False
     seed: int = 0
     layers: Layers = "all"
+    left_out: LeftOut = ()  # of the screening
 
     @property
     def question(self) -> dict[str, Any]:
         """Its part in the name of a cached answer, which saved projects fix."""
-        return {k: v for k, v in asdict(self).items() if (k, v) != ("layers", "all")}
+        unnamed = ("layers", "all"), ("left_out", ())
+        return {k: v for k, v in asdict(self).items() if (k, v) not in unnamed}
 
 
 @dataclass(frozen=True)
@@ -106,6 +112,7 @@ def _pools(job: Job) -> CacheEntry:
 def _rounds(job: Job, recipe: PoolRecipe) -> CacheEntry:
     """Its children are the screened rounds, each named for its first candidate."""
     name = f"{recipe.operator}-{recipe.rate!r}-{recipe.exact:d}-{recipe.seed}"
+    name += f"-without-{keyed_seed(0, *recipe.left_out)}" if recipe.left_out else ""
     return _pools(job).child(_with_layers(name, recipe.layers))
 
 
@@ -130,13 +137,19 @@ def seconds_per_mutant(job: Job, recipe: PoolRecipe) -> float:
     return sum(screened.meta(float) for screened in rounds) / passed
 
 
-def model_right(job: Job, weights: FlatWeights) -> Work[int]:
-    """How many of the calibration images the model itself gets right."""
+def _screening_images(job: Job, left_out: LeftOut) -> ImageSet:
     images = job.imported("calibration")
+    return images.take(outside(images.source, left_out))
+
+
+def model_right(job: Job, weights: FlatWeights, left_out: LeftOut = ()) -> Work[int]:
+    """How many of the calibration images the model itself gets right."""
+    images = _screening_images(job, left_out)
     counting = partial(
         count_right, weights, lambda rows: job.tensors(images.take(rows)), len(images)
     )
-    return (yield from job.shared("right when calibrating", int, lambda: within(counting(), 0, 1)))
+    question = ["right when screening", *left_out]
+    return (yield from job.shared(question, int, lambda: within(counting(), 0, 1)))
 
 
 def fill(job: Job, weights: FlatWeights, recipe: PoolRecipe) -> Work[ScreeningTally]:
@@ -159,8 +172,8 @@ def fill(job: Job, weights: FlatWeights, recipe: PoolRecipe) -> Work[ScreeningTa
 def _screen_round(
     job: Job, weights: FlatWeights, recipe: PoolRecipe, candidates: range, stored: StoredFeatures
 ) -> Work[Columns]:
-    images = job.imported("calibration")
-    need = needed((yield from within(model_right(job, weights), 0, 0)))
+    images = _screening_images(job, recipe.left_out)
+    need = needed((yield from within(model_right(job, weights, recipe.left_out), 0, 0)))
     mutants, changes = [], []
     for candidate in candidates:
         random = np.random.default_rng([recipe.seed % 2**64, 1, candidate])
@@ -200,6 +213,16 @@ def stored_pool(job: Job, weights: FlatWeights, recipe: PoolRecipe) -> MutantPoo
             chosen = np.split(screened.array("chosen"), ends[:, 0])
             mutants += map(ModelMutant, chosen, np.split(screened.array("drawn"), ends[:, 1]))
     return MutantPool(recipe, weights, mutants[:count])
+
+
+def rescreened(job: Job, pool: MutantPool, left_out: LeftOut) -> Work[MutantPool]:
+    """From the same candidates, those that pass on fewer images; `pool` itself if none do.
+
+    Mutants seldom disagree about the very images that they had to get right.
+    """
+    recipe = replace(pool.recipe, left_out=left_out)
+    made = yield from fill(job, pool.weights, recipe)
+    return stored_pool(job, pool.weights, recipe) if made.kept else pool
 
 
 def _share_passing(

@@ -9,6 +9,7 @@ from fissure.engine.core.progress import finish
 from fissure.engine.jobs.context import Job
 from fissure.engine.methods.detection.base import fitted_detector
 from fissure.engine.methods.detection.cross_validation import FOLD, Folds
+from fissure.engine.methods.detection.mutation.detector import label_changes
 from fissure.engine.methods.detection.mutation.kernel_density import fit_density, refit_density
 from fissure.engine.methods.detection.mutation.sprt import Sprt
 from tests.engine.methods.defences.driving import run, run_in_pieces
@@ -87,17 +88,23 @@ def test_the_binary_classifier_learns_from_neither_an_image_nor_its_attacks(few)
 
 
 def test_mutation_and_its_baselines_are_calibrated_on_the_other_folds(few):
-    job, _ = finished(few, "mutation-detect", count=30, copies=8, **BRIEF)
+    job, _ = finished(few, "mutation-detect", count=60, copies=8, **BRIEF)
     benign = job.stage("unchanged")
     whole, refit = finish(fitted_detector(job, "mutation-detect", {}))
     doubt, folds = 1 - benign["pcs"], benign[FOLD]
     assert benign["pcs_flagged"].tolist() == above_the_other_folds(doubt, doubt, folds, folds)
     assert (benign["flagged"] == (benign["highest_rho"] >= 1)).all()
-    out = folds == folds[benign["lcr"].argmax()]
-    left_out, others = tuple(benign.source[out].tolist()), benign["lcr"][~out]
-    threshold = finish(refit(left_out)).test.threshold
-    assert threshold == pytest.approx(max(others.mean() + 2.58 * others.std() / 4, 1 / 30))
-    assert threshold < whole.test.threshold
+    out = folds == 1
+    left_out, images = tuple(benign.source[out].tolist()), job.tensors(benign)[0]
+    without = finish(refit(left_out))
+    changed = finish(label_changes(without.pool, images))[1]
+    assert np.allclose(changed[out].mean(1), benign["lcr"][out])
+    # A mutant must get 15 of the other 16 right, and may do as it likes with these 4.
+    assert changed[~out].sum(0).max() == 1 and changed.sum(0).max() > 2
+    assert finish(label_changes(whole.pool, images))[1].sum(0).max() == 2
+    others = changed[~out].mean(1)
+    normal = max(others.mean() + 2.58 * others.std() / 4, 1 / 60)
+    assert without.test.threshold == pytest.approx(normal)
     density = finish(fit_density(job))
     fewer = finish(refit_density(job, density, left_out))
     assert (len(density.vectors), len(fewer.vectors)) == (10, 8) and fewer.fitted != density.fitted
