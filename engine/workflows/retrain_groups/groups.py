@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from fissure.engine.core.errors import UserError
 from fissure.engine.core.progress import Phases, Work
+from fissure.engine.core.records import Record
 from fissure.engine.data.imageset import ImageSet
 from fissure.engine.jobs.children import run_child
 from fissure.engine.jobs.context import Job
@@ -177,7 +178,12 @@ def _made(job: Job, params: GroupsParams) -> Work[list[CaseGroup]]:
             groups.append(_group(title, made.outputs[0], images, (yield from _usable(job, images))))
         else:
             groups.append(CaseGroup(title, SetRef(""), found=0))
+        job.keep(f"found-{name}", Record(groups[-1]))
     return groups
+
+
+def made_so_far(job: Job, params: GroupsParams) -> list[CaseGroup]:
+    return [group for name in params.groups if (group := job.kept_as(f"found-{name}", CaseGroup))]
 
 
 def _given(job: Job) -> Work[list[CaseGroup]]:

@@ -37,7 +37,12 @@ from fissure.engine.results.blocks import (
     Where,
 )
 from fissure.engine.results.paired_difference import PairedChange
-from fissure.engine.workflows.retrain_groups.groups import GroupLineup, GroupsParams, group_name
+from fissure.engine.workflows.retrain_groups.groups import (
+    GroupLineup,
+    GroupsParams,
+    group_name,
+    made_so_far,
+)
 
 _SHORT_CUTS = (
     "Unlike in the paper, only the last block and the head were trained, and the smallest changes "
@@ -66,7 +71,8 @@ def describe(job: Job, params: GroupsParams) -> Result:
     lineup, evaluation = job.kept_as("lineup", GroupLineup), params.evaluation(job)
     sets, original = shown_sets(evaluation, ORIGINAL, "Original")
     if lineup is None:
-        return Result({"groups": []}, tuple(_before_any(evaluation, original)), tuple(sets))
+        early = (*_before_any(evaluation, original), *_cases_found(job, params))
+        return Result({"groups": []}, early, tuple(sets))
     rows: list[_GroupResult] = []
     curves: list[Block] = []
     for number, group in enumerate(lineup.groups):
@@ -90,6 +96,8 @@ def describe(job: Job, params: GroupsParams) -> Result:
     blocks: list[Block] = [*_opening(evaluation, rows, original), *_headlines(rows), *curves]
     if rows:
         blocks += [_table(rows, evaluation, original, lineup.size), *_bars(rows)]
+    else:
+        blocks += _cases_found(job, params)
     blocks += _notes(job, lineup, rows)
     if params.short_cuts:
         blocks.append(Note(_SHORT_CUTS))
@@ -100,7 +108,19 @@ def _before_any(evaluation: ModelEvaluation, original: dict[str, Where]) -> list
     if not (clean := evaluation.scores(ORIGINAL).clean):
         return []
     text = f"The original gets {clean.counts()} images right, and no group has been tried yet."
-    return [Gist(text, original["clean"])]
+    help = "The share of the unchanged evaluation images that the model gets right before training."
+    headline = clean.headline("Original's clean accuracy", help, original["clean"])
+    return [Gist(text, original["clean"]), headline]
+
+
+def _cases_found(job: Job, params: GroupsParams) -> list[Block]:
+    """Making the groups is a good part of the run, and no model has been trained by then."""
+    rows = tuple((Cell(one.title), Cell(f"{one.found:,}")) for one in made_so_far(job, params))
+    caption = (
+        f"{len(rows)} of {counted(len(params.groups), 'group')} made, from training images. "
+        f"Each model gets the same number of cases, and at most {params.cases:,}."
+    )
+    return [Table("Cases found", caption, ("Group", "Cases"), rows)] if rows else []
 
 
 def _opening(

@@ -1,4 +1,5 @@
 import time
+from contextlib import closing
 from itertools import count
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import torch
 import fissure
 from fissure import resources
 from fissure.engine.core.progress import finish
+from fissure.engine.core.wording import aligned_percent
 from fissure.engine.jobs import runner
 from fissure.engine.jobs.review_marks import set_mark
 from fissure.engine.jobs.run_info import SetRef
@@ -18,7 +20,7 @@ from fissure.engine.methods.training.lineage import derived_model
 from fissure.engine.methods.training.report import transfer_warning
 from fissure.engine.methods.training.retrain import RetrainParams, retrain
 from fissure.engine.models.architectures import ARCHITECTURES
-from fissure.engine.results.blocks import Headline, Note, matching
+from fissure.engine.results.blocks import Headline, Note, Table, matching
 from fissure.engine.results.stats import Rate
 from tests.engine.methods.training.bench import BRIEF, Bench, accuracy, assert_same_weights
 from tests.support import CPU, demo_network, plain
@@ -214,6 +216,23 @@ def test_groups_are_made_from_training_seeds(bench):
     assert titles == {"Clean control", "LH", "DeepFool"}
     made = [run for run in bench.project.runs() if run.method == "kuk-gradient"]
     assert [run.inputs.seeds for run in made] == ["training"]
+
+
+def test_figures_are_shown_while_the_groups_are_made(bench):
+    settings = WIDE | {"groups": "deepfool,cw", "cases": 4, "transfer_attacks": "deepfool"}
+    run, shown = bench.start("retrain-groups", settings), {}
+    with closing(runner.execute(bench.project, run, CPU)) as work:
+        while Table not in shown:
+            next(work)
+            shown = {type(one): one for one in runner.as_it_stands(bench.project, run).blocks}
+    job = bench.job(run)
+    assert bench.project.ids("models") == [bench.inputs.model]
+    assert shown[Headline].value == aligned_percent(accuracy(job.model, job.imported("evaluation")))
+    (made,) = (one.id for one in bench.project.runs() if one.method == "deepfool")
+    cases = bench.project.stage_images(bench.project.sets_of(made)[0])
+    fooled = round((1 - accuracy(job.model, cases)) * len(cases))
+    fooled -= (cases["clean_prediction"] != cases.labels).sum()
+    assert [[cell.text for cell in row] for row in shown[Table].rows] == [["DeepFool", str(fooled)]]
 
 
 def test_the_command_line_retrains_reopens_and_reports(command, digits, tmp_path):
