@@ -41,7 +41,7 @@ class _Function(nn.Module):
         return self._function(*inputs)
 
 
-def to_onnx(model: Classifier, images: Tensor) -> Steps[bytes]:
+def to_onnx(model: Classifier, images: Tensor, facts: Mapping[str, str] = {}) -> Steps[bytes]:
     """Returns the file's content, once ONNX Runtime has scored `images` as the model does.
 
     Random layers and repairs stay random in the file, and are pinned on both sides for that check.
@@ -56,7 +56,7 @@ def to_onnx(model: Classifier, images: Tensor) -> Steps[bytes]:
     else:
         document = checked = traced(model, model.traceable, {INPUT: example}, (OUTPUT,))
     document.graph.output[0].type.tensor_type.shape.dim[1].dim_value = model.info.classes
-    content = labelled(document, model, {}).SerializeToString()
+    content = labelled(document, model, dict(facts)).SerializeToString()
     yield 0.6
     _check(pinned_model(checked).SerializeToString(), model, images.numpy(), expected)
     return content

@@ -1,5 +1,7 @@
 """A model's weights, named and arranged as in the file that it came from."""
 
+from collections.abc import Mapping
+
 import msgspec
 import torch
 from safetensors.torch import save
@@ -10,7 +12,7 @@ from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.graph import Node
 
 
-def to_safetensors(model: Classifier) -> tuple[bytes, list[str]]:
+def to_safetensors(model: Classifier, labels: Mapping[str, str] = {}) -> tuple[bytes, list[str]]:
     """Returns the file's content, and what the user should know about it."""
     nodes = model.graph.nodes()
     tensors: dict[str, Tensor] = {}
@@ -35,7 +37,7 @@ def to_safetensors(model: Classifier) -> tuple[bytes, list[str]]:
         f"file, and are named by their layer, such as {''.join(nameless[:1])}. Code that loads "
         "the weights by name will miss them: ONNX holds the whole model."
     )
-    return save(tensors, {"format": "pt", **metadata}), [warning] if nameless else []
+    return save(tensors, {"format": "pt", **metadata, **labels}), [warning] if nameless else []
 
 
 def _changes_nothing(node: Node, part: str) -> bool:

@@ -4,7 +4,7 @@ The window imports this module for the formats' names and suffixes, so it loads 
 format's importer is loaded when it is first needed.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
@@ -14,10 +14,12 @@ from fissure.engine.core.errors import UserError
 from fissure.engine.core.files import first_bytes, require_content
 from fissure.engine.core.progress import Work, finish
 from fissure.engine.importers.base import Importer, ModelFile
+from fissure.engine.importers.seal import Seal, seal_of
 from fissure.engine.importers.unread_formats import unread_format
 from fissure.engine.models.info import ModelOptions
 
 if TYPE_CHECKING:
+    from fissure.engine.importers.candidate import Candidate
     from fissure.engine.models.opaque import Opaque
 
 
@@ -83,8 +85,27 @@ def fetch_model(source: Path, options: ModelOptions) -> Work[ModelFile]:
     for importer in _importers():
         if importer.recognises(source) or importer.accepts(source):
             file = importer.read(source, options)
-            return replace(file, path=file.path or source)
+            return _with_seal(replace(file, path=file.path or source), seal_of(source))
     raise _unknown_format(source)
+
+
+def _with_seal(file: ModelFile, seal: Seal | None) -> ModelFile:
+    """A file that Fissure exported says which model it holds, and warns if it has changed."""
+    if seal is None:
+        return file
+
+    def told(candidates: Iterable["Candidate | None"]) -> Iterator["Candidate | None"]:
+        for one in candidates:
+            if seal.intact:
+                yield one and replace(one, notes=(*one.notes, str(seal)))
+            else:
+                yield one and replace(one, warnings=(*one.warnings, str(seal)))
+
+    return replace(
+        file,
+        candidates=lambda sample: told(file.candidates(sample)),
+        fallbacks=lambda sample: told(file.fallbacks(sample)),
+    )
 
 
 def restore_network(kind: str, parts: Mapping[str, bytes]) -> "Opaque":

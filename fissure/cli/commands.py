@@ -30,11 +30,12 @@ from fissure.engine.app.setup.request import Request
 from fissure.engine.catalogue import method_named, registered
 from fissure.engine.core.devices import choose_device, set_threads
 from fissure.engine.core.errors import DamagedProject, UserError, first_line
-from fissure.engine.core.files import require_content, unused_path
+from fissure.engine.core.files import require_content, sha256, unused_path
 from fissure.engine.core.paths import projects_folder
 from fissure.engine.core.progress import Work
 from fissure.engine.importers.consent import trust_for_this_process
 from fissure.engine.importers.preprocessing.reading_scores import score_readings
+from fissure.engine.importers.seal import seal_of
 from fissure.engine.jobs import runner
 from fissure.engine.jobs.cluster import connect
 from fissure.engine.jobs.method import Takes
@@ -187,11 +188,15 @@ def _verdict_status(project: Project, run_id: str) -> Status:
     return Status.DONE
 
 
-def _print_written(options: Namespace, facts: dict[str, object], warned: list[str]) -> Status:
+def _print_written(
+    options: Namespace, facts: dict[str, object], warned: list[str], told: Sequence[str] = ()
+) -> Status:
     if options.json:
         printing.print_json(facts)
     else:
-        printing.print_lines([f"Wrote {options.to}", *(f"Warning: {text}" for text in warned)])
+        printing.print_lines(
+            [f"Wrote {options.to}", *told, *(f"Warning: {text}" for text in warned)]
+        )
     return Status.DONE
 
 
@@ -235,6 +240,7 @@ def check(options: Namespace) -> Status:
             "input_shape": model.input_shape,
             "preprocessing": model.preprocessing,
             "output": model.output,
+            "checked": model.notes,
             "guesses": [guess_json(guess, readings.get(guess.topic, [])) for guess in guesses],
         }
         printing.print_json(result.summary | understood | {"assumed": assumed, "warnings": warned})
@@ -409,5 +415,9 @@ def export(options: Namespace) -> Status:
             warned = watch(export_run(project, options.run, options.to), "Exporting")
         if suffix not in MODEL_SUFFIXES and not project.run_info(options.run).complete:
             warned.append(f"Run {options.run} is unfinished, so only a part of it was exported.")
-    facts = {"run": options.run, "to": str(options.to), "warnings": warned}
-    return _print_written(options, facts, warned)
+    facts: dict[str, object] = {"run": options.run, "to": str(options.to), "warnings": warned}
+    told = []
+    if suffix in MODEL_SUFFIXES and (seal := seal_of(options.to)):
+        facts |= {"model_checksum": seal.checksum, "sha256": (own := sha256(options.to))}
+        told = [f"Model checksum, as in reports: {seal.checksum}", f"SHA-256 of this file: {own}"]
+    return _print_written(options, facts, warned, told)

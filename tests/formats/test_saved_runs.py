@@ -10,6 +10,7 @@ import onnxruntime
 import pytest
 from safetensors.numpy import load_file
 
+from fissure.engine.app.export.identity import identity_rows
 from fissure.engine.app.export.report import write_report
 from fissure.engine.app.export.runs import export_run
 from fissure.engine.core.errors import UserError
@@ -166,6 +167,8 @@ def test_each_model_that_a_run_made_is_exported(project, expected, tmp_path):
         for name in ("model.onnx", "model.safetensors"):
             finish(export_run(project, run, tmp_path / name))
         session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+        checksum = session.get_modelmeta().custom_metadata_map["model_checksum"]
+        assert dict(identity_rows(project, model))["Model checksum"].startswith(checksum)
         (logits,) = session.run(None, {session.get_inputs()[0].name: sample})
         np.testing.assert_allclose(logits, expected["models"][model], atol=_ROUNDING)
         records = project.records

@@ -7,11 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fissure.engine.app.export.identity import CHECKSUM, file_labels
 from fissure.engine.app.export.model import check_exportable
 from fissure.engine.core.errors import UserError
 from fissure.engine.core.files import replacing
 from fissure.engine.core.progress import Work, within
 from fissure.engine.core.wording import percent
+from fissure.engine.importers.seal import sealed
 from fissure.engine.jobs.context import Job
 from fissure.engine.jobs.method import method_named
 from fissure.engine.jobs.params import build
@@ -30,7 +32,7 @@ def export_guarded(project: Project, run: str, target: Path) -> Work[list[str]]:
 
     info = project.run_info(run)
     method = method_named(info.method)
-    assert method.guard
+    assert method.guard and info.inputs.model
     if not info.complete:
         raise UserError(f"Run {run} has not finished testing its detector.", "Resume it first.")
     job = Job(project.scratch(), info, torch.device("cpu"))
@@ -51,10 +53,11 @@ def export_guarded(project: Project, run: str, target: Path) -> Work[list[str]]:
     guard = yield from within(method.guard(job, build(method.params, info.params)), 0, 0.1)
     figures = _figures(project.result(run).summary, guard.cost)
     facts = {"detector": method.name, "threshold": repr(guard.threshold), "measured": figures}
+    facts |= file_labels(project, info.inputs.model)
     writing = guarded_to_onnx(job.model, guard, _sample(project, run), facts)
     content = yield from within(writing, 0.1, 1, "Exporting")
     with replacing(target) as file:
-        file.write(content)
+        file.write(sealed(content, facts[CHECKSUM]))
     return [f"It is the model with its detector, and gives logits, score and flagged. {figures}"]
 
 

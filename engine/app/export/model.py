@@ -6,9 +6,11 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from fissure.engine.app.export.identity import CHECKSUM, file_labels
 from fissure.engine.core.errors import UserError
 from fissure.engine.core.files import replacing
 from fissure.engine.core.progress import Work, within
+from fissure.engine.importers.seal import sealed
 from fissure.engine.jobs.method import Takes, method_named
 from fissure.engine.methods.training.outcome import SETBACKS
 from fissure.engine.models.classifier import Classifier
@@ -42,17 +44,18 @@ def export_model(project: Project, model_id: str, target: Path) -> Work[list[str
 
     model = project.load_model(model_id)
     check_exportable(model, target.suffix.lower())
+    labels = file_labels(project, model_id)
     warned: list[str] = []
     if target.suffix.lower() == ".onnx":
         sample = _sample(project, model_id)
         if (repair := model.info.repair) and repair.random:
             sample, warned = sample[: max(_CHECKED // repair.passes, 2)], [_DRAWS_AFRESH]
-        work = to_onnx(model.placed(torch.device("cpu")), sample)
+        work = to_onnx(model.placed(torch.device("cpu")), sample, labels)
         content = yield from within(work, 0, 1, "Exporting")
     else:
-        content, warned = to_safetensors(model)
+        content, warned = to_safetensors(model, labels)
     with replacing(target) as file:
-        file.write(content)
+        file.write(sealed(content, labels[CHECKSUM]))
     return warned + _setbacks(project, model_id)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from fissure.engine.app.export import kept_signing
 from fissure.engine.app.export.command_line import CONTINUATION, repeat_command
+from fissure.engine.app.export.identity import file_hash, identity_rows
 from fissure.engine.app.export.report_examples import ShownImages
 from fissure.engine.app.export.runs import check_target
 from fissure.engine.app.setup import descriptions
@@ -164,13 +165,6 @@ def _gaps(project: Project, run: RunInfo, shown: ShownImages) -> list[str]:
     return gaps
 
 
-def _hash(project: Project, branch: str, id: str, sha256: str) -> str:
-    """A run reads through checksums, so it has used what was hashed, unless format 1 held that."""
-    if project.always_checked(branch, id):
-        return sha256
-    return f"{sha256} (when imported; then stored without checksums, so a change would not show)"
-
-
 def _facts(project: Project, run: RunInfo) -> list[Facts]:
     method, inputs, found = method_named(run.method), run.inputs, []
     further = (("Further model", other) for other in inputs.others)
@@ -179,11 +173,7 @@ def _facts(project: Project, run: RunInfo) -> list[Facts]:
         if model_id is None:
             continue
         model = project.model_info(model_id)
-        origin = (
-            [("SHA-256", _hash(project, "models", model_id, model.sha256))] if model.sha256 else []
-        )
-        if model.parent:
-            origin.append(("Made from", project.model_info(model.parent).name))
+        origin = identity_rows(project, model_id)
         known = descriptions.model_facts(model)
         inherits = model.parent and model.parent == inputs.model
         found.append(Facts(heading, [*(known[:1] if inherits else known), *origin]))
@@ -197,7 +187,7 @@ def _facts(project: Project, run: RunInfo) -> list[Facts]:
             rows = [
                 ("Source", data.name),
                 ("Use", data.split_text()),
-                ("SHA-256", _hash(project, "data", data_id, data.sha256)),
+                ("SHA-256", file_hash(project, "data", data_id, data.sha256)),
             ]
             if data.depth:
                 rows.append(("Bit depth", f"{data.depth.bits} ({data.depth.origin})"))
