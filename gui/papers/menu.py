@@ -92,7 +92,7 @@ class PapersMenu(QObject):
 
     def _report(self, run: str) -> None:
         def wrote(target: Path) -> None:
-            bench.wrote.emit(f"Wrote {target}.", target)
+            bench.wrote.emit(f"Wrote {target.name}.", target)
 
         bench = self._bench
         bench.perform(

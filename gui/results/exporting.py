@@ -30,7 +30,7 @@ class Exporter:
 
     def write(self, target: Path, call: ServiceCall) -> None:
         def written(warnings: list[str] | None) -> None:
-            self._bench.wrote.emit(" ".join([f"Wrote {target}.", *(warnings or ())]), target)
+            self._bench.wrote.emit(" ".join([f"Wrote {target.name}.", *(warnings or ())]), target)
 
         # Not on the jobs' thread, where it would have to wait for a long run.
         self._bench.perform(self._bench.engine.files, f"Writing {target.name}", call, written)

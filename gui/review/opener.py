@@ -92,7 +92,7 @@ class ReviewOpener(QObject):
 
             def wrote() -> None:
                 dialog.tell(f"Wrote {target.name}.", "good")
-                bench.wrote.emit(f"Wrote {target}.", target)
+                bench.wrote.emit(f"Wrote {target.name}.", target)
 
             task = Task(lambda s: s.export_labels(run, target), lambda _: wrote(), dialog.refuse)
             bench.engine.files.submit(task)

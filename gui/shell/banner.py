@@ -1,23 +1,26 @@
-"""One message at a time. It floats over the window, so it neither blocks nor moves anything."""
+"""One message at a time, which never covers anything.
+
+A line of good news stands in the status bar, where it moves nothing either. Anything else gets
+room of its own above that, and stays until the user has done something.
+"""
 
 import traceback
 from pathlib import Path
 
-from PySide6.QtCore import QEvent, QObject, Qt, QTimer, QUrl, Signal
+from PySide6.QtCore import Qt, QTimer, QUrl, Signal
 from PySide6.QtGui import QDesktopServices, QGuiApplication
-from PySide6.QtWidgets import QFrame, QWidget
+from PySide6.QtWidgets import QBoxLayout, QFrame
 
 from fissure.engine.core.errors import DamagedProject, ProjectConflict, UserError, first_line
 from fissure.gui.common.theme import GAP
-from fissure.gui.common.widgets import Text, button, column, restyle, row
+from fissure.gui.common.widgets import Text, button, column, restyle, row, tip
 
-_WIDEST = 680
 _SAVE_SOUND, _SAVE_UNSAVED = "Save what is sound…", "Save that work…"
 _IN_CONFLICT = (
     "The folder holds unsaved work on another version of this project. Nothing is lost, but this "
     "version is read-only for now. Put the other one back, or use Save as to go on with this one."
 )
-_GOOD_NEWS_MS, _LONG_TEXT = 12_000, 160
+_GOOD_NEWS_MS = 12_000
 
 
 def _open(path: Path) -> None:
@@ -27,10 +30,11 @@ def _open(path: Path) -> None:
 class Banner(QFrame):
     rescue_wanted = Signal(object)  # the path of a project that is damaged, or in conflict
 
-    def __init__(self, over: QWidget) -> None:
-        super().__init__(over)
+    def __init__(self, page: QBoxLayout, line: QBoxLayout) -> None:
+        """It joins the end of `page`, or else the `line` in the status bar."""
+        super().__init__()
         self.setObjectName("banner")
-        self._over = over
+        self._page, self._line = page, line
         self.cause, self.fix = Text(bold=True, wrap=True), Text(wrap=True)
         for text in (self.cause, self.fix):
             text.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
@@ -42,16 +46,19 @@ class Banner(QFrame):
         self._open = button("Open", lambda: _open(self._written))
         self.folder = button("Open its folder", lambda: _open(self._written.parent))
         self.rescue = button(_SAVE_SOUND, lambda: self.rescue_wanted.emit(self._damaged))
-        buttons = (self._copy, self._open, self.folder, self.rescue, button("Dismiss", self.hide))
+        self.dismiss = button("Dismiss", self.hide)
+        self._buttons = (self._copy, self._open, self.folder, self.rescue, self.dismiss)
         words = column(self.cause, self.fix, gap=2)
-        self.setLayout(row(words, *buttons, margin=GAP * 3 // 2, grow=words))
+        self._row = row(words, *self._buttons, grow=words)
+        self.setLayout(self._row)
         self._fade = QTimer(self, singleShot=True, interval=_GOOD_NEWS_MS)
         self._fade.timeout.connect(self.hide)
-        over.installEventFilter(self)
+        page.addWidget(self)
         self.hide()
 
     def tell(self, text: str, written: Path | None = None) -> None:
         self._written = written or Path()
+        self.folder.setToolTip(tip(str(self._written.parent)))
         self._show(text, "", "good", offers_file=written is not None)
 
     def warn(self, texts: list[str]) -> None:
@@ -100,23 +107,23 @@ class Banner(QFrame):
         self.rescue.setText(rescue)
         self.rescue.setVisible(bool(rescue))
         restyle(self, "tone", tone)
+        self.hide()
+        self._arrange(slim=True)
+        slim = tone == "good" and self._row.sizeHint().width() <= self.window().width() // 2
+        self._arrange(slim=slim)
         self.setVisible(bool(cause))
         self._fade.stop()
-        # A long one holds a warning, and an offer waits for its answer.
-        if tone == "good" and len(cause) < _LONG_TEXT and not offers_file:
+        if slim and not offers_file:  # an offer waits for its answer
             self._fade.start()
-        self.raise_()
-        self._place()
 
-    def _place(self) -> None:
-        room = self._over.size()
-        width = min(room.width() - 4 * GAP, _WIDEST)
-        height = self.heightForWidth(width)
-        self.setGeometry(
-            (room.width() - width) // 2, room.height() - height - 2 * GAP, width, height
-        )
-
-    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
-        if event.type() == QEvent.Type.Resize:
-            self._place()
-        return False
+    def _arrange(self, *, slim: bool) -> None:
+        restyle(self, "slim", slim)
+        self.cause.setWordWrap(not slim)
+        for control in self._buttons:
+            restyle(control, "role", "quiet" if slim else "")
+            control.updateGeometry()
+        margins = (GAP, 0, 0, 0) if slim else (GAP * 3 // 2, GAP, GAP, GAP)
+        self._row.setContentsMargins(*margins)
+        self._page.removeWidget(self)
+        self._line.removeWidget(self)
+        (self._line if slim else self._page).addWidget(self)

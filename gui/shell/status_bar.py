@@ -47,7 +47,8 @@ class StatusBar(QStatusBar):
         self._waiting.aboutToShow.connect(self._list_waiting)
         self.file_state = Text("", "muted")
         controls = (self.queue, self._bar, self._left, self.stop, self.file_state, self.device)
-        layout = row(self.text, *controls, grow=self.text)
+        self.news = row()  # the banner's place, for one line
+        layout = row(self.news, self.text, *controls, grow=self.text)
         layout.setContentsMargins(GAP, 0, GAP, 0)
         content = holder(layout)
         content.setMinimumHeight(self.stop.sizeHint().height() + 2)

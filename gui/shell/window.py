@@ -61,8 +61,9 @@ class MainWindow(QMainWindow):
         self._pages = QStackedWidget()
         self._pages.addWidget(self.start_page)
         self._pages.addWidget(self.workspace)
-        self.setCentralWidget(content := holder(column(self._pages)))
-        self.banner = Banner(content)
+        content = column(self._pages, gap=0, grow=self._pages)
+        self.setCentralWidget(holder(content))
+        self.banner = Banner(content, self.status.news)
         self.setStatusBar(self.status)
         add_menus(self)
         self._path: Path | None = None
@@ -77,8 +78,20 @@ class MainWindow(QMainWindow):
         bench.head_needed.connect(lambda request: dialogs.ask_head(self, request, bench.use_head))
         QGuiApplication.styleHints().colorSchemeChanged.connect(self._restyle)
         self.setWindowTitle("Fissure")
-        if not self.restoreGeometry(self.preferences.geometry):
-            self.resize(self.screen().availableSize().shrunkBy(_FRAME).boundedTo(QSize(1500, 940)))
+        self._take_place()
+
+    def _take_place(self) -> None:
+        """As it was left, but within the screen. Qt's own check leaves no room for the frame."""
+        remembered = self.restoreGeometry(self.preferences.geometry)
+        room = self.screen().availableGeometry().marginsRemoved(_FRAME)
+        if not remembered:
+            return self.resize(room.size().boundedTo(QSize(1500, 940)))
+        state, place = self.windowState(), self.geometry()
+        place.setSize(place.size().boundedTo(room.size()))
+        place.moveLeft(max(room.left(), min(place.left(), room.right() + 1 - place.width())))
+        place.moveTop(max(room.top(), min(place.top(), room.bottom() + 1 - place.height())))
+        self.setGeometry(place)
+        self.setWindowState(state)  # which a new geometry would end
 
     @property
     def has_work(self) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fissure.engine import catalogue
 from fissure.engine.core.errors import ConsentNeeded
-from fissure.gui.common.widgets import Text, tip
+from fissure.gui.common.widgets import Text, column, row, tip
 from fissure.gui.shell.banner import Banner
 from tests.gui.manners import FOR_TERMINALS
 
@@ -55,7 +55,8 @@ def test_every_error_and_note_keeps_them_in_an_aside(qapp):
 def test_the_banner_and_tooltips_drop_the_aside_and_keep_a_users_brackets(qtbot):
     error = ConsentNeeded("net (copy=2).pt", "")
     qtbot.addWidget(window := Text())
-    banner = Banner(window)
+    window.setLayout(page := column(line := row()))
+    banner = Banner(page, line)
     banner.show_error(error)
     assert banner.cause.text().startswith("net (copy=2).pt is a program")
     assert banner.fix.text() == "If you trust whoever made it, allow it to run."

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from PySide6.QtCore import QMimeData, Qt, QUrl
+from PySide6.QtCore import QMimeData, QPoint, QRect, Qt, QUrl
 from PySide6.QtGui import QGuiApplication
 
 from fissure import resources
@@ -44,6 +44,10 @@ def on_show(screen):
     return pixels, int(
         demo_network()(torch.from_numpy(pixels[None, None] / np.float32(255))).argmax()
     )
+
+
+def on_screen(widget):
+    return QRect(widget.mapToGlobal(QPoint()), widget.size())
 
 
 def slide(user, key, *shares):
@@ -88,9 +92,22 @@ def test_a_dropped_photo_is_asked_about_tried_kept_and_reported(
     assert np.ptp(covered[:14, :14]) == 0 < np.ptp(plain[:14, :14])
     assert len(ready.bench.overview.data) == 1
     monkeypatch.setattr(dialogs, "file_to_write", lambda *_: tmp_path / "report.html")
+    banner, sliders = ready.window.banner, on_screen(screen.sliders)
     ready.click(screen.report)
     ready.settle()
     assert "25% covered" in (tmp_path / "report.html").read_text("utf-8")
+    assert banner.isVisible() and banner.cause.text() == "Wrote report.html."
+    assert on_screen(screen.sliders) == sliders, "good news moves nothing"
+    assert not on_screen(banner).intersects(on_screen(screen))
+    assert not manners.faults(ready.window)
+    QGuiApplication.clipboard().clear()
+    ready.window.ask.paste.trigger()
+    ready.settle()
+    assert banner.isVisible() and "no picture" in banner.cause.text()
+    assert not on_screen(banner).intersects(on_screen(screen))
+    ready.click(banner.dismiss)
+    ready.settle()
+    assert on_screen(screen.sliders) == sliders
 
     path = ready.bench.overview.path
     ready.bench.close_project()
