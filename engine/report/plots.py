@@ -117,14 +117,17 @@ def _guides(axes: Axes, guides: tuple[Guide, ...], text: Legible) -> None:
     for guide in guides:
         line = axes.axvline if guide.axis == "x" else axes.axhline
         line(guide.value, color=COLOURS["muted"], linestyle=(0, (4, 3)), linewidth=0.8)
-        upright = guide.axis == "x"
+        upright, (bottom, top) = guide.axis == "x", axes.get_ylim()
+        # Above the plot stand the labels of the upright lines.
+        hangs = not upright and top - guide.value < 0.08 * (top - bottom)
         axes.annotate(
             text(guide.label),
             (guide.value, 1) if upright else (1, guide.value),
-            xytext=(0, 3),
+            xytext=(0, -3 if hangs else 3),
             xycoords=("data", "axes fraction") if upright else ("axes fraction", "data"),
             textcoords="offset points",
             ha="center" if upright else "right",
+            va="top" if hangs else "baseline",
             color=COLOURS["muted"],
             fontsize=9,
             bbox=_PLATE if guide.label else None,

@@ -46,7 +46,7 @@ class CurvesPlot(InteractivePlot):
         self.canvas.getAxis("bottom").setTickSpacing(levels=[(1, 0)] if counted else None)
         if block.x_unit == "levels":
             self.canvas.getAxis("bottom").setTicks([level_ticks(block)])
-        self.show_guides(block.guides)
+        self.guides.show(block.guides)
         self.show_landmarks(block.landmarks)
         self.show_legend(keys)
         self.fit()
@@ -74,10 +74,13 @@ def _ranges(block: Curves, points: np.ndarray) -> dict[str, tuple[float, float]]
     reach = np.concatenate(corners)
     low, high = (reach.min(0), reach.max(0)) if len(reach) else ((0, 0), (1, 1))
     joined = any(series.style in ("line", "dashed") for series in block.series)
-    levels = [guide.value for guide in block.guides if guide.axis == "y"]
+    xs, ys = [low[0], high[0], *([0] if joined else [])], [low[1], high[1]]
+    for guide in block.guides:
+        if np.isfinite(guide.value):
+            (xs if guide.axis == "x" else ys).append(guide.value)
     return {
-        "xRange": block.x_range or (min(low[0], 0) if joined else low[0], high[0]),
-        "yRange": block.y_range or (min([low[1], *levels]), max([high[1], *levels])),
+        "xRange": block.x_range or (min(xs), max(xs)),
+        "yRange": block.y_range or (min(ys), max(ys)),
     }
 
 

@@ -11,12 +11,12 @@ from PySide6.QtGui import QCursor, QMouseEvent, QResizeEvent, QWheelEvent
 from PySide6.QtWidgets import QToolTip, QWidget
 
 from fissure.engine.report.label_places import clear_place
-from fissure.engine.results.blocks import Guide, Landmark
+from fissure.engine.results.blocks import Landmark
 from fissure.gui.common.theme import GAP, colours, faded
 from fissure.gui.common.widgets import Text, column, empty, flow, holder, row, scaled_font, tip
+from fissure.gui.results.charts.guides import PLATE, GuideLines
 
 PLOT_HEIGHT = 165
-_PLATE = 0.85  # the opacity of what lies behind a label, where points cannot be avoided
 _REACH = 14  # pixels within which a click finds a point
 
 
@@ -28,6 +28,7 @@ class Canvas(pg.PlotWidget):
         self._plot = plot
         self.setMinimumHeight(PLOT_HEIGHT)
         self.hideButtons()
+        self.getPlotItem().layout.setContentsMargins(1, GAP // 2, 1, 1)  # for a tick at the top
         for part in (self, self.viewport()):
             part.setFocusPolicy(Qt.FocusPolicy.NoFocus)
 
@@ -80,8 +81,6 @@ class InteractivePlot(QWidget):
         self.ranges: dict[str, tuple[float, float]] = {}
         self.canvas = Canvas(self)
         self.box = self.canvas.getViewBox()
-        self._guides: tuple[Guide, ...] = ()
-        self._guide_lines: list[pg.InfiniteLine] = []
         self._landmarks: dict[Landmark, pg.TextItem] = {}
         self._keys: list[tuple[str, str, str]] = []
         self._legend = flow(across=GAP, down=0)
@@ -99,6 +98,7 @@ class InteractivePlot(QWidget):
             axis.setLabel(html.escape(label), color=theme.muted)
             axis.setToolTip(tip("", label))
         self.canvas.getAxis("bottom").setHeight(2 * self.fontMetrics().height())
+        self.guides = GuideLines(self.box, font)
         self._hover = self.marker(theme.text)
         # Tall enough for the upright label, which would otherwise lose both its ends.
         left, bottom = map(self.canvas.getAxis, ("left", "bottom"))
@@ -118,35 +118,11 @@ class InteractivePlot(QWidget):
             for landmark, text in self._landmarks.items():
                 text.setPos(*clear_place(landmark, self.points, spans))
 
-    def show_guides(self, guides: tuple[Guide, ...]) -> None:
-        if guides == self._guides:
-            return
-        for line in self._guide_lines:
-            self.box.removeItem(line)
-        pen = pg.mkPen(faded(colours().muted, 0.6), style=Qt.PenStyle.DashLine)
-        self._guides, self._guide_lines = guides, []
-        for guide in guides:
-            line = pg.InfiniteLine(guide.value, 90 if guide.axis == "x" else 0, pen)
-            if guide.label:
-                anchor = (0, 0) if guide.axis == "x" else (1, 1)
-                label = pg.InfLineLabel(
-                    line,
-                    guide.label.replace("{", "{{").replace("}", "}}"),
-                    position=0.99,
-                    anchors=[anchor, anchor],
-                    color=colours().muted,
-                    fill=faded(colours().card, _PLATE),
-                )
-                label.setFont(scaled_font(self, 0.85))
-            line.setZValue(5 if guide.label else 0)
-            self.box.addItem(line, ignoreBounds=True)
-            self._guide_lines.append(line)
-
     def show_landmarks(self, landmarks: tuple[Landmark, ...]) -> None:
         for gone in self._landmarks.keys() - set(landmarks):
             self.box.removeItem(self._landmarks.pop(gone))
         for landmark in set(landmarks) - self._landmarks.keys():
-            plate = faded(colours().card, _PLATE)
+            plate = faded(colours().card, PLATE)
             text = pg.TextItem(landmark.text, colours().muted, anchor=(0.5, 0.5), fill=plate)
             text.setFont(scaled_font(self, 1.1 if len(landmark.text) < 4 else 0.85, bold=True))
             text.setZValue(5)

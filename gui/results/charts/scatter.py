@@ -61,7 +61,7 @@ class ScatterPlot(InteractivePlot):
 
     def show_block(self, block: Scatter) -> None:
         self._block = block
-        self.show_guides(block.guides)
+        self.guides.show(block.guides)
         self.show_landmarks(block.landmarks)
         self._draw()
 

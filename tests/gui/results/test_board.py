@@ -2,13 +2,22 @@
 
 import numpy as np
 import pytest
-from PySide6.QtCore import QObject, Qt, Signal
+from PySide6.QtCore import QObject, QPointF, Qt, Signal
 from PySide6.QtWidgets import QLabel
 
 from fissure.engine.app.window.views import ResultView, RunEntry
 from fissure.engine.jobs.run_info import Inputs, Label, RunInfo
 from fissure.engine.results.alarms import alarms_of
-from fissure.engine.results.blocks import Condition, Group, Heatmap, Result, Threshold
+from fissure.engine.results.blocks import (
+    Condition,
+    Curves,
+    Group,
+    Guide,
+    Heatmap,
+    Result,
+    Series,
+    Threshold,
+)
 from fissure.gui.results.board import ResultBoard
 from fissure.gui.results.charts.cards import card_for
 from fissure.gui.state.selection import Selection
@@ -68,6 +77,25 @@ def test_a_heatmap_of_two_rows_has_room_for_the_title_beside_them(qtbot):
     (chart,) = (card.chart for card in board.cards.values())
     chart.resize(chart.width(), chart.minimumHeight())
     assert 2 * chart.box(0, 0).height() > chart.fontMetrics().horizontalAdvance("True class")
+
+
+@pytest.mark.parametrize("x, y", [(0, 0), (0.5, 50), (0.99, 90), (1, 100), (1.5, 100)])
+def test_the_labels_of_guides_are_whole_and_apart_wherever_the_lines_are(qtbot, x, y):
+    guides = (Guide("x", x, "threshold"), Guide("y", y, "required"))
+    block = Curves("Scores", "", "x", "y", (Series("One", (0, 1), (100, 0)),), (0, 100), guides)
+    board, _ = shown_on_a_board(qtbot, (block,))
+    (plot,) = (card.chart for card in board.cards.values())
+    for width in (900, 400):
+        board.resize(width, 400)
+        qtbot.waitUntil(lambda width=width: width - 100 < plot.width() < width)
+        plot.grab()  # which lays it out
+        upright, level = (plot.guides.labels[guide] for guide in guides)
+        assert upright.isVisible() and level.isVisible()
+        first, second, room = (item.sceneBoundingRect() for item in (upright, level, plot.box))
+        assert room.contains(first) and room.contains(second) and not first.intersects(second)
+        crossing = plot.box.mapViewToScene(QPointF(x, y))
+        assert min(abs(crossing.x() - edge) for edge in (first.left(), first.right())) < 3
+        assert min(abs(crossing.y() - edge) for edge in (second.top(), second.bottom())) < 3
 
 
 def test_an_unknown_kind_is_an_error():
