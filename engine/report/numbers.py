@@ -15,7 +15,7 @@ def numbers_of(chart: Chart, columns: Columns) -> tuple[Sequence[str], Rows]:
     match chart:
         case Table():
             texts = [[cell.text.replace("\n", "; ") for cell in row] for row in chart.rows]
-            return chart.header, list(texts)
+            return [name.replace("\n", " ") for name in chart.header], list(texts)
         case Curves():
             rows: Rows = [
                 (one.name, *point)

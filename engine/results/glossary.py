@@ -15,7 +15,7 @@ TERMS = {
     "answer differently. Attacked images tend to score higher.",
     "FOL": "First-order loss: how much more wrong a small further change could make the model.",
     "ZOL": "Zero-order loss: how wrong the model is on an image as it stands.",
-    "VR": "How often the answers under dropout differ from their own commonest one.",
+    "VR": "Variation ratio: how often the answers under dropout differ from their commonest one.",
     "PE": "Predictive entropy: how spread out the probabilities are under dropout.",
     "MI": "Mutual information: how much the answers under dropout disagree.",
     "HL": "High confidence, low instability. Right answers gather here, so a wrong one hides best.",

@@ -10,6 +10,7 @@ from fissure import resources
 from fissure.engine.jobs.method import Step
 from fissure.gui.common.widgets import to_image
 from fissure.gui.results.charts.cards import HeadlineCard, VerdictCard
+from tests.gui import manners
 from tests.gui.by_name import by_name, try_method
 from tests.support import demo_network
 
@@ -90,6 +91,9 @@ def test_an_audit_fills_in_live_stops_and_resumes(ready):
 def test_points_lassos_sorting_and_filtering(ready):
     ready.run("Uncertainty", limit=300, passes=20)
     plot, columns = ready.chart("PCS–VRO map"), ready.view.columns
+    shown = [words for words, _ in manners.words_and_tooltips(ready.window)]
+    assert {"Mutual information (MI)", "Mutual information\n(MI)"} <= set(shown)  # legend, table
+    assert not {"PCS", "VRO", "VR", "PE", "MI", "HL"} & set(shown), "letters never stand alone"
     loneliest = int(np.argmin(plot.points[:, 0]))
     ready.click_point(plot, loneliest)
     ready.settle()
@@ -103,7 +107,7 @@ def test_points_lassos_sorting_and_filtering(ready):
     assert ready.shown("source").tolist() == columns["source"][unstable].tolist()
 
     bar = ready.gallery.bar
-    ready.choose(bar.order, "PCS")
+    ready.choose(bar.order, "Confidence (PCS)")
     ready.click(bar.direction)
     assert ready.shown("pcs").tolist() == sorted(columns["pcs"][unstable], reverse=True)
     ready.click(bar.filter_button)

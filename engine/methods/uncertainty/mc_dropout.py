@@ -76,7 +76,7 @@ class DropoutConfig(Struct, frozen=True):
             return f"{text}."
         reason = "" if self.last_block else "The model has no dropout to speak of. "
         return (
-            f"{reason}{text}, which gives calibration images a mean VRO of "
+            f"{reason}{text}, which gives calibration images a mean instability (VRO) of "
             f"{self.reached_vro:.3f} (target {self.target_vro:g})."
         )
 

@@ -11,16 +11,20 @@ LOW_VRO_TENTHS, HIGH_VRO_TENTHS = 4, 6
 PATTERNS = ("HL", "LH", "HH", "LL", "middle")
 
 declare_column(
-    "pcs", "PCS", "Confidence: the top probability less the second. Near 0 is a close call."
+    "pcs", "Confidence (PCS)", "The top probability less the second. Near 0 is a close call."
 )
-declare_column("vro", "VRO", "Instability: the share of dropout passes that change the answer.")
-declare_column("vr", "VR", "The share of dropout passes that differ from their commonest answer.")
-declare_column("pe", "PE", "Predictive entropy: how spread out the mean dropout probabilities are.")
-declare_column("mi", "MI", "Mutual information: how much the dropout passes disagree.")
-declare_column("votes", "Dropout votes", "The answer of each dropout pass.")
+declare_column("vro", "Instability (VRO)", "The share of dropout passes that change the answer.")
 declare_column(
-    "pattern", "Pattern", "High or low PCS, then high or low VRO. HL is confident and stable."
+    "vr",
+    "Variation ratio (VR)",
+    "The share of dropout passes that differ from their commonest answer.",
 )
+declare_column(
+    "pe", "Predictive entropy (PE)", "How spread out the mean dropout probabilities are."
+)
+declare_column("mi", "Mutual information (MI)", "How much the dropout passes disagree.")
+declare_column("votes", "Dropout votes", "The answer of each dropout pass.")
+declare_column("pattern", "Pattern", "High or low confidence, then high or low instability.")
 
 
 def pcs(logits: Tensor) -> np.ndarray:

@@ -37,6 +37,29 @@ MAP_GUIDES = (
     *(Guide("x", value) for value in (metrics.LOW_PCS, metrics.HIGH_PCS)),
     *(Guide("y", n / 10) for n in (metrics.LOW_VRO_TENTHS, metrics.HIGH_VRO_TENTHS)),
 )
+MAP_AXES = (
+    "Confidence is how far the top answer leads the next. Instability is how often the answer "
+    "changes when parts of the model are switched off at random."
+)
+
+
+def heading(measure: str) -> str:
+    """For a table: the measure's name, above its letters."""
+    return column_about(measure).label.replace(" (", "\n(")
+
+
+_PATTERN_WORDS = {
+    "HL": "Sure, stable\n(HL)",
+    "LH": "Unsure, unstable\n(LH)",
+    "HH": "Sure, unstable\n(HH)",
+    "LL": "Unsure, stable\n(LL)",
+    "middle": "In between\n(middle)",
+}
+PATTERN_HEADER = (heading("pcs"), heading("vro"), *(_PATTERN_WORDS[p] for p in metrics.PATTERNS))
+PATTERN_CAPTION = (
+    "Confidence and instability show the mean above the variance. The other columns count the "
+    "images in each part of the map, above the 95% interval."
+)
 
 
 @dataclass(frozen=True)
@@ -73,8 +96,8 @@ def uncertainty_map(unchanged: ImageSet, others: list[ImageSet]) -> Scatter:
     benign, adversarial = _parts(unchanged, others)
     return Scatter(
         "PCS–VRO map",
-        "Sound answers gather at HL: High confidence, Low instability. Wrong answers that land "
-        "there are the hardest to notice.",
+        f"{MAP_AXES} Sound answers gather at HL: High confidence, Low instability. Wrong answers "
+        "that land there are the hardest to notice.",
         x_column="pcs",
         y_column="vro",
         x_label="Confidence (PCS)",
@@ -185,7 +208,7 @@ def _auroc_table(parts: list[_Subset], summaries: dict[str, dict[str, Any]]) -> 
         "Telling them from benign images (AUROC)",
         "1 separates them perfectly and 0.5 is a coin toss; below that, the wrong answers look "
         "sounder than the right ones. The 95% interval is under each figure.",
-        ("Set", "Images", *(column_about(measure).label for measure in SIGNS)),
+        ("Set", "Images", *map(heading, SIGNS)),
         tuple(rows),
     )
 
@@ -205,9 +228,8 @@ def _pattern_table(parts: list[_Subset]) -> Table:
         rows.append(tuple(cells))
     return Table(
         "Patterns",
-        "PCS and VRO show the mean above the variance. In a pattern, the first letter is high or "
-        "low PCS and the second is high or low VRO; each count stands above its 95% interval.",
-        ("Set", "PCS", "VRO", *metrics.PATTERNS),
+        PATTERN_CAPTION,
+        ("Set", *PATTERN_HEADER),
         tuple(rows),
     )
 
@@ -227,7 +249,7 @@ def _roc(part: _Subset, benign: _Subset) -> Curves:
     return Curves(
         f"ROC: {part.name}",
         "The nearer a line comes to the top left corner, the better that measure warns of a wrong "
-        "answer.",
+        "answer. All but confidence measure how much the answer wavers.",
         x_label="Benign images flagged (%)",
         y_label="Wrong answers flagged (%)",
         series=tuple(series),

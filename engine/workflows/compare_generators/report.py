@@ -17,7 +17,13 @@ from fissure.engine.jobs.run_info import SetRef
 from fissure.engine.methods.generation.seeds import searched_seeds
 from fissure.engine.methods.uncertainty.mc_dropout import DropoutConfig
 from fissure.engine.methods.uncertainty.metrics import PATTERNS
-from fissure.engine.methods.uncertainty.report import MAP_GUIDES, MAP_LANDMARKS
+from fissure.engine.methods.uncertainty.report import (
+    MAP_AXES,
+    MAP_GUIDES,
+    MAP_LANDMARKS,
+    PATTERN_CAPTION,
+    PATTERN_HEADER,
+)
 from fissure.engine.results.blocks import (
     Bars,
     Block,
@@ -297,8 +303,8 @@ def _map(sets: list[ImageSet]) -> Scatter:
     )
     return Scatter(
         "PCS–VRO map",
-        "One finding for each broken seed. Wrong answers that lie towards HL, among the benign "
-        "images, are the hardest to notice.",
+        f"One finding for each broken seed. {MAP_AXES} Wrong answers that lie towards HL (High "
+        "confidence, Low instability), among the benign images, are the hardest to notice.",
         "pcs",
         "vro",
         "Confidence (PCS)",
@@ -325,8 +331,7 @@ def _places(sets: list[ImageSet]) -> Table:
         rows.append(tuple(cells))
     return Table(
         "Place on the map",
-        "PCS and VRO show the mean above the variance. In a pattern, the first letter is high or "
-        "low PCS and the second is high or low VRO; each count stands above its 95% interval.",
-        ("Generator", "PCS", "VRO", *PATTERNS),
+        PATTERN_CAPTION,
+        ("Generator", *PATTERN_HEADER),
         tuple(rows),
     )

@@ -52,7 +52,7 @@ class TableChart(QTableWidget):
         helps = {about.label: about.help for about in view.about.values()} if view else {}
         for place, name in enumerate(block.header):
             if heading := self.horizontalHeaderItem(place):
-                heading.setToolTip(tip(helps.get(name, ""), name))
+                heading.setToolTip(tip(helps.get(name.replace("\n", " "), ""), name))
         for row, cells in enumerate(block.rows):
             for column, cell in enumerate(cells):
                 self.setItem(row, column, item := QTableWidgetItem(without_flags(cell.text)))
@@ -86,5 +86,5 @@ class TableChart(QTableWidget):
         if (images := cells[column].images) is not None:
             name = cells[0].text
             if images != cells[0].images:
-                name += f": {self._block.header[column]}"
+                name += ": " + self._block.header[column].replace("\n", " ")
             self._selection.pick(name, images)

@@ -19,7 +19,7 @@ from fissure.engine.methods.generation.seeds import (
     seeds_in_words,
 )
 from fissure.engine.methods.uncertainty.mc_dropout import DropoutConfig
-from fissure.engine.methods.uncertainty.report import MAP_GUIDES, MAP_LANDMARKS
+from fissure.engine.methods.uncertainty.report import MAP_AXES, MAP_GUIDES, MAP_LANDMARKS, heading
 from fissure.engine.results.blocks import (
     Block,
     Cell,
@@ -166,7 +166,7 @@ def _headlines(rows: Columns, params: KukParams) -> Iterator[Headline]:
         yield _rate(_of_pattern(rows, "HL"), "confirmed").headline(
             "Errors that look sound (HL)",
             "Seeds that were turned into a wrong answer which is both confident and stable. "
-            "Neither PCS nor VRO gives any warning of these.",
+            "Neither measure gives any warning of these.",
             where(sought="HL", confirmed=True),
         )
 
@@ -174,8 +174,8 @@ def _headlines(rows: Columns, params: KukParams) -> Iterator[Headline]:
 def _map() -> Scatter:
     return Scatter(
         "PCS–VRO map",
-        "Ordinary images are right at HL, and most attacks are wrong at LH. The confirmed cases "
-        "are the combinations that tests seldom reach.",
+        f"{MAP_AXES} Ordinary images are right at HL (High confidence, Low instability), and most "
+        "attacks are wrong at LH. The confirmed cases are combinations that tests seldom reach.",
         x_column="pcs",
         y_column="vro",
         x_label=_X_LABEL,
@@ -207,8 +207,8 @@ def _table(rows: Columns, params: KukParams) -> Table:
     return Table(
         "Patterns",
         "Each count stands above its 95% interval. The last three columns describe the confirmed "
-        "cases: how many are answered wrongly, and their mean PCS and VRO.",
-        ("Pattern", "Found", "Confirmed", "Wrong", "PCS", "VRO"),
+        "cases: how many are answered wrongly, and their mean confidence and instability.",
+        ("Pattern", "Found", "Confirmed", "Wrong", heading("pcs"), heading("vro")),
         tuple(lines),
     )
 
@@ -219,11 +219,13 @@ def _search_plots(history: Record, round_name: str) -> Iterator[Curves]:
         if f"{pattern}-points" in history.arrays:
             pcs, vro = history.arrays[f"{pattern}-points"].T.tolist()
             fitness = history.arrays[f"{pattern}-fitness"].tolist()
-            dots.append(Series(pattern, tuple(pcs), tuple(vro), style="dots"))
-            lines.append(Series(pattern, tuple(range(1, len(fitness) + 1)), tuple(fitness)))
+            name = f"{pattern}: {_MEANINGS[pattern]}"
+            dots.append(Series(name, tuple(pcs), tuple(vro), style="dots"))
+            lines.append(Series(name, tuple(range(1, len(fitness) + 1)), tuple(fitness)))
     yield Curves(
         "The search on the map",
-        "Each dot is an image on its way to the corner of its name. Its VRO is a rough reading.",
+        f"Each dot is an image on its way to the corner of its name. {MAP_AXES} Here it is a rough "
+        "reading.",
         x_label=_X_LABEL,
         y_label=_Y_LABEL,
         series=tuple(dots),
@@ -291,5 +293,6 @@ def _outcomes(rows: Columns) -> Note:
         own = {name: values[0] for name, values in _of_pattern(rows, pattern).items()}
         missed = "not confirmed" if own["found"] else "not found"
         outcome = "confirmed" if own["confirmed"] else missed
-        lines.append(f"{pattern} {outcome}: PCS {own['pcs']:.2f}, VRO {own['vro']:.2f}")
+        place = f"confidence {own['pcs']:.2f}, instability {own['vro']:.2f}"
+        lines.append(f"{pattern} {outcome}: {place}")
     return Note("\n".join(lines) or "The model gets this image wrong, so it cannot be a seed.")

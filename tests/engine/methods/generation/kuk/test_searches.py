@@ -207,7 +207,7 @@ def test_the_search_is_shown_while_it_runs(name, digits_file):
         plots = [block for block in runner.describe(job).blocks if isinstance(block, Curves)]
         views += [plots] if plots else []
     (first_map, first_fitness), (last_map, last_fitness) = views[0], views[-1]
-    assert [series.name for series in first_map.series] == ["LL", "HH", "LH", "HL"]
+    assert [series.name[:2] for series in first_map.series] == ["LL", "HH", "LH", "HL"]
     assert first_map.series[0].x != last_map.series[0].x
     assert len(first_fitness.series[0].y) == 1 < len(last_fitness.series[0].y)
     assert runner.describe(job).closeup[1:] == (last_map, last_fitness)
