@@ -37,10 +37,7 @@ MAP_GUIDES = (
     *(Guide("x", value) for value in (metrics.LOW_PCS, metrics.HIGH_PCS)),
     *(Guide("y", n / 10) for n in (metrics.LOW_VRO_TENTHS, metrics.HIGH_VRO_TENTHS)),
 )
-MAP_AXES = (
-    "Confidence is how far the top answer leads the next. Instability is how often the answer "
-    "changes when parts of the model are switched off at random."
-)
+MAP_AXES = "Confidence is the top answer's lead; instability is how often dropout changes it."
 
 
 def heading(measure: str) -> str:
@@ -96,8 +93,7 @@ def uncertainty_map(unchanged: ImageSet, others: list[ImageSet]) -> Scatter:
     benign, adversarial = _parts(unchanged, others)
     return Scatter(
         "PCS–VRO map",
-        f"{MAP_AXES} Sound answers gather at HL: High confidence, Low instability. Wrong answers "
-        "that land there are the hardest to notice.",
+        f"{MAP_AXES} Sound answers gather at HL (High, Low), where wrong ones hide best.",
         x_column="pcs",
         y_column="vro",
         x_label="Confidence (PCS)",
@@ -248,8 +244,7 @@ def _roc(part: _Subset, benign: _Subset) -> Curves:
     ]
     return Curves(
         f"ROC: {part.name}",
-        "The nearer a line comes to the top left corner, the better that measure warns of a wrong "
-        "answer. All but confidence measure how much the answer wavers.",
+        "The nearer a line is to the top left, the better that measure warns of a wrong answer.",
         x_label="Benign images flagged (%)",
         y_label="Wrong answers flagged (%)",
         series=tuple(series),

@@ -51,7 +51,8 @@ def assert_same_flags(path, images, columns):
     ],
 )
 def test_the_file_flags_what_the_run_flagged(kind, method, settings, tmp_path):
-    case, path = photo_case(kind, 50), tmp_path / "guarded.onnx"
+    # With fewer images, the run's flags would be those of each fold's own detector.
+    case, path = photo_case(kind, 100), tmp_path / "guarded.onnx"
     made, result = run(case, method, **BRIEFLY, **settings)
     export(case, made, path)
     sets = [case.project.stage_images(SetRef(shown.key)) for shown in result.sets]

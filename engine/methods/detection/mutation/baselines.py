@@ -135,7 +135,12 @@ class PcsDetector:
 
 
 def fit_pcs(job: Job) -> Work[PcsDetector]:
-    return refit_pcs(job, PcsDetector(through_thresholds(job.model)), ())
+    detector = PcsDetector(through_thresholds(job.model))
+
+    def threshold() -> Work[float]:
+        return (yield from refit_pcs(job, detector, ())).threshold
+
+    return replace(detector, threshold=(yield from job.shared("PCS threshold", float, threshold)))
 
 
 def refit_pcs(job: Job, detector: PcsDetector, left_out: LeftOut) -> Work[PcsDetector]:

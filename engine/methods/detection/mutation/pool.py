@@ -148,7 +148,7 @@ def model_right(job: Job, weights: FlatWeights, left_out: LeftOut = ()) -> Work[
     counting = partial(
         count_right, weights, lambda rows: job.tensors(images.take(rows)), len(images)
     )
-    question = ["right when screening", *left_out]
+    question = ["right when screening", *left_out] if left_out else "right when calibrating"
     return (yield from job.shared(question, int, lambda: within(counting(), 0, 1)))
 
 

@@ -224,7 +224,7 @@ def _search_plots(history: Record, round_name: str) -> Iterator[Curves]:
             lines.append(Series(name, tuple(range(1, len(fitness) + 1)), tuple(fitness)))
     yield Curves(
         "The search on the map",
-        f"Each dot is an image on its way to the corner of its name. {MAP_AXES} Here it is a rough "
+        "Each dot is an image on its way to the corner of its name. Its instability is a rough "
         "reading.",
         x_label=_X_LABEL,
         y_label=_Y_LABEL,

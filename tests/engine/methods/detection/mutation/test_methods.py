@@ -153,7 +153,8 @@ def test_each_baseline_is_a_detector_that_can_be_attacked(name):
 def test_few_images_and_two_classes_give_a_result(count):
     case = small(count, classes=2)
     result = run(case, "mutation-detect", operator="GF", count=12, knowing_steps=3)[1]
-    assert result.summary["benign"] == count and "calibration and evaluation" in notes(result)
+    assert result.summary["benign"] == count
+    assert ("cross-validation" if count > 1 else "calibration and evaluation") in notes(result)
 
 
 def test_a_baseline_that_a_model_cannot_have_is_named_and_left_out():
