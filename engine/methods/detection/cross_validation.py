@@ -89,3 +89,8 @@ def cross_validated(job: Job, detector: Detector, refit: Refit) -> Work[CrossVal
     for place in range(len(folds)):
         refits.append((yield from phases.run(place, refit(folds.members(place + 1)), _NOTE)))
     return CrossValidated(detector, folds, tuple(refits))
+
+
+def is_cross_validated(examined: ImageSet) -> bool:
+    """A saved run may have examined its first images without folds."""
+    return FOLD in examined.columns and bool(np.isfinite(examined[FOLD]).all())

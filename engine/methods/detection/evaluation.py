@@ -24,7 +24,11 @@ from fissure.engine.methods.detection.base import (
     OwnAttack,
     RefitDetector,
 )
-from fissure.engine.methods.detection.cross_validation import FOLD, CrossValidated, cross_validated
+from fissure.engine.methods.detection.cross_validation import (
+    CrossValidated,
+    cross_validated,
+    is_cross_validated,
+)
 from fissure.engine.models.parts import is_costly
 from fissure.engine.results.blocks import Condition, ShownSet, Where, where
 from fissure.engine.results.columns import declare_column
@@ -91,9 +95,9 @@ def examine_set(
     if detector is None:
         return (yield from job.per_image(stage, images, sort_out))
     # Two stages: the first needs the project, and the costly second can go to a cluster.
-    phases, images = Phases({"cases": 5, "detector": 95}), detector.folds.marked(images)
+    phases = Phases({"cases": 5, "detector": 95})
     images = yield from phases.run("cases", job.per_image(f"{stage}-cases", images, sort_out))
-    examining = job.per_image(stage, images, partial(_examine, detector))
+    examining = job.per_image(stage, detector.folds.marked(images), partial(_examine, detector))
     return (yield from phases.run("detector", examining))
 
 
@@ -226,7 +230,7 @@ class DetectorEvaluation:
 
     @property
     def cross_validated(self) -> bool:
-        return self.unchanged is not None and FOLD in self.unchanged.columns
+        return self.unchanged is not None and is_cross_validated(self.unchanged)
 
     @property
     def benign(self) -> CaseSubset:

@@ -14,7 +14,7 @@ from fissure.engine.jobs.context import Job
 from fissure.engine.jobs.method import method_named
 from fissure.engine.methods.attacks.base import STAGE as ATTACKED
 from fissure.engine.methods.detection.base import AdaptiveParams
-from fissure.engine.methods.detection.cross_validation import FOLD
+from fissure.engine.methods.detection.cross_validation import is_cross_validated
 from fissure.engine.methods.detection.evaluation import ADAPTIVE
 from fissure.engine.methods.detection.report import CROSS_VALIDATED, NO_GUARANTEE
 from fissure.engine.methods.training.datasets import left_out_notes, left_out_summary
@@ -337,7 +337,8 @@ def _notes(job: Job, plan: MatrixLayout, matrix: _StoredMatrix) -> Iterator[Note
     for name, reason in plan.left_out.items():
         yield Note(f"{method_named(name).title} was left out. {reason}", "warning")
     yield from (Note(text, "warning") for text in plan.notes)
-    if cross_validated := any(FOLD in images.columns for images in matrix.stored.values()):
+    benign = next(iter(matrix.stored.values()), None)
+    if cross_validated := benign is not None and is_cross_validated(benign):
         yield Note(CROSS_VALIDATED)
     only_detectors = all(row.kind == "detector" for row in matrix.defences)
     if not job.data.set_aside and not (cross_validated and only_detectors):

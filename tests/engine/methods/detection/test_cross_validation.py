@@ -1,11 +1,13 @@
 """With too few images to set any aside, none is judged by a detector that was fitted on it."""
 
 import dataclasses
+from contextlib import closing
 
 import numpy as np
 import pytest
 
 from fissure.engine.core.progress import finish
+from fissure.engine.jobs import runner
 from fissure.engine.jobs.context import Job
 from fissure.engine.methods.detection.base import fitted_detector
 from fissure.engine.methods.detection.cross_validation import FOLD, Folds
@@ -62,6 +64,19 @@ def test_the_matrix_and_a_stopped_run_give_the_same_verdicts(few):
     _, matrix = finished(few, "defence-matrix", defences="feature-squeezing", knowing_images=0)
     benign = matrix["defences"]["feature-squeezing"]["sets"]["Benign"]
     assert benign["images"] - benign["handled"] == round(20 * summary["false_alarm_rate"])
+
+
+@pytest.mark.parametrize(("stage", "claimed"), [("unchanged-cases", True), ("unchanged", False)])
+def test_a_run_that_was_begun_without_folds_goes_on(few, stage, claimed, monkeypatch):
+    project = few[0].scratch()
+    begun = runner.start(project, "feature-squeezing", BRIEF, few[1], largest_shard=4)
+    with monkeypatch.context() as patch, closing(runner.execute(project, begun, CPU)) as work:
+        patch.setattr(Folds, "marked", lambda _, images: images)
+        while not project.records.under(f"runs/{begun}/stages/{stage}/shards"):
+            next(work)
+    result = finish(runner.execute(project, begun, CPU))
+    assert result.summary["benign"] == 20
+    assert ("cross-validation" in str(result.blocks)) == claimed
 
 
 def test_no_image_is_its_own_neighbour(few):
