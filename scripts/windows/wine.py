@@ -173,7 +173,7 @@ class Wine:
                 copy.unlink()
 
     def run(self, *command: str | Path, **options: Any) -> subprocess.CompletedProcess[Any]:
-        told = ("HOME", "DISPLAY", "OMP_NUM_THREADS")
+        told = ("HOME", "DISPLAY", "XAUTHORITY", "OMP_NUM_THREADS")
         environment = {name: os.environ[name] for name in told if name in os.environ} | {
             "GIT_PYTHON_REFRESH": "quiet",  # Foolbox looks for git, and there is none
             "HF_HUB_DISABLE_SYMLINKS": "1",  # Wine says that it has made a link, and makes none
