@@ -23,19 +23,23 @@ def batches(job: Job, images: ImageSet) -> Iterator[tuple[ImageSet, range]]:
 
 
 def benign_calibration(job: Job, most: int = 1000) -> Work[ImageSet]:
-    """The first calibration images that the model gets right."""
+    """The first calibration images that the model gets right, and one of each set of copies.
+
+    Copies are more like each other than new images will be, so they would set thresholds too low.
+    """
     images, size = job.imported("calibration"), job.model.batch_size
 
     def find() -> Work[list[int]]:
-        rows: list[int] = []
+        rows: dict[int, int] = {}  # by duplicate group
         for start in range(0, len(images), size):
             pixels, labels = job.tensors(images.take(slice(start, start + size)))
             right = (job.model.logits(pixels).argmax(1) == labels).cpu().numpy()
-            rows += (start + np.flatnonzero(right)).tolist()
+            for row in (start + np.flatnonzero(right)).tolist():
+                rows.setdefault(int(images.groups[row]), row)
             yield Progress(len(rows) / most)
             if len(rows) >= most:
                 break
-        return rows
+        return list(rows.values())
 
     rows = yield from job.shared(["benign calibration images", most], list[int], find)
     if not rows:

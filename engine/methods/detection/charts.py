@@ -129,7 +129,9 @@ def histogram(evaluation: DetectorEvaluation, label: str, threshold: float | Non
         for name, colour_role, among, scores in groups
     )
     caption = "Attacks whose scores lie among the benign ones cannot be caught."
-    if threshold is not None:
+    if threshold is not None and evaluation.cross_validated:
+        caption += " The dashed line is the threshold to use. Each fold here had its own."
+    elif threshold is not None:
         caption += " Images to the right of the dashed line are flagged."
     return Curves(
         "How the scores are spread",

@@ -39,7 +39,7 @@ from fissure.engine.results.blocks import Note, Result
 from fissure.engine.results.columns import Columns, declare_column
 
 SqueezerName = Literal["bit-depth", "median", "non-local-means"]
-# The threshold is one calibration image's score, which another runtime must not round upwards.
+# The threshold is one calibration image's score, which another batch or runtime must not round up.
 _ROUNDING = 1e-3
 
 declare_column(
@@ -96,7 +96,8 @@ class FeatureSqueezing:
             moves.append((plain - squeezed).abs().sum(1).nan_to_num(2).numpy())
         score = np.max(moves, 0)
         furthest = np.array(list(self.squeezers))[np.argmax(moves, 0)]
-        return {"score": score, "flagged": score > self.threshold, "squeezer": furthest}
+        flagged = score > self.threshold * (1 + _ROUNDING)
+        return {"score": score, "flagged": flagged, "squeezer": furthest}
 
     def surrogate_score(self, images: Tensor, draws: ImageDraws) -> Tensor:
         """The log-odds against the answer, in whichever view of the image doubts it most.

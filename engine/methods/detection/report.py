@@ -28,7 +28,7 @@ from fissure.engine.results.stats import Rate
 COST = "cost"  # kept by a detector that can be exported: its operations, by those of the model
 CROSS_VALIDATED = (
     "The images are too few to set any aside, so each was examined by a detector that was fitted "
-    "without it (cross-validation), whose threshold differs a little. The knowing attacker met the "
+    "without it (cross-validation), with a threshold of its own. The knowing attacker met the "
     "detector that was fitted on them all, which is the one to use."
 )
 NO_GUARANTEE = (
@@ -119,7 +119,7 @@ def _headlines(
             (*ATTACKS, *where(flagged=True)),
         )
     judged_on = (
-        "images that played no part in setting the threshold."
+        "images that played no part in setting the threshold that judged them."
         if job.data.set_aside or evaluation.cross_validated
         else "the images that also set the threshold. On new ones, it may be higher."
     )

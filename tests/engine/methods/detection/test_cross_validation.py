@@ -14,6 +14,7 @@ from fissure.engine.methods.detection.cross_validation import FOLD, Folds
 from fissure.engine.methods.detection.mutation.detector import label_changes
 from fissure.engine.methods.detection.mutation.kernel_density import fit_density, refit_density
 from fissure.engine.methods.detection.mutation.sprt import Sprt
+from tests.engine.importers.architecture.support import pixels
 from tests.engine.methods.defences.driving import run, run_in_pieces
 from tests.support import CPU, demo_project, draws_for
 
@@ -138,6 +139,24 @@ def test_copies_share_a_fold_and_other_images_have_none(digits, tmp_path):
     benign, folds = job.stage("unchanged"), finish(Folds.of(job))
     assert benign[FOLD][benign.source.argsort()].tolist() == [1, 2, 1, 3, 2, 1]
     assert FOLD not in folds.marked(dataclasses.replace(benign, data="other")).columns
+
+
+def test_copies_do_not_lower_the_threshold(few, digits, tmp_path):
+    thrice = project_of(tmp_path, *(np.concatenate([part[:20]] * 3) for part in digits))
+    fresh, alarms = pixels(digits[0][20:120]), []
+    for images in (few, thrice):
+        job, _ = finished(images, "feature-squeezing", **BRIEF)
+        detector, _ = finish(fitted_detector(job, "combined-detect", {"count": 8, "passes": 4}))
+        alarms.append(finish(detector.examine(fresh, draws_for(fresh)))["flagged"].mean())
+    assert max(alarms) <= 0.15, "5% are asked for, and an image's own copies lie nearest to it"
+
+
+def test_the_image_that_set_the_threshold_is_not_flagged_by_rounding(few):
+    job, _ = finished(few, "feature-squeezing", **BRIEF)
+    detector, _ = finish(fitted_detector(job, "feature-squeezing", {}))
+    rounded = dataclasses.replace(detector, threshold=detector.threshold * (1 - 1e-6))
+    images = job.tensors(job.stage("unchanged"))[0]
+    assert not finish(rounded.examine(images, draws_for(images)))["flagged"].any()
 
 
 def test_with_images_set_aside_there_are_no_folds(digits_file):
