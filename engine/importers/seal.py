@@ -12,6 +12,7 @@ from pathlib import Path
 
 from fissure.engine.core.errors import reading
 
+CHECKSUM = "model_checksum"  # its key in the metadata
 _MARK = "Fissure-seal:"
 _BLANK = "0" * 64
 _SEAL = re.compile(rf"{_MARK}([0-9a-f]{{64}}):([0-9a-f]{{64}})".encode())

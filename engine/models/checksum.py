@@ -9,20 +9,19 @@ from fissure.engine.models.opaque import Opaque
 
 
 def model_checksum(model: Classifier) -> str:
-    """The SHA-256 of its file, or else of all that decides its scores: names play no part.
+    """The SHA-256 of all that decides its answers, which one file alone does not.
 
     Signed reports hold this value, so what goes into it may never change.
     """
     info = model.info
-    if info.sha256:
-        return info.sha256
     digest = hashlib.sha256()
 
     def add(value: object) -> None:
         digest.update(msgspec.json.encode(value, order="sorted"))
 
-    add((info.input_shape, info.preprocessing, info.repair))
+    add((info.input_shape, info.preprocessing, info.repair, info.class_names))
     if isinstance(model.network, Opaque):
+        add((info.layout, info.head))
         add({name: hashlib.sha256(part).hexdigest() for name, part in model.network.parts.items()})
         return digest.hexdigest()
     for node in model.graph.nodes():

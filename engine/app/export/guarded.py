@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fissure.engine.app.export.identity import CHECKSUM, file_labels
+from fissure.engine.app.export.identity import file_labels
 from fissure.engine.app.export.model import check_exportable
 from fissure.engine.core.errors import UserError
 from fissure.engine.core.files import replacing
 from fissure.engine.core.progress import Work, within
 from fissure.engine.core.wording import percent
-from fissure.engine.importers.seal import sealed
+from fissure.engine.importers.seal import CHECKSUM, sealed
 from fissure.engine.jobs.context import Job
 from fissure.engine.jobs.method import method_named
 from fissure.engine.jobs.params import build

@@ -1,11 +1,9 @@
 """Ties a model in a report to the files that are exported from it."""
 
-from fissure.engine.importers.seal import blank_seal
+from fissure.engine.importers.seal import CHECKSUM, blank_seal
 from fissure.engine.models.checksum import model_checksum
 from fissure.engine.project.project import Project
 from fissure.engine.project.store import LostRecord
-
-CHECKSUM = "model_checksum"
 
 
 def first_of_line(project: Project, model: str) -> str:
@@ -34,10 +32,8 @@ def file_hash(project: Project, branch: str, id: str, sha256: str) -> str:
 def identity_rows(project: Project, model: str) -> list[tuple[str, str]]:
     """What a report says of a model's identity and origin."""
     info, first = project.model_info(model), first_of_line(project, model)
-    if info.sha256:
-        rows = [("SHA-256", file_hash(project, "models", model, info.sha256))]
-    else:
-        rows = [("Model checksum", _checksum_text(project, model))]
+    rows = [("SHA-256", file_hash(project, "models", model, info.sha256))] if info.sha256 else []
+    rows.append(("Model checksum", _checksum_text(project, model)))
     if info.parent:
         rows.append(("Made from", project.model_info(info.parent).name))
         if source := project.model_info(first).sha256:
@@ -50,7 +46,7 @@ def _checksum_text(project: Project, model: str) -> str:
         checksum = model_checksum(project.load_model(model))
     except LostRecord:
         return "None, since its weights were lost to damage"
-    text = f"{checksum} (open a file exported from it in Fissure, which must show the same)"
+    text = f"{checksum} (a file exported from it shows the same in Fissure)"
     if project.always_checked("models", model):
         return text
     return f"{text}. It was stored without checksums, so a change since the run would not show."

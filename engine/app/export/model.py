@@ -6,11 +6,11 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from fissure.engine.app.export.identity import CHECKSUM, file_labels
+from fissure.engine.app.export.identity import file_labels
 from fissure.engine.core.errors import UserError
 from fissure.engine.core.files import replacing
 from fissure.engine.core.progress import Work, within
-from fissure.engine.importers.seal import sealed
+from fissure.engine.importers.seal import CHECKSUM, sealed
 from fissure.engine.jobs.method import Takes, method_named
 from fissure.engine.methods.training.outcome import SETBACKS
 from fissure.engine.models.classifier import Classifier

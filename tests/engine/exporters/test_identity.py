@@ -77,6 +77,16 @@ def test_a_report_and_an_export_agree(method, suffix, command, digits_file, tmp_
     assert f"{reported}, but it has changed" in str(changed["warnings"])
 
 
+def test_exported_weights_come_back_with_their_preprocessing(command, digits_file, tmp_path):
+    project, file, data = tmp_path / "p.h5", tmp_path / "m.safetensors", ("--data", digits_file)
+    given = ("--model", resources.DEMO_MODEL, "--scale", 1, "--mean", 0.11, "--std", 0.29)
+    command.json("run", "accuracy", "--project", project, *given, *data, "--limit", 4)
+    command.json("export", project, 1, "--to", file)
+    found = command.json("check", "--model", file, *data, "--arch", "lenet5", "--limit", 4)
+    assert "mean 0.11; std 0.29" in str(found["assumed"])
+    assert "weights alone" in str(found["checked"])
+
+
 def small(weight=1.0, slope=0.1, **info):
     graph = GraphBuilder()
     scores = graph.linear(graph.add("Reshape", INPUT, shape=[-1, 2]), weight * torch.eye(2), None)
@@ -88,14 +98,17 @@ def small(weight=1.0, slope=0.1, **info):
 def test_the_checksum_follows_what_decides_the_scores():
     others = small(weight=1 + 2**-23), small(slope=0.2), small(repair=Jpeg(75))
     others += small(repair=Jpeg(74)), small(preprocessing=Preprocessing(255))
-    assert len({model_checksum(model) for model in (small(), *others)}) == 6
+    others += (small(class_names=("y", "x")),)
+    assert len({model_checksum(model) for model in (small(), *others)}) == 7
+    readings = (small(sha256=SOURCE, preprocessing=Preprocessing(scale)) for scale in (1, 255))
+    assert len(set(map(model_checksum, readings))) == 2, "one file, read in two ways"
     assert model_checksum(small(name="b", parent="1", notes=("c",))) == model_checksum(small())
 
 
 def test_what_goes_into_the_checksum_stays_as_signed_reports_have_it():
     described = (
         b'[[1,1,2],{"channels":"rgb","mean":[0.0],"scale":1.0,"std":[1.0]},'
-        b'{"kind":"jpeg","quality":75}]'
+        b'{"kind":"jpeg","quality":75},["x","y"]]'
         b'["Reshape",[0],{"shape":[-1,2]}]'
         b'["Linear",[1],{"bias":false,"in_features":2,"out_features":2}]["weight",[2,2]]'
         + torch.eye(2).numpy().astype("<f4").tobytes()

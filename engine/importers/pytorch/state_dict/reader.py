@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import msgspec
 from safetensors import safe_open
 from torch import Tensor
 
@@ -19,7 +20,13 @@ from fissure.engine.importers.base import ModelFile
 from fissure.engine.importers.candidate import Candidate
 from fissure.engine.importers.heads import require_classifier_weights
 from fissure.engine.importers.pytorch.state_dict import checkpoints, torch_files
-from fissure.engine.models.info import ModelOptions
+from fissure.engine.importers.seal import CHECKSUM
+from fissure.engine.models.info import ModelOptions, Preprocessing
+
+_WEIGHTS_ALONE = (
+    "The file holds weights alone, so a report on the model that they came from applies only with "
+    "that model's architecture and preprocessing."
+)
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,7 @@ class _Weights:
     parts: tuple[ListedLayer, ...] = ()
     class_names: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    preprocessing: Preprocessing | None = None
 
 
 def is_weights_file(path: Path) -> bool:
@@ -62,9 +70,19 @@ def read_weights(path: Path, options: ModelOptions) -> ModelFile:
             parts=weights.parts,
             class_names=weights.class_names,
         ):
-            yield found and replace(found, notes=(*weights.notes, *found.notes))
+            yield found and _as_saved(found, weights)
 
     return ModelFile(path.name, sha256(path), candidates)
+
+
+def _as_saved(found: Candidate, weights: _Weights) -> Candidate:
+    found = replace(found, notes=(*weights.notes, *found.notes))
+    saved = weights.preprocessing
+    if not saved or len(saved.mean) not in (1, found.input_shape[0]):
+        return found
+    # Assumed, and so still tried: the model may have scaled its input in layers without weights.
+    sentence = f"The preprocessing that the weights were exported with is assumed: {saved}."
+    return replace(found, preprocessing=saved, assumed={**found.assumed, "preprocessing": sentence})
 
 
 def _is_safetensors(path: Path) -> bool:
@@ -84,7 +102,16 @@ def _read_safetensors(path: Path) -> _Weights:
         keys = sorted(file.keys(), key=natural_order)
         values = sum(math.prod(file.get_slice(key).get_shape()) for key in keys)
         torch_files.check_size(path, values)
-        return _Weights({key: torch_files.owned(file.get_tensor(key)) for key in keys})
+        tensors = {key: torch_files.owned(file.get_tensor(key)) for key in keys}
+        metadata = file.metadata() or {}
+        if CHECKSUM not in metadata:  # other programs may mean other things by these keys
+            return _Weights(tensors)
+        return _Weights(
+            tensors,
+            class_names=msgspec.json.decode(metadata["class_names"], type=tuple[str, ...]),
+            notes=(_WEIGHTS_ALONE,),
+            preprocessing=msgspec.json.decode(metadata["preprocessing"], type=Preprocessing),
+        )
 
 
 def _read_torch(path: Path) -> _Weights:
