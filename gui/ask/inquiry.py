@@ -186,6 +186,7 @@ class Inquiry(QObject):
         self._keep_next = self.behind
         busy = self.behind or self._recording in self._worker.tasks
         if asked and shown and not (busy or self.kept_as):
+            bench.told.emit("")
             self._recording = Task(lambda s: s.asking.keep(asked, shown), recorded, urgent=True)
             self._worker.submit(self._recording)
 

@@ -1,6 +1,8 @@
 """Small parts that every panel uses. All of them show users' text as text, never as markup."""
 
 import html
+import re
+import textwrap
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -43,6 +45,8 @@ W = TypeVar("W", bound=QWidget)
 
 Item = QWidget | QLayout | None
 STRETCH = None  # in a row or a column: takes up the spare room
+_LONG_WORD = re.compile(r"[\w.-]{32,}", re.ASCII)
+_BREAK = "\N{ZERO WIDTH SPACE}"
 
 
 def tip(text: str, about: str = "") -> str:
@@ -85,6 +89,11 @@ def restyle(widget: QWidget, name: str, value: object) -> None:
         widget.style().polish(widget)
 
 
+def _with_breaks(word: re.Match[str]) -> str:
+    """A label wraps only between words, and would cut off a checksum or a long file name."""
+    return _BREAK.join(textwrap.wrap(word[0], 8))
+
+
 class Text(QLabel):
     """A label whose tooltip explains its terms. It leaves out asides for the command line."""
 
@@ -100,16 +109,20 @@ class Text(QLabel):
         super().__init__()
         self._help = ""
         self.setTextFormat(Qt.TextFormat.PlainText)
+        self.setWordWrap(wrap)
         self.setText(text)
         self.setProperty("role", role)
         self.setFont(scaled_font(self, scale, bold=bold))
-        self.setWordWrap(wrap)
         if wrap:  # one long file name must not widen the window
             self.setMinimumWidth(1)
 
     def setText(self, text: str) -> None:
-        super().setText(without_flags(text))
+        shown = without_flags(text)
+        super().setText(_LONG_WORD.sub(_with_breaks, shown) if self.wordWrap() else shown)
         self.explain(self._help)
+
+    def text(self) -> str:
+        return super().text().replace(_BREAK, "")
 
     def explain(self, help: str) -> None:
         self._help = help

@@ -14,6 +14,7 @@ from PySide6.QtWidgets import QBoxLayout, QFrame
 from fissure.engine.core.errors import DamagedProject, ProjectConflict, UserError, first_line
 from fissure.gui.common.theme import GAP
 from fissure.gui.common.widgets import Text, button, column, restyle, row, tip
+from fissure.gui.shell.status_bar import StatusBar
 
 _SAVE_SOUND, _SAVE_UNSAVED = "Save what is sound…", "Save that work…"
 _IN_CONFLICT = (
@@ -30,11 +31,12 @@ def _open(path: Path) -> None:
 class Banner(QFrame):
     rescue_wanted = Signal(object)  # the path of a project that is damaged, or in conflict
 
-    def __init__(self, page: QBoxLayout, line: QBoxLayout) -> None:
-        """It joins the end of `page`, or else the `line` in the status bar."""
+    def __init__(self, page: QBoxLayout, status: StatusBar) -> None:
+        """It joins the end of `page`, or else the status bar."""
         super().__init__()
         self.setObjectName("banner")
-        self._page, self._line = page, line
+        self._page, self._status = page, status
+        status.room_changed.connect(self._give_way)
         self.cause, self.fix = Text(bold=True, wrap=True), Text(wrap=True)
         for text in (self.cause, self.fix):
             text.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
@@ -97,6 +99,7 @@ class Banner(QFrame):
         offers_file: bool = False,
         rescue: str = "",
     ) -> None:
+        self.cause.setWordWrap(True)
         self.cause.setText(cause)
         self.fix.setText(fix)
         self.fix.setVisible(bool(fix))
@@ -109,12 +112,22 @@ class Banner(QFrame):
         restyle(self, "tone", tone)
         self.hide()
         self._arrange(slim=True)
-        slim = tone == "good" and self._row.sizeHint().width() <= self.window().width() // 2
+        slim = tone == "good" and self._fits
         self._arrange(slim=slim)
         self.setVisible(bool(cause))
         self._fade.stop()
         if slim and not offers_file:  # an offer waits for its answer
             self._fade.start()
+
+    @property
+    def _fits(self) -> bool:
+        return self._row.sizeHint().width() <= self._status.room_for_news
+
+    def _give_way(self) -> None:
+        """Progress and Stop come first in the status bar."""
+        if self.isVisible() and self.property("slim") and not self._fits:
+            self._arrange(slim=False)
+            self.show()
 
     def _arrange(self, *, slim: bool) -> None:
         restyle(self, "slim", slim)
@@ -125,5 +138,5 @@ class Banner(QFrame):
         margins = (GAP, 0, 0, 0) if slim else (GAP * 3 // 2, GAP, GAP, GAP)
         self._row.setContentsMargins(*margins)
         self._page.removeWidget(self)
-        self._line.removeWidget(self)
-        (self._line if slim else self._page).addWidget(self)
+        self._status.news.removeWidget(self)
+        (self._status.news if slim else self._page).addWidget(self)

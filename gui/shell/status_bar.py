@@ -2,6 +2,8 @@
 
 from functools import partial
 
+from PySide6.QtCore import Signal
+from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QProgressBar, QStatusBar
 
 from fissure.engine.core.errors import DamagedProject
@@ -26,9 +28,12 @@ _DAMAGE_HELP = "Use another copy, or Check for damage in the File menu to save w
 _BEHIND_HELP = (
     "A copy of the file alone would lack your latest work, which is in a folder beside it."
 )
+_ROOM_FOR_A_TITLE = 160
 
 
 class StatusBar(QStatusBar):
+    room_changed = Signal()
+
     def __init__(self, bench: Workbench) -> None:
         super().__init__()
         self._bench = bench
@@ -46,9 +51,16 @@ class StatusBar(QStatusBar):
         self.queue, self._waiting = menu_button("", "quiet")
         self._waiting.aboutToShow.connect(self._list_waiting)
         self.file_state = Text("", "muted")
-        controls = (self.queue, self._bar, self._left, self.stop, self.file_state, self.device)
+        self._controls = (
+            self.queue,
+            self._bar,
+            self._left,
+            self.stop,
+            self.file_state,
+            self.device,
+        )
         self.news = row()  # the banner's place, for one line
-        layout = row(self.news, self.text, *controls, grow=self.text)
+        layout = row(self.news, self.text, *self._controls, grow=self.text)
         layout.setContentsMargins(GAP, 0, GAP, 0)
         content = holder(layout)
         content.setMinimumHeight(self.stop.sizeHint().height() + 2)
@@ -58,14 +70,27 @@ class StatusBar(QStatusBar):
         bench.keeper.changed.connect(self._update)
         self._update()
 
+    @property
+    def room_for_news(self) -> int:
+        """The width that the controls leave, and the name of what is running."""
+        shown = [one for one in self._controls if not one.isHidden()]
+        taken = sum(max(one.sizeHint().width(), one.minimumWidth()) + GAP for one in shown)
+        return self.width() - taken - 4 * GAP - _ROOM_FOR_A_TITLE * (not self.stop.isHidden())
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        super().resizeEvent(event)
+        self.room_changed.emit()
+
     def _update(self) -> None:
-        activities = self._bench.activities.all
+        activities, room = self._bench.activities.all, self.room_for_news
         for widget in (self._bar, self._left, self.stop):
             widget.setVisible(bool(activities))
         waiting = self._bench.activities.waiting
         self.queue.setVisible(bool(waiting))
         self.queue.setText(f"{len(waiting)} waiting")
         self._show_file_state()
+        if self.room_for_news < room:
+            self.room_changed.emit()
         if not activities:
             path, keeper = self._bench.overview.path, self._bench.keeper
             is_kept = not (keeper.read_only or self._damage())

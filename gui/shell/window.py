@@ -63,7 +63,7 @@ class MainWindow(QMainWindow):
         self._pages.addWidget(self.workspace)
         content = column(self._pages, gap=0, grow=self._pages)
         self.setCentralWidget(holder(content))
-        self.banner = Banner(content, self.status.news)
+        self.banner = Banner(content, self.status)
         self.setStatusBar(self.status)
         add_menus(self)
         self._path: Path | None = None

@@ -2,12 +2,13 @@
 
 import ast
 import re
+import threading
 from pathlib import Path
 
 from fissure.engine import catalogue
 from fissure.engine.core.errors import ConsentNeeded
-from fissure.gui.common.widgets import Text, column, row, tip
-from fissure.gui.shell.banner import Banner
+from fissure.engine.worker import Task
+from fissure.gui.common.widgets import Text, tip
 from tests.gui.manners import FOR_TERMINALS
 
 ROOT = Path(__file__).parents[2]
@@ -52,12 +53,35 @@ def test_every_error_and_note_keeps_them_in_an_aside(qapp):
     assert asides > 20
 
 
-def test_the_banner_and_tooltips_drop_the_aside_and_keep_a_users_brackets(qtbot):
+def test_the_banner_and_tooltips_drop_the_aside_and_keep_a_users_brackets(user):
     error = ConsentNeeded("net (copy=2).pt", "")
-    qtbot.addWidget(window := Text())
-    window.setLayout(page := column(line := row()))
-    banner = Banner(page, line)
+    banner = user.window.banner
     banner.show_error(error)
     assert banner.cause.text().startswith("net (copy=2).pt is a program")
     assert banner.fix.text() == "If you trust whoever made it, allow it to run."
     assert "--trust-code" in str(error) and "--" not in tip(str(error))
+
+
+def test_a_checksum_wraps_and_stays_the_same_text(qtbot):
+    checksum = "0123456789abcdef" * 4
+    qtbot.addWidget(label := Text(checksum, wrap=True))
+    third = label.fontMetrics().horizontalAdvance(checksum) // 3
+    assert label.heightForWidth(third) >= 3 * label.fontMetrics().height()
+    assert label.text() == checksum
+
+
+def test_news_leaves_the_status_bar_when_a_job_needs_the_room(user, tmp_path):
+    window = user.window
+    banner, status = window.banner, window.status
+    window.resize(1100, 700)
+    user.settle()
+    user.bench.wrote.emit("Wrote the acceptance report of 2026.pdf.", tmp_path / "a.pdf")
+    assert status.isAncestorOf(banner)
+    go_on = threading.Event()
+    user.bench.activities.add(user.bench.engine.files, "Harden", Task(lambda _: go_on.wait(30)))
+    try:
+        assert banner.isVisible() and not status.isAncestorOf(banner)
+        assert banner.folder.isVisible() and status.stop.isVisible()
+    finally:
+        go_on.set()
+    user.settle()
