@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fissure.engine.core.errors import ProjectConflict
+from fissure.engine.core.errors import ProjectConflict, UserError
 from fissure.engine.core.wording import listed
 from fissure.engine.project import format1, history, journal, recovery
 from fissure.engine.project.contents import Contents
@@ -116,6 +116,12 @@ def _read(path: Path, source_of: Callable[[Path], Source], *, thorough: bool) ->
             saved = files.records(path)
             replay = journal.replay_format1(files, path, saved)
             opened = OpenedProject(path, files, saved, replay, not replay.contents)
+        # Under a project's name, a file without its header may still hold work to rescue.
+        elif path.suffix.lower() != ".h5" and not format1.is_project(path):
+            raise UserError(
+                f"{path.name} is not a Fissure project.",
+                "If it holds a model or images, add it to a project as such.",
+            )
         else:
             source = Source(path, path)
             source.hold()

@@ -14,10 +14,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fissure import resources
 from fissure.engine.core.errors import UserError
 from fissure.engine.core.progress import finish
 from fissure.engine.core.records import MemoryRecords, Record, read_record
 from fissure.engine.project import journal
+from fissure.engine.project.project import Project
 from fissure.engine.project.rescue import verify
 from fissure.engine.project.store import FileRecords
 from tests.formats.format1_writer import Format1Records
@@ -277,6 +279,11 @@ def virtual(file, other):
 
 def from_the_future(file, _):
     file.attrs["fissure_format"] = 999
+
+
+def test_a_model_is_not_called_a_damaged_project():
+    with pytest.raises(UserError, match=r"lenet5\.pt is not a Fissure project"):
+        Project.open(resources.DEMO_MODEL, read_only=True)
 
 
 def someone_elses(file, _):
