@@ -19,7 +19,7 @@ _NOTE = "Fitting without each fold of the images"
 
 declare_column(
     FOLD,
-    "Fold",
+    "Cross-validation fold",
     "The part of the images that its original is in. It was examined by a detector that was fitted "
     "on the other parts. 0 is for an image that no detector was fitted on.",
 )

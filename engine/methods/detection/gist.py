@@ -26,7 +26,7 @@ def opening(evaluation: DetectorEvaluation) -> tuple[Gist, NextStep]:
     through = f"got through on {evaded.hits:,} of {counted(evaded.total, 'image')}"
     step = NextStep(
         "Do not rely on the detector alone: train the model against attacks too.",
-        "It is of use only against someone who does not know that it is there.",
+        "Someone who knows that it is there can get past it.",
         method="harden",
         settings={"require": ["ordinary", "attacker"]},
         button="Harden…",

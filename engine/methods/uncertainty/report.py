@@ -54,8 +54,8 @@ _PATTERN_WORDS = {
 }
 PATTERN_HEADER = (heading("pcs"), heading("vro"), *(_PATTERN_WORDS[p] for p in metrics.PATTERNS))
 PATTERN_CAPTION = (
-    "Confidence and instability show the mean above the variance. The other columns count the "
-    "images in each part of the map, above the 95% interval."
+    "Confidence and instability show the mean, with the variance under it. The other columns "
+    "count the images in each part of the map, with the 95% interval under each."
 )
 
 

@@ -40,7 +40,7 @@ _NORMAL_IMAGES, _NORMAL_BATCHES = 1000, 16  # fewer images where each one is cos
 _MUTANTS_ATTACKED = 8
 _FEWEST_TOGETHER, _MOST_TOGETHER = 16, 50  # with fewer, it pays more to reuse unchanged layers
 
-declare_column("lcr", "LCR", "Label change rate: the share of mutants that change the answer.")
+declare_column("lcr", "Label change rate (LCR)", "The share of mutants that change the answer.")
 declare_column("verdict", "Verdict", "Adversarial, normal, or undecided when the mutants ran out.")
 declare_column("mutants_used", "Mutants used", "How many mutants the test needed for its verdict.")
 

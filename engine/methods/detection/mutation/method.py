@@ -274,7 +274,12 @@ def describe(job: Job, params: MutationParams) -> Result:
     )
     test = tests[params.rho]
     result = describe_evaluation(
-        job, params, evaluation, label="LCR", threshold=test.threshold, histogram_words=_HISTOGRAM
+        job,
+        params,
+        evaluation,
+        label="Label change rate (LCR)",
+        threshold=test.threshold,
+        histogram_words=_HISTOGRAM,
     )
     summary: dict[str, Any] = result.summary | {
         "operator": recipe.operator,

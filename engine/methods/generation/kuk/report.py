@@ -206,7 +206,8 @@ def _table(rows: Columns, params: KukParams) -> Table:
         lines.append(tuple(cells))
     return Table(
         "Patterns",
-        "Each count stands above its 95% interval. The last three columns describe the confirmed "
+        "Found: an image showed the pattern once. Confirmed: it did again, when measured afresh. "
+        "The 95% interval is under each count. The last three columns describe the confirmed "
         "cases: how many are answered wrongly, and their mean confidence and instability.",
         ("Pattern", "Found", "Confirmed", "Wrong", heading("pcs"), heading("vro")),
         tuple(lines),

@@ -141,14 +141,13 @@ def test_copies_share_a_fold_and_other_images_have_none(digits, tmp_path):
     assert FOLD not in folds.marked(dataclasses.replace(benign, data="other")).columns
 
 
-def test_copies_do_not_lower_the_threshold(few, digits, tmp_path):
-    thrice = project_of(tmp_path, *(np.concatenate([part[:20]] * 3) for part in digits))
-    fresh, alarms = pixels(digits[0][20:120]), []
-    for images in (few, thrice):
-        job, _ = finished(images, "feature-squeezing", **BRIEF)
-        detector, _ = finish(fitted_detector(job, "combined-detect", {"count": 8, "passes": 4}))
-        alarms.append(finish(detector.examine(fresh, draws_for(fresh)))["flagged"].mean())
-    assert max(alarms) <= 0.15, "5% are asked for, and an image's own copies lie nearest to it"
+def test_copies_do_not_lower_the_threshold(digits, tmp_path):
+    copied = project_of(tmp_path, *(np.concatenate([part[:30]] * 5) for part in digits))
+    job, _ = finished(copied, "feature-squeezing", **BRIEF)
+    detector, _ = finish(fitted_detector(job, "combined-detect", {"count": 20, "passes": 5}))
+    fresh = pixels(digits[0][30:130])
+    flagged = finish(detector.examine(fresh, draws_for(fresh)))["flagged"]
+    assert flagged.mean() <= 0.15, "5% are asked for, and an image's own copies lie nearest to it"
 
 
 def test_the_image_that_set_the_threshold_is_not_flagged_by_rounding(few):
