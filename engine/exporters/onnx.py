@@ -5,6 +5,7 @@ import json
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 
+import msgspec
 import numpy as np
 import onnx
 import torch
@@ -16,6 +17,7 @@ from fissure.engine.core.progress import Steps
 from fissure.engine.core.version import VERSION
 from fissure.engine.importers.onnx.annotations import clear_annotations
 from fissure.engine.importers.onnx.feeds import OnnxFeed
+from fissure.engine.importers.onnx.makers import OWN_RESIZING
 from fissure.engine.importers.onnx.randomness import pinned_model
 from fissure.engine.importers.onnx.session import OrtError, OrtSession
 from fissure.engine.models.classifier import Classifier
@@ -90,7 +92,10 @@ def labelled(
     """Says what the file takes and gives, and nothing of the computer that it was made on."""
     clear_annotations(document)
     document.producer_name, document.producer_version = "Fissure", VERSION
-    own = {"class_names": json.dumps(model.info.class_names)}
+    info = model.info
+    own = {"class_names": json.dumps(info.class_names)}
+    if info.framing_stated and info.filter_stated:  # a guess must not come back as a fact
+        own[OWN_RESIZING] = msgspec.json.encode(info.fit).decode()
     onnx.helper.set_model_props(
         document, own | {"Image.NominalPixelRange": "Normalized_0_1"} | facts
     )

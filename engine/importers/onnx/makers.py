@@ -1,9 +1,13 @@
 """Recognises the tool that made a file, and so how it prepares an image."""
 
+import contextlib
 from dataclasses import replace
 
+import msgspec
 from onnx import ModelProto
 
+from fissure.engine.core.errors import UserError
+from fissure.engine.data.shapes import Fit
 from fissure.engine.importers import custom_vision, hints
 from fissure.engine.importers.candidate import Candidate
 from fissure.engine.importers.onnx.metadata import properties_of
@@ -11,6 +15,7 @@ from fissure.engine.importers.properties import Properties
 from fissure.engine.models import pipelines
 from fissure.engine.models.pipelines import Pipeline
 
+OWN_RESIZING = "fissure.resizing"  # in the metadata of an export
 # Quantisers and simplifiers put their own name for the producer's, but keep that of the graph.
 _PYTORCH_GRAPHS = ("main_graph", "torch_jit", "torch-jit-export")
 
@@ -27,6 +32,8 @@ def paddle_pipelines(*, for_lines_of_text: bool) -> tuple[Pipeline, ...]:
 def with_maker(candidate: Candidate, model: ModelProto) -> Candidate:
     """Adds the maker's pipeline if it has only one, and otherwise those that it hints at."""
     metadata, (channels, height, width) = properties_of(model), candidate.input_shape
+    if resizing := metadata.text(OWN_RESIZING):
+        return replace(candidate, fit=_own_fit(resizing), framing_stated=True, filter_stated=True)
     if "ultralytics" in (metadata.text("author") + metadata.text("description")).lower():
         return candidate.made_with(pipelines.ULTRALYTICS)
     if _is_from_custom_vision(model, metadata):
@@ -47,6 +54,16 @@ def with_maker(candidate: Candidate, model: ModelProto) -> Candidate:
     else:
         likely = ()
     return replace(candidate, likely=likely)
+
+
+def _own_fit(text: str) -> Fit:
+    with contextlib.suppress(msgspec.MsgspecError):
+        if 0 < (fit := msgspec.json.decode(text, type=Fit)).crop_fraction <= 1:
+            return fit
+    raise UserError(
+        f"The model's metadata has a {OWN_RESIZING} that cannot be read.",
+        "Export the model from Fissure again.",
+    )
 
 
 def _is_from_custom_vision(model: ModelProto, metadata: Properties) -> bool:

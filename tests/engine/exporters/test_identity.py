@@ -12,6 +12,11 @@ from safetensors.torch import load_file, save_file
 
 import fissure
 from fissure import resources
+from fissure.engine.core.progress import finish
+from fissure.engine.data.shapes import Fit
+from fissure.engine.exporters.onnx import to_onnx
+from fissure.engine.importers.candidate import Candidate
+from fissure.engine.importers.onnx.makers import with_maker
 from fissure.engine.models.checksum import model_checksum
 from fissure.engine.models.classifier import Classifier
 from fissure.engine.models.graph import INPUT, GraphBuilder
@@ -85,6 +90,15 @@ def test_exported_weights_come_back_with_their_preprocessing(command, digits_fil
     found = command.json("check", "--model", file, *data, "--arch", "lenet5", "--limit", 4)
     assert "mean 0.11; std 0.29" in str(found["assumed"])
     assert "weights alone" in str(found["checked"])
+
+
+@pytest.mark.parametrize("stated", [True, False])
+def test_an_export_states_its_resizing_unless_that_was_a_guess(stated):
+    fit = Fit("crop", 0.875, "bicubic")
+    model = small(fit=fit, framing_stated=stated, filter_stated=stated)
+    document = onnx.load_from_string(finish(to_onnx(model, torch.rand(2, 1, 1, 2))))
+    found = with_maker(Candidate(model.network, (1, 1, 2), ""), document)
+    assert (found.fit == fit, found.framing_stated, found.filter_stated) == (stated,) * 3
 
 
 def small(weight=1.0, slope=0.1, **info):
