@@ -10,6 +10,10 @@ from fissure.engine.importers.architecture.stored import LayerWeights, of_kind
 MOST_STAGES = 40
 _MOST_TRIES = 2000
 _MOST_CHANNELS = 4
+# By the layer's own name, or its Sequential's: a whole block may be called "residual" too.
+_NAMED_SHORTCUT = re.compile(r"(short|skip|downsample|identity)[^.]*[.\d]*$", re.IGNORECASE)
+
+_Shortcuts = dict[LayerWeights, list[LayerWeights]]  # each with the block that it goes round
 
 
 @dataclass(eq=False)
@@ -21,6 +25,8 @@ class ChainStage:
     before: LayerWeights | None = None  # a normalisation of the image, or of the flattened features
     norm: LayerWeights | None = None
     slopes: LayerWeights | None = None  # of a PReLU
+    shortcut: "ChainStage | None" = None  # a convolution on a skip connection that ends here
+    span: int = 0  # the stages that this shortcut goes round
 
     @property
     def is_conv(self) -> bool:
@@ -28,22 +34,67 @@ class ChainStage:
 
     @property
     def stored(self) -> list[LayerWeights]:
-        return [part for part in (self.before, self.layer, self.norm, self.slopes) if part]
+        own = [part for part in (self.before, self.layer, self.norm, self.slopes) if part]
+        return own + (self.shortcut.stored if self.shortcut else [])
 
 
 def chain(layers: Sequence[LayerWeights]) -> list[ChainStage]:
-    """Orders the layers as one plain sequence, a layer or two aside. Gives none if they are not."""
+    """Orders the layers as one sequence, shortcuts and a layer or two aside, or gives none."""
     main = of_kind(layers, "conv") + of_kind(layers, "dense")
     if not main or len(main) > MOST_STAGES or of_kind(layers, "other"):
         return []
+    if (shortcuts := _shortcuts(main)) and (stages := _joined(main, layers, shortcuts)):
+        return stages
     for unused in range(3 if len(main) <= 12 else 1):
         for kept in combinations(main, len(main) - min(unused, len(main) - 1)):
-            if ordered := _ordered(list(kept)):
-                inputs = [ordered[0].inputs, *(layer.width for layer in ordered)]
-                stages = [ChainStage(*pair) for pair in zip(ordered, inputs, strict=False)]
-                if _attach_norms(stages, layers) and _attach_slopes(stages, layers):
-                    return stages
+            if stages := _joined(list(kept), layers, {}):
+                return stages
     return []
+
+
+def _joined(
+    main: list[LayerWeights], layers: Sequence[LayerWeights], shortcuts: _Shortcuts
+) -> list[ChainStage]:
+    if not (ordered := _ordered([layer for layer in main if layer not in shortcuts])):
+        return []
+    inputs = [ordered[0].inputs, *(layer.width for layer in ordered)]
+    stages = [ChainStage(*pair) for pair in zip(ordered, inputs, strict=False)]
+    beside = [ChainStage(layer, layer.inputs) for layer in shortcuts]
+    for shortcut, block in zip(beside, shortcuts.values(), strict=True):
+        first = ordered.index(block[0])
+        if ordered[first : first + len(block)] != block or inputs[first] != shortcut.channels:
+            return []
+        last = stages[first + len(block) - 1]
+        last.shortcut, last.span = shortcut, len(block)
+    owners = sorted(stages + beside, key=lambda s: main.index(s.layer)) if beside else stages
+    attached = _attach_norms(owners, layers) and _attach_slopes(stages, layers)
+    return stages if attached and not any(shortcut.before for shortcut in beside) else []
+
+
+def _shortcuts(main: list[LayerWeights]) -> _Shortcuts:
+    """Finds each convolution that takes and gives the same as a block beside it in the file."""
+    convs = of_kind(main, "conv")
+    found: _Shortcuts = {}
+    for layer in sorted(convs, key=_signs_of_shortcut)[::-1]:  # of equals, the later one
+        if _signs_of_shortcut(layer) < 2 or not all(side % 2 for side in layer.kernel):
+            continue
+        place = convs.index(layer)
+        taken = {conv for shortcut, block in found.items() for conv in (shortcut, *block)}
+        for span in (2, 3, 1):
+            for block in (convs[:place][-span:], convs[place + 1 :][:span]):
+                if (
+                    len(block) == span
+                    and not taken & {layer, *block}
+                    and (block[0].inputs, block[-1].width) == (layer.inputs, layer.width)
+                    and all(map(_may_follow, block, block[1:]))
+                ):
+                    found.setdefault(layer, block)
+    return found
+
+
+def _signs_of_shortcut(layer: LayerWeights) -> int:
+    named = bool(_NAMED_SHORTCUT.search(layer.name))
+    return named + (layer.kernel == (1, 1)) + (layer.inputs != layer.width)
 
 
 def _ordered(layers: list[LayerWeights]) -> list[LayerWeights]:

@@ -56,6 +56,7 @@ class _Finding:
     guess: ArchitectureGuess
     sentence: str
     score: HypothesisScore | None = None
+    warnings: tuple[str, ...] = ()
 
 
 def candidates_for_weights(
@@ -83,6 +84,8 @@ def candidates_for_weights(
     guesses = yield from _known(name, layers, sample, options.arch, keras)
     if options.size and guesses:
         guesses = _at_size(guesses, options.size) or guesses
+    if any(stage.shortcut for stage in stages) and any(map(_is_published, guesses)):
+        stages = []  # shortcuts that match too are no coincidence
     findings = []
     if guesses:
         findings.append((yield from _best(guesses, sample, tried_with, scored=bool(stages))))
@@ -166,6 +169,11 @@ def _known(
     return running
 
 
+def _is_published(guess: ArchitectureGuess) -> bool:
+    """Whether it is a paper's network or a library's, and not just some ResNet."""
+    return guess.name in ARCHITECTURES or "/" in guess.name
+
+
 def _at_size(guesses: list[ArchitectureGuess], size: Size) -> list[ArchitectureGuess]:
     distinct = {guess.module: guess for guess in guesses}.values()
     resized = (replace(guess, shape=(guess.shape[0], *size)) for guess in distinct)
@@ -225,36 +233,50 @@ def _against_reconstruction(
     best = yield from search.run()
     if best is None:
         return matches
+    if matches and (yield from _holds_its_own(matches[0], best, search, scorer)):
+        return matches
     plan = search.plans[best.hypothesis]
-    words = search.builder.in_words(plan)
     module = nn.Sequential(*best.hypothesis.layers)
     basis = "fits the calibration images best" if scorer.labelled else "is the most usual that fits"
     sentence = (
         f"The file holds weights only, so the network was reconstructed. This one {basis}, and is "
-        f"assumed: {shape_text(plan.shape)} input, {words}."
+        f"assumed: {shape_text(plan.shape)} input, {search.builder.in_words(plan)}."
     )
     if unused := _unused(search.builder.stages, layers):
         sentence += f" The file's other layers fit nowhere, and were left out: {unused}."
-    built = _Finding(
-        ArchitectureGuess(RECONSTRUCTED, "a sequential network", module, plan.shape), sentence
-    )
-    if not matches or matches[0].score is None:
-        return [built]
-    match = matches[0]
-    kinds = {plan.preprocessing, matches[0].score.hypothesis.preprocessing}
+    guess = ArchitectureGuess(RECONSTRUCTED, "a sequential network", module, plan.shape)
+    rival = None if best.fooled else (yield from search.rival(best))
+    return [_Finding(guess, sentence, warnings=(_in_doubt(best, rival),) if rival else ())]
+
+
+def _holds_its_own(
+    match: _Finding, best: HypothesisScore, search: SequentialSearch, scorer: Scorer
+) -> Generator[None, None, bool]:
+    """Whether a known architecture is to be preferred to the `best` reconstruction."""
+    if match.score is None:
+        return False
+    plan = search.plans[best.hypothesis]
+    kinds = {plan.preprocessing, match.score.hypothesis.preprocessing}
     same_input = match.guess.shape[0] == plan.shape[0]
     rivals = [_hypothesis(match.guess, kind) for kind in kinds if same_input]
     scores = yield from scorer.scores(
-        rivals or [matches[0].score.hypothesis], scorer.first(len(best.losses))
+        rivals or [match.score.hypothesis], scorer.first(len(best.losses))
     )
     same = any(_same(score, best) for score in scores)
     if best.fooled and not same:
-        return [built]
-    if "dropout" in words and same:
-        return [built]  # the same network, and the file says where its dropout is
-    if min(score.loss for score in scores) <= best.loss + _MATCH_ADVANTAGE:
-        return [match]
-    return [built]
+        return False
+    if same and "dropout" in search.builder.in_words(plan):
+        return False  # the same network, and the file says where its dropout is
+    return min(score.loss for score in scores) <= best.loss + _MATCH_ADVANTAGE
+
+
+def _in_doubt(best: HypothesisScore, rival: HypothesisScore) -> str:
+    return (
+        "The weights do not show which skip connections the network has. With other ones it fits "
+        f"the images about as well, yet answers {rival.disagreements(best)} of "
+        f"{len(best.losses):,} differently, so the results may be those of another network than "
+        "yours. Supply the model's own code (--arch file.py:Class), or export the model as ONNX."
+    )
 
 
 def _same(first: HypothesisScore, second: HypothesisScore) -> bool:
@@ -291,6 +313,7 @@ def _candidate(
         preprocessing=built_in or guess.preprocessing,
         fit=guess.fit,
         assumed=assumed,
+        warnings=finding.warnings,
     )
     if class_names:
         with torch.no_grad():

@@ -1,6 +1,7 @@
 """How unusual each choice is, in the units of the loss: a cost of 3 is 20 times less likely."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -10,15 +11,24 @@ from fissure.engine.importers.architecture.sequential import (
     RELU,
     SequentialBuilder,
     SequentialPlan,
+    Skip,
     StageChoice,
 )
 
 CONTRADICTION = 8.0  # of what the file itself says
 GEOMETRY = ("padding", "stride", "window")
-STYLE = ("pool", "activation", "order", "skip", "groups")
+STYLE = ("pool", "activation", "order", "groups")
 
 _REPEATED = 0.2  # the share of its cost that a choice pays again in a later layer
-_SWITCH = {"padding": 1, "window": 2, "pool": 2, "activation": 2.5, "order": 2, "groups": 1}
+_SWITCH = {
+    "padding": 1,
+    "window": 2,
+    "pool": 2,
+    "activation": 2.5,
+    "order": 2,
+    "skip": 2,
+    "groups": 1,
+}
 _WINDOWS = {
     Window(2, 2): 0.0,
     Window(3, 2): 3.0,
@@ -46,6 +56,9 @@ _ACTIVATIONS = {
     Activation("ReLU6"): 5.5,
 }
 _ORDERS = {"nap": 0.0, "anp": 2.0, "apn": 2.5, "npa": 2.5, "pna": 3.5}
+_SPANS = {2: 2.0, 3: 2.5, 1: 4.0}
+_JOINS = {"early": 0.0, "late": 0.5, "bare": 0.5, "raw": 1.0}
+_NAMED_RESIDUAL = re.compile("res|skip", re.IGNORECASE)
 
 Costs = dict[Any, tuple[float, float]]  # a value -> its cost by custom, and by the file's clues
 
@@ -71,17 +84,31 @@ class Priors:
         options = self.options[index]
         return StageChoice(*(_cheapest(options[field]) for field in StageChoice._fields))
 
+    def changed(
+        self, plan: SequentialPlan, stages: Iterable[int], field: str, value: Any
+    ) -> SequentialPlan:
+        """Gives the value to those of the stages that can have it."""
+        choices = list(plan.choices)
+        for index in stages:
+            if value in self.options[index][field]:
+                choices[index] = choices[index]._replace(**{field: value})
+        return plan._replace(choices=tuple(choices))
+
     def of_value(self, field: str, value: Any, earlier: Sequence[StageChoice]) -> float:
-        """Gives a value's cost in the stage after `earlier`. Authors tend to repeat themselves."""
-        options = self.options[len(earlier)][field]
-        custom, clued = options[value]
-        if len(options) == 1 or value is None:
-            return clued
+        """Gives a value's cost in the stage after `earlier`."""
         used = [
             getattr(choice, field)
             for index, choice in enumerate(earlier)
             if self._matters(index, field, choice)
         ]
+        return self._of_value_after(used, len(earlier), field, value)
+
+    def _of_value_after(self, used: Sequence[Any], index: int, field: str, value: Any) -> float:
+        """Authors tend to repeat themselves, so a value costs less if it was `used` before."""
+        options = self.options[index][field]
+        custom, clued = options[value]
+        if len(options) == 1 or value is None:
+            return clued
         switch = _SWITCH.get(field, 0) if used and used[-1] != value else 0
         return clued + switch + custom * (_REPEATED if value in used else 1)
 
@@ -105,15 +132,20 @@ class Priors:
     def of_plan(self, plan: SequentialPlan) -> float:
         cost = self.of_ending(plan.summary, plan.channels_last)
         cost += sum(self.of_shrinking(c.stride, c.window, i) for i, c in enumerate(plan.choices))
-        return cost + sum(
-            self.of_value(field, getattr(choice, field), plan.choices[:index])
-            for index, choice in enumerate(plan.choices)
-            for field in StageChoice._fields
-            if field == "window" or self._matters(index, field, choice)
-        )
+        for field in StageChoice._fields:
+            used: list[Any] = []
+            for index, choice in enumerate(plan.choices):
+                value, matters = getattr(choice, field), self._matters(index, field, choice)
+                if matters or field == "window":
+                    cost += self._of_value_after(used, index, field, value)
+                if matters:
+                    used.append(value)
+        return cost
 
     def _matters(self, index: int, field: str, choice: StageChoice) -> bool:
         if field in ("window", "pool") and choice.window is None:
+            return False
+        if (field == "skip" and not choice.skip) or (field == "activation" and choice.is_bare):
             return False
         if field == "order" and not self._builder.stages[index].norm:
             return choice.window is not None and choice.pool != "max"
@@ -128,6 +160,8 @@ class Priors:
             return _plain({"same" if square(given) is None else square(given): 0})
         reach = max(stage.layer.kernel)
         costs: dict[Any, float] = {0: 0} if reach == 1 else {"same": 0, 0: 0.5}
+        if self._has_shortcut(index):
+            return _plain({next(iter(costs)): 0})
         if not self._builder.keras:
             costs |= {p: 3 + p for p in (1, 2) if p <= reach and 2 * p + 1 != reach}
         return _plain(costs)
@@ -138,12 +172,16 @@ class Priors:
         if given or not stage.is_conv:
             return _plain({given or 1: 0})
         reach = max(stage.layer.kernel)
+        if self._has_shortcut(index):
+            return _plain({1: 0, 2: 0.5 if reach > 1 and not stage.shortcut else 3})
         usual = {1: 0, 2: 2.2 if reach > 1 else 6, 3: 7, 4: 3 if reach > 7 else 8}
         return _plain({stride: cost for stride, cost in usual.items() if stride <= max(reach, 2)})
 
     def _windows(self, index: int) -> Costs:
         builder = self._builder
-        if index >= builder.convs:
+        if index >= builder.convs or (
+            self._has_shortcut(index) and not builder.stages[index].shortcut
+        ):
             return _plain({None: 0})
         seen = {hint.window: 0.0 for hint in builder.clues.anywhere if hint.window}
         windows = {window: cost + (4 if seen else 0) for window, cost in _WINDOWS.items()} | seen
@@ -218,12 +256,34 @@ class Priors:
         return costs
 
     def _skips(self, index: int) -> Costs:
-        stages = self._builder.stages
-        stage = stages[index]
-        if index < 2 or not stage.is_conv or stages[index - 1].channels != stage.layer.width:
-            return _plain({"": 0})
-        cost = 1 if "res" in stage.layer.name.lower() else 5
-        return _plain({"": 0, "late": cost, "early": cost + 1})  # late, as in ResNet-9
+        builder = self._builder
+        stage = builder.stages[index]
+        if stage.shortcut:
+            return _plain(
+                {Skip(stage.span, joins): _JOINS[joins] for joins in ("early", "late", "bare")}
+            )
+        costs: Costs = {None: (0, 0)}
+        for span, cost in _SPANS.items() if index < len(builder.stages) - 1 else ():
+            first = index + 1 - span
+            if first < 1 or any(map(self._has_shortcut, range(first, index + 1))):
+                continue
+            start = builder.stages[first]
+            if (
+                start.channels != stage.layer.width
+                or builder.stages[first - 1].is_conv != stage.is_conv
+            ):
+                continue
+            # A Sequential that goes on past either end has no place for the sum.
+            ends = builder.clues.stages[first - 1], builder.clues.stages[index]
+            unbroken = not builder.keras and any(e.complete and e.after is not None for e in ends)
+            custom = cost / 2 if _NAMED_RESIDUAL.search(stage.layer.name) else cost
+            for joins, more in _JOINS.items():
+                costs[Skip(span, joins)] = (custom + more, CONTRADICTION / 2 * unbroken)
+        return costs
+
+    def _has_shortcut(self, index: int) -> bool:
+        """Whether the stage is in a block that a convolution goes round."""
+        return any(stage.span > ahead for ahead, stage in enumerate(self._builder.stages[index:]))
 
     def _groups(self, index: int) -> Costs:
         stage = self._builder.stages[index]

@@ -64,6 +64,9 @@ class HypothesisScore:
         order = rows.argsort()
         return replace(self, logits=self.logits[order], losses=self.losses[order])
 
+    def disagreements(self, other: "HypothesisScore") -> int:
+        return int((self.logits.argmax(1) != other.logits.argmax(1)).sum())
+
     def beats(self, other: "HypothesisScore") -> bool:
         """A less usual network must win by more than the luck of the sample."""
         luck = float((self.losses - other.losses).square().sum().sqrt())

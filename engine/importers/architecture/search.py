@@ -2,7 +2,6 @@
 
 from collections.abc import Generator, Iterable, Iterator
 from itertools import chain, product
-from typing import Any
 
 from fissure.engine.data.shapes import Fit
 from fissure.engine.importers.architecture.clues import Activation
@@ -19,6 +18,7 @@ from fissure.engine.importers.architecture.sequential import (
     SequentialPlan,
     StageChoice,
 )
+from fissure.engine.importers.architecture.skips import SkipMoves
 from fissure.engine.models.info import Preprocessing
 
 # Work is counted in multiplications, not seconds, so that every computer finds the same network.
@@ -28,6 +28,9 @@ _WHOLE_SEARCH = 1e12
 _SMALL_NETWORK = 4e6
 _MOST_ROUNDS = 10
 _MOST_LAYOUTS = 48
+_MOST_RIVALS = 32
+_RIVALS_START = 32  # images
+_CLEAR_LEAD = 3.0  # in loss with the prior: 20 times as likely
 
 
 class SequentialSearch:
@@ -36,6 +39,7 @@ class SequentialSearch:
         self.plans: dict[Hypothesis, SequentialPlan] = {}
         self._scorer = scorer
         self._priors = Priors(builder)
+        self._skips = SkipMoves(builder, self._priors)
         self._shapes = input_shapes(builder, scorer.sample.dataset.info.shape)
         self._layouts: list[SequentialPlan] = []
         self._preprocessings: dict[int, list[Preprocessing]] = {}  # by the number of channels
@@ -44,6 +48,7 @@ class SequentialSearch:
     def run(self) -> Generator[None, None, HypothesisScore | None]:
         """Returns the best reconstruction, or None if no image size suits the layers."""
         found = yield from layouts(self.builder, self._priors, self._shapes)
+        found = list(filter(self.builder.is_wired, found))
         self._layouts = found[:_MOST_LAYOUTS]
         if not found:
             return None
@@ -51,7 +56,9 @@ class SequentialSearch:
         rows = self._scorer.first(max(int(_WHOLE_SAMPLE / work), 64))
         start = min(max(len(rows) // 16, 16), 64 if work < _SMALL_NETWORK else 32)
         most = min(max(int(_FIRST_ROUND / work / start), 32), 256)
+        # Skip connections have places of their own, or likelier plans would crowd them out.
         seeds = self._hypotheses(self._seeds(), most)
+        seeds += self._hypotheses(self._residual_seeds(), most // 2)
         finalists = yield from self._scorer.race(seeds, rows, start)
         best = winner(finalists)
         rounds = int(_WHOLE_SEARCH / work / (most * start + 4 * len(rows)))
@@ -62,11 +69,12 @@ class SequentialSearch:
             plans = [*self._neighbours(self.plans[best.hypothesis], doubtful)]
             for plan in (self.plans[score.hypothesis] for score in finalists):
                 plans += [plan._replace(preprocessing=kind) for kind in self._usual(plan)]
-            rivals = self._hypotheses(plans, most)
-            if not rivals:
+            rewired = self._hypotheses(self._skips.rewired(self.plans[best.hypothesis]), most // 2)
+            others = [*self._hypotheses(plans, most), *rewired]
+            if not others:
                 break
             order = rows if doubtful else best.least_sure
-            finalists = yield from self._scorer.race(rivals, order, start)
+            finalists = yield from self._scorer.race(others, order, start)
             better = [s for s in (f.reordered(order) for f in finalists) if s.beats(best)]
             if not better:
                 break
@@ -75,15 +83,29 @@ class SequentialSearch:
         self._settled.clear()
         return (yield from self._scorer.unless_attacked(best, self._hypotheses(usual, len(usual))))
 
+    def rival(self, best: HypothesisScore) -> Generator[None, None, HypothesisScore | None]:
+        """Finds other skip connections that fit about as well as `best`, with other answers."""
+        self._settled = {best.hypothesis.path}
+        others = self._hypotheses(self._skips.rewired(self.plans[best.hypothesis]), _MOST_RIVALS)
+        if not others:
+            return None
+        rows = self._scorer.first(len(best.losses))
+        finalists = yield from self._scorer.race(others, rows, _RIVALS_START)
+        close = (score for score in finalists if score.total < best.total + _CLEAR_LEAD)
+        return next((score for score in close if score.disagreements(best)), None)
+
     def _hypotheses(self, plans: Iterable[SequentialPlan], most: int) -> list[Hypothesis]:
         """Takes the likeliest of the plans that are new."""
-        costs = {plan: self._prior(plan) for plan in plans}
+        wired = filter(self.builder.is_wired, dict.fromkeys(plans))
+        costs = {plan: self._prior(plan) for plan in wired}
         hypotheses: list[Hypothesis] = []
         seen = set(self._settled)
         for plan in sorted(costs, key=costs.__getitem__):
+            if len(hypotheses) == most:
+                break
             layers = self.builder.layers(plan)
             hypothesis = Hypothesis(layers, plan.shape, Fit(), plan.preprocessing, costs[plan])
-            if hypothesis.path not in seen and len(hypotheses) < most:
+            if hypothesis.path not in seen:
                 seen.add(hypothesis.path)
                 self.plans[hypothesis] = plan
                 hypotheses.append(hypothesis)
@@ -100,6 +122,7 @@ class SequentialSearch:
         return self._preprocessings[channels]
 
     def _seeds(self) -> Iterator[SequentialPlan]:
+        changed = self._priors.changed
         every = range(len(self.builder.stages))
         for place, layout in enumerate(self._layouts):
             usual = self._usual(layout)
@@ -107,34 +130,37 @@ class SequentialSearch:
             if place < 3:
                 # Changes that wreck a network, so that no small step would lead towards them.
                 styles = [layout._replace(channels_last=not layout.channels_last)]
-                styles += [self._with(layout, every, "order", order) for order in ("anp", "apn")]
-                styles += [self._with(layout, every, "skip", skip) for skip in ("late", "early")]
+                styles += [changed(layout, every, "order", order) for order in ("anp", "apn")]
                 for name, pool in product(("Tanh", "Sigmoid"), ("max", "average")):
-                    styled = self._with(layout, every, "activation", Activation(name))
-                    styles.append(self._with(styled, every, "pool", pool))
+                    styled = changed(layout, every, "activation", Activation(name))
+                    styles.append(changed(styled, every, "pool", pool))
                 for style, preprocessing in product(styles, usual[:2]):
                     yield style._replace(preprocessing=preprocessing)
 
+    def _residual_seeds(self) -> Iterator[SequentialPlan]:
+        for plan in chain.from_iterable(map(self._skips.repeated, self._layouts)):
+            yield from (plan._replace(preprocessing=kind) for kind in self._usual(plan)[:2])
+
     def _neighbours(self, plan: SequentialPlan, doubtful: bool) -> Iterator[SequentialPlan]:
+        changed = self._priors.changed
         yield from (plan._replace(preprocessing=other) for other in self._usual(plan))
         yield plan._replace(channels_last=not plan.channels_last)
         convs, count = self.builder.convs, len(plan.choices)
         groups = [range(count), range(convs), range(convs, count), *([i] for i in range(count))]
         for group, field in product(groups, STYLE):
             values = dict.fromkeys(v for i in group for v in self._priors.options[i][field])
-            yield from (self._with(plan, group, field, value) for value in values)
+            yield from (changed(plan, group, field, value) for value in values)
         # An odd activation may only be making up for a wrong layout.
-        uniform = self._with(plan, range(count - 1), "activation", plan.choices[0].activation)
+        uniform = changed(plan, range(count - 1), "activation", plan.choices[0].activation)
         bases = [plan, uniform]
         if doubtful:  # and so may the preprocessing
             bases += [uniform._replace(preprocessing=other) for other in self._usual(plan)[:2]]
         for reshaped in chain.from_iterable(map(self._reshaped, dict.fromkeys(bases))):
-            if sizes := self.builder.sizes(reshaped):
-                summaries = self.builder.summaries(sizes[-1])
-                yield from (reshaped._replace(summary=summary) for summary in summaries)
+            yield from self.builder.with_endings(reshaped)
 
     def _reshaped(self, plan: SequentialPlan) -> Iterator[SequentialPlan]:
         """Varies the paddings, strides and pools. Not all of these fit the dense layer."""
+        changed = self._priors.changed
         yield plan
         for layout in self._layouts:
             if layout.shape[0] == plan.shape[0]:
@@ -145,25 +171,16 @@ class SequentialSearch:
         for index, choice in zip(convs, plan.choices, strict=False):
             for field in GEOMETRY:
                 for value in self._priors.options[index][field]:
-                    yield self._with(plan, [index], field, value)
+                    yield changed(plan, [index], field, value)
             if choice.window:
-                without = self._with(plan, [index], "window", None)
+                without = changed(plan, [index], "window", None)
                 for other in convs[max(index - 1, 0) : index + 2]:
-                    yield self._with(without, [other], "window", choice.window)
-                    yield self._with(without, [other], "stride", choice.window.stride)
+                    yield changed(without, [other], "window", choice.window)
+                    yield changed(without, [other], "stride", choice.window.stride)
         pooling = [index for index in convs if plan.choices[index].window]
         for group in (pooling, convs, convs[1:]):
-            strided = self._with(self._with(plan, group, "window", None), group, "stride", 2)
-            yield from (strided, self._with(strided, convs, "padding", "same"))
+            strided = changed(changed(plan, group, "window", None), group, "stride", 2)
+            yield from (strided, changed(strided, convs, "padding", "same"))
         for group, field in ((convs, "padding"), (pooling, "window")):
             for value in self._priors.options[0][field]:
-                yield self._with(plan, group, field, value)
-
-    def _with(
-        self, plan: SequentialPlan, stages: Iterable[int], field: str, value: Any
-    ) -> SequentialPlan:
-        choices = list(plan.choices)
-        for index in stages:
-            if value in self._priors.options[index][field]:
-                choices[index] = choices[index]._replace(**{field: value})
-        return plan._replace(choices=tuple(choices))
+                yield changed(plan, group, field, value)

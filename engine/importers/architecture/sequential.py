@@ -1,6 +1,8 @@
 """One way of joining a chain of layers into a network: the choices that weights leave open."""
 
+import math
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
@@ -16,6 +18,21 @@ Size = tuple[int, int]
 LayerSpec = tuple[Any, ...]  # the kind of a layer, then whatever settles it
 
 RELU, LINEAR = Activation("ReLU"), Activation("Identity")
+_OPENING = ("norm", "activation", "slopes")
+# Where a skip connection joins the stage that it ends in: the steps that follow the sum.
+_AFTER_THE_SUM = {
+    "early": ("pool", "dropout", "activation", "slopes"),  # relu(x + f(x)), as in ResNet
+    "late": ("pool", "dropout"),  # x + relu(f(x)), as in ResNet-9
+    "bare": ("pool", "dropout"),  # x + f(x), with no activation
+    "raw": ("pool", "dropout", *_OPENING),  # x + f(relu(norm(x))): pre-activation
+}
+
+
+class Skip(NamedTuple):
+    """A skip connection, which is a choice of the last stage that it goes round."""
+
+    span: int  # in stages
+    joins: str  # a key of _AFTER_THE_SUM
 
 
 class StageChoice(NamedTuple):
@@ -25,8 +42,12 @@ class StageChoice(NamedTuple):
     pool: str = "max"
     activation: Activation = RELU
     order: str = "nap"  # of the normalisation, the activation and the pool
-    skip: str = ""  # the last stage's input is added "early" (before the activation) or "late"
+    skip: Skip | None = None
     groups: int = 1  # of a GroupNorm
+
+    @property
+    def is_bare(self) -> bool:
+        return self.skip is not None and self.skip.joins == "bare"
 
 
 class SequentialPlan(NamedTuple):
@@ -37,9 +58,18 @@ class SequentialPlan(NamedTuple):
     preprocessing: Preprocessing = Preprocessing()
 
 
-class _Skipped(nn.Sequential):
+class _StageSteps(NamedTuple):
+    own: list[LayerSpec]  # up to its layer, or to the sum of its skip connection
+    after: list[LayerSpec]
+
+
+class _Skipped(nn.Module):
+    def __init__(self, main: nn.Module, shortcut: nn.Module) -> None:
+        super().__init__()
+        self.main, self.shortcut = main, shortcut
+
     def forward(self, x: Tensor) -> Tensor:
-        return x + super().forward(x)
+        return self.main(x) + self.shortcut(x)
 
 
 class SequentialBuilder:
@@ -80,6 +110,11 @@ class SequentialBuilder:
         side = round(self.area**0.5)
         return ["average", "max"] if side**2 == self.area and side < min(size) else []
 
+    def with_endings(self, plan: SequentialPlan) -> list[SequentialPlan]:
+        """Gives the plan with each ending that leaves what the dense layer takes."""
+        sizes = self.sizes(plan)
+        return [plan._replace(summary=one) for one in self.summaries(sizes[-1])] if sizes else []
+
     def multiplications(self, plan: SequentialPlan) -> int:
         """Estimates the work for one image."""
         total = sum(stage.layer.weight.numel() for stage in self.stages[self.convs :])
@@ -88,6 +123,27 @@ class SequentialBuilder:
             layer = self.stages[index].layer
             total += height * width * (layer.weight.numel() + 100 * layer.width)  # with traffic
         return total
+
+    def is_wired(self, plan: SequentialPlan) -> bool:
+        """Whether each skip connection adds maps of one size, and crosses no other."""
+        skips = {index: choice.skip for index, choice in enumerate(plan.choices) if choice.skip}
+        sizes = self.sizes(plan) if skips else []
+        for last, skip in skips.items():
+            first = last + 1 - skip.span
+            if any(choice.skip or choice.window for choice in plan.choices[first:last]):
+                return False
+            if skip.joins == "raw" and skips.get(first - 1, skip).joins != "raw":
+                return False  # the block before has used up the activation
+            if last < self.convs:
+                stride = self._shortcut_stride(plan, last)
+                carried = tuple((length - 1) // stride + 1 for length in sizes[first])
+                if carried != self.convolved(last, plan.choices[last], sizes[last]):
+                    return False
+        return True
+
+    def _shortcut_stride(self, plan: SequentialPlan, index: int) -> int:
+        block = plan.choices[index + 1 - self.stages[index].span : index + 1]
+        return math.prod(choice.stride for choice in block)
 
     def layers(self, plan: SequentialPlan) -> tuple[nn.Module, ...]:
         return tuple(map(self._shared, self._steps(plan)))
@@ -111,27 +167,34 @@ class SequentialBuilder:
 
     def _steps(self, plan: SequentialPlan) -> list[LayerSpec]:
         sizes = self.sizes(plan)
-        groups: list[list[LayerSpec]] = []
-        for index, choice in enumerate(plan.choices[: self.convs]):
-            own = [*self._convolving(index, choice, sizes[index]), *self._following(index, choice)]
-            same_size = self.convolved(index, choice, sizes[index]) == sizes[index - 1]
-            if choice.skip and same_size and groups[-1][0][0] != "skip":
-                ends = ["pool", "dropout"]
-                if choice.skip == "early":
-                    ends += ["activation", "slopes"]
-                cut = next((at for at, step in enumerate(own) if step[0] in ends), len(own))
-                own = [("skip", (*groups.pop(), *own[:cut])), *own[cut:]]
-            groups.append(own)
-        steps = [*(step for group in groups for step in group), *self._flattening(plan)]
-        for index in range(self.convs, len(self.stages)):
-            if before := self.stages[index].before:
-                steps.append(("norm", index, before, 1))
-            steps += [("dense", index), *self._following(index, plan.choices[index])]
-        return steps
+        stages: list[_StageSteps] = []
+        for index, choice in enumerate(plan.choices):
+            own = self._weighing(plan, index, sizes)
+            stages.append(_StageSteps(list(own), list(self._following(index, choice))))
+            if choice.skip:
+                stages = _with_skip(stages, choice.skip, self._shortcut(plan, index))
+        ending = self._flattening(plan) if self.convs == len(self.stages) else ()
+        return [*(step for own, after in stages for step in own + after), *ending]
 
-    def _convolving(self, index: int, choice: StageChoice, size: Size) -> Iterator[LayerSpec]:
+    def _weighing(self, plan: SequentialPlan, index: int, sizes: list[Size]) -> Iterator[LayerSpec]:
+        """Gives the steps of a stage up to its convolution or dense layer."""
+        if index == self.convs:
+            yield from self._flattening(plan)
         if before := self.stages[index].before:
             yield "norm", index, before, 1
+        if index < self.convs:
+            yield from self._convolving(index, plan.choices[index], sizes[index])
+        else:
+            yield "dense", index
+
+    def _shortcut(self, plan: SequentialPlan, index: int) -> tuple[LayerSpec, ...]:
+        if not (shortcut := self.stages[index].shortcut):
+            return ()
+        conv = "shortcut", shortcut.layer, self._shortcut_stride(plan, index)
+        norm = "norm", index, shortcut.norm, plan.choices[index].groups
+        return (conv, norm) if shortcut.norm else (conv,)
+
+    def _convolving(self, index: int, choice: StageChoice, size: Size) -> Iterator[LayerSpec]:
         (top, bottom), (left, right) = self._padding(index, choice, size)
         if (top, left) != (bottom, right):
             yield "pad", (left, right, top, bottom)
@@ -154,7 +217,7 @@ class SequentialBuilder:
                 yield "norm", index, stage.norm, choice.groups
             elif letter == "a" and stage.slopes:
                 yield "slopes", stage.slopes
-            elif letter == "a" and choice.activation != LINEAR:
+            elif letter == "a" and choice.activation != LINEAR and not choice.is_bare:
                 yield "activation", choice.activation
             elif letter == "p" and choice.window:
                 yield "pool", choice.pool, choice.window
@@ -172,8 +235,11 @@ class SequentialBuilder:
 
     def _layer(self, *step: Any) -> nn.Module:
         match step:
-            case "skip", inner:
-                return _Skipped(*map(self._shared, inner))
+            case "skip", *branches:
+                return _Skipped(*(nn.Sequential(*map(self._shared, one)) for one in branches))
+            case "shortcut", layer, stride:
+                padding = tuple(reach // 2 for reach in layer.kernel)
+                return stored.as_conv(layer, layer.inputs, stride=stride, padding=padding)
             case "conv", index, stride, padding:
                 stage = self.stages[index]
                 settings = {"stride": stride, "padding": padding, "dilation": self._dilation(index)}
@@ -211,8 +277,12 @@ class SequentialBuilder:
                 return words + _settings(stride if stride > 1 else 0, max(padding))
             case "dense", index:
                 return f"dense {self.stages[index].layer.width}"
-            case "skip", inner:
-                return f"a skip connection round ({', '.join(self._words(*s) for s in inner)})"
+            case "skip", *branches:
+                main, own = (", ".join(self._words(*s) for s in one) for one in branches)
+                return f"a skip connection {f'through ({own}) ' if own else ''}round ({main})"
+            case "shortcut", layer, stride:
+                words = f"conv {layer.kernel[0]}×{layer.kernel[1]}/{layer.width}"
+                return words + _settings(stride if stride > 1 else 0, 0)
             case "norm", _, layer, _ if layer.kind == "batchnorm":
                 return "BatchNorm"
             case "norm", index, _, groups:
@@ -234,6 +304,21 @@ class SequentialBuilder:
                 return "flatten with channels last" if channels_last else "flatten"
             case _:
                 raise ValueError(f"unknown step {step[0]!r}")
+
+
+def _with_skip(
+    stages: list[_StageSteps], skip: Skip, shortcut: tuple[LayerSpec, ...]
+) -> list[_StageSteps]:
+    """Makes the last few stages into one, which adds their input to their output."""
+    earlier, (*inner, last) = stages[: -skip.span], stages[-skip.span :]
+    main: list[LayerSpec] = []
+    if skip.joins == "raw":
+        own, after = earlier[-1]
+        main += [step for step in after if step[0] in _OPENING]
+        earlier[-1] = _StageSteps(own, [step for step in after if step[0] not in _OPENING])
+    closing = list(takewhile(lambda step: step[0] not in _AFTER_THE_SUM[skip.joins], last.after))
+    main += [*(step for own, after in inner for step in own + after), *last.own, *closing]
+    return [*earlier, _StageSteps([("skip", tuple(main), shortcut)], last.after[len(closing) :])]
 
 
 def _settings(stride: int, padding: int) -> str:
