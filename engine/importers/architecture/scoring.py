@@ -67,9 +67,13 @@ class HypothesisScore:
     def disagreements(self, other: "HypothesisScore") -> int:
         return int((self.logits.argmax(1) != other.logits.argmax(1)).sum())
 
+    def luck(self, other: "HypothesisScore") -> float:
+        """Gives the standard error of the difference between the two losses."""
+        return float((self.losses - other.losses).square().sum().sqrt())
+
     def beats(self, other: "HypothesisScore") -> bool:
         """A less usual network must win by more than the luck of the sample."""
-        luck = float((self.losses - other.losses).square().sum().sqrt())
+        luck = self.luck(other)
         stranger = self.hypothesis.prior - other.hypothesis.prior
         return self.total + luck * min(max(stranger / 3, -1.5), 1.5) < other.total - 1e-3
 

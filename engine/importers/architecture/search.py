@@ -30,7 +30,7 @@ _MOST_ROUNDS = 10
 _MOST_LAYOUTS = 48
 _MOST_RIVALS = 32
 _RIVALS_START = 32  # images
-_CLEAR_LEAD = 3.0  # in loss with the prior: 20 times as likely
+_CLEAR_LEAD = 3.0  # in loss with the prior, beyond the luck of the sample: 20 times as likely
 
 
 class SequentialSearch:
@@ -91,7 +91,7 @@ class SequentialSearch:
             return None
         rows = self._scorer.first(len(best.losses))
         finalists = yield from self._scorer.race(others, rows, _RIVALS_START)
-        close = (score for score in finalists if score.total < best.total + _CLEAR_LEAD)
+        close = (s for s in finalists if s.total < best.total + _CLEAR_LEAD + best.luck(s))
         return next((score for score in close if score.disagreements(best)), None)
 
     def _hypotheses(self, plans: Iterable[SequentialPlan], most: int) -> list[Hypothesis]:
