@@ -53,25 +53,7 @@ def lenet(activation, pool):
     )
 
 
-class Skip(Sequential):
-    def __init__(self, *layers):
-        super().__init__(*layers)
-        # Otherwise adding before the last ReLU may fit as well, and rounding would decide the test.
-        nn.init.constant_(self[-2].bias, -1)
-
-    def forward(self, x):
-        return x + super().forward(x)
-
-
-def unit(inputs, outputs):
-    return Conv2d(inputs, outputs, 3, padding=1), BatchNorm2d(outputs), ReLU()
-
-
 NETWORKS = {
-    "a skip connection": lambda: Sequential(
-        *(*unit(1, 4), MaxPool2d(2), Skip(*unit(4, 4), *unit(4, 4))),
-        *(MaxPool2d(2), Flatten(), Linear(196, 10)),
-    ),
     "GroupNorm": lambda: Sequential(
         *(Conv2d(1, 8, 5), nn.GroupNorm(4, 8), ReLU(), MaxPool2d(4), Flatten(), Linear(288, 10))
     ),

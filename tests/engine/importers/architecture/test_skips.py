@@ -48,6 +48,10 @@ NETWORKS = {
     "round one convolution, after a pool": lambda: Sequential(
         *(*conv(1, 4), ReLU(), MaxPool2d(2), Block(*conv(4, 4), ReLU()), *head(196))
     ),
+    "round two convolutions and their activations": lambda: Sequential(
+        *(*conv(1, 4), ReLU(), MaxPool2d(2), Block(*conv(4, 4), ReLU(), *conv(4, 4), ReLU())),
+        *head(196),
+    ),
     "pre-activation": lambda: Sequential(
         *(Conv2d(1, 4, 3, 1, 1), MaxPool2d(2)),
         Block(BatchNorm2d(4), ReLU(), *conv(4, 4), ReLU(), Conv2d(4, 4, 3, 1, 1)),
