@@ -28,8 +28,8 @@ from fissure.engine.results.stats import Rate
 COST = "cost"  # kept by a detector that can be exported: its operations, by those of the model
 CROSS_VALIDATED = (
     "The images are too few to set any aside, so each was examined by a detector that was fitted "
-    "without it (cross-validation), with a threshold of its own. The knowing attacker met the "
-    "detector that was fitted on them all, which is the one to use."
+    "without it (cross-validation), with a threshold of its own. The detector to use is fitted on "
+    "them all, and is the one that any knowing attacker meets."
 )
 NO_GUARANTEE = (
     "Stopping the knowing attacker is no guarantee. It is one general attack at one budget: a "
